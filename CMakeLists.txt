@@ -1,0 +1,37 @@
+cmake_minimum_required(VERSION 3.25)
+project(hexcast VERSION 0.1.0 LANGUAGES CXX)
+
+option(HEXCAST_TESTS "Build the unit tests" OFF)
+option(HEXCAST_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+
+add_compile_options(-Wall -Wextra -Wpedantic -Wshadow -Wno-missing-field-initializers -Werror)
+add_compile_options(-ffile-prefix-map=${PROJECT_SOURCE_DIR}/=)
+if(HEXCAST_SANITIZE)
+  add_compile_options(-fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer)
+  add_link_options(-fsanitize=address,undefined)
+endif()
+
+find_package(PkgConfig REQUIRED)
+find_package(Threads REQUIRED)
+find_package(fmt REQUIRED)
+find_package(nlohmann_json REQUIRED)
+
+include(cmake/modules.cmake)
+if(HEXCAST_TESTS)
+  enable_testing()
+  find_package(GTest REQUIRED)
+  add_custom_target(unit_tests)
+endif()
+
+# In dependency order: a folder may use only those before it.
+foreach(folder base graph text soc backend backend/cpu backend/htp import bundle runtime quantize compile cli)
+  if(EXISTS ${PROJECT_SOURCE_DIR}/src/${folder}/CMakeLists.txt)
+    add_subdirectory(src/${folder})
+  endif()
+endforeach()

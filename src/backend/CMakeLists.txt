@@ -1,0 +1,1 @@
+hexcast_module(backend hexcast_graph)

@@ -1,0 +1,53 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+namespace hexcast {
+
+// One token of a call.
+struct Row {
+  int32_t token = 0;
+  int32_t position = 0;
+  int32_t sequence = 0;
+  bool wants_output = false;
+  int32_t cell = 0;  // where its key and value go, from CellPool::claim
+};
+
+// Says which token each cell of the KV cache holds. The keys and values themselves are the back end's.
+class CellPool {
+ public:
+  // Sequences grow a page at a time, so that attention can pass over other sequences' pages.
+  static constexpr int32_t kPageCells = 16;
+
+  explicit CellPool(int32_t capacity) : cells_(static_cast<size_t>(capacity)) {}
+
+  // Takes a free cell, which there must be. A lone sequence gets cell i for position i.
+  int32_t claim(int32_t sequence, int32_t position);
+  // Frees a sequence's cells from `position` on.
+  void roll_back(int32_t sequence, int32_t position);
+
+  // A row sees its own sequence up to and including itself.
+  [[nodiscard]] bool visible(const Row& row, int32_t cell) const {
+    const Cell& held = cells_[static_cast<size_t>(cell)];
+    return held.sequence == row.sequence && held.position <= row.position;
+  }
+  [[nodiscard]] int32_t capacity() const { return static_cast<int32_t>(cells_.size()); }
+  // One past the last cell in use.
+  [[nodiscard]] int32_t extent() const { return extent_; }
+
+ private:
+  static constexpr int32_t kFree = -1;
+  struct Cell {
+    int32_t sequence = kFree;
+    int32_t position = 0;
+  };
+
+  [[nodiscard]] bool is_free(int32_t cell) const;
+  [[nodiscard]] int32_t choose(int32_t sequence, int32_t position) const;
+
+  std::vector<Cell> cells_;
+  int32_t extent_ = 0;
+};
+
+}  // namespace hexcast

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <memory>
+#include <span>
+#include <string_view>
+
+#include "backend/decoder.h"
+#include "base/thread_pool.h"
+#include "graph/graph.h"
+
+namespace hexcast::cpu {
+
+enum class Arithmetic : uint8_t {
+  Float,    // float activations and cache, over weights of any type read where they lie
+  Integer,  // for speed: integer weights against activations quantized as they come
+};
+
+// Sees values as they are computed, on the thread that called forward.
+class Observer {
+ public:
+  virtual ~Observer() = default;
+  // `values` is dense, [rows, columns]. For inner::kScores its two rows are each head's least and greatest score.
+  virtual void see(size_t node, std::string_view inner_name, std::span<const float> values, int64_t columns) = 0;
+};
+
+struct Options {
+  Arithmetic arithmetic = Arithmetic::Integer;
+  int32_t cells = 0;             // the cache's capacity
+  Observer* observer = nullptr;  // with Arithmetic::Float only
+};
+
+class CpuDecoder : public Decoder {
+ public:
+  // The reverse of write_cell.
+  virtual void read_cell(int32_t cell, std::span<float> keys_and_values) const = 0;
+};
+
+// `graph` and `threads` must outlive the decoder.
+std::unique_ptr<CpuDecoder> make_decoder(const Graph& graph, ThreadPool& threads, const Options& options);
+
+}  // namespace hexcast::cpu

@@ -1,0 +1,101 @@
+#include "graph/graph.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <numeric>
+
+#include "base/error.h"
+
+namespace hexcast {
+
+ValueId Graph::add_value(Value value) {
+  values_.push_back(std::move(value));
+  return static_cast<ValueId>(values_.size() - 1);
+}
+
+ValueId Graph::add_input(std::string name, Shape shape) {
+  return inputs_.emplace_back(add_value({.name = std::move(name), .shape = std::move(shape)}));
+}
+
+ValueId Graph::add_constant(std::string name, Weight weight) {
+  const DType dtype = weight.values.dtype();
+  const bool scaled = dtype == DType::I8 || dtype == DType::I4;
+  const Tensor& scales = weight.scales;
+  if (scaled != scales.present() ||
+      (scaled && (scales.dtype() != DType::F32 || scales.shape() != Shape{weight.values.rows()}))) {
+    throw Error(fmt::format("the {} tensor {} has scales that do not suit it", name_of(dtype), name),
+                "use the model's unquantized checkpoint");
+  }
+  Shape shape = weight.values.shape();
+  return add_value({.name = std::move(name), .shape = std::move(shape), .constant = std::move(weight)});
+}
+
+ValueId Graph::add_node(Op op, std::string name, std::vector<ValueId> inputs, Attributes attributes) {
+  const OpInfo& info = info_of(op);
+  const std::string remedy = "check that the model's files belong together";
+  const auto refuse = [&](std::string_view why) {
+    return Error(fmt::format("{} ({}): {}", name, info.name, why), remedy);
+  };
+  if (nodes_.size() == kMaxNodes) throw refuse(fmt::format("the graph has over {} nodes", kMaxNodes));
+  if (inputs.size() > info.inputs) throw refuse("too many inputs");
+  inputs.resize(info.inputs, kAbsent);
+
+  std::vector<const Shape*> shapes(inputs.size());
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (inputs[i] == kAbsent && i >= info.required_inputs) continue;
+    if (static_cast<size_t>(inputs[i]) >= values_.size()) throw refuse(fmt::format("input {} is missing", i));
+    const Value& input = value(inputs[i]);
+    if (input.is_constant() != ((info.constant_inputs >> i & 1U) != 0)) {
+      throw refuse(fmt::format("input {} must {}be a constant", i, input.is_constant() ? "not " : ""));
+    }
+    shapes[i] = &input.shape;
+  }
+  Shape shape;
+  try {
+    shape = info.shape_rule(shapes, attributes);
+  } catch (const Error& error) {
+    throw refuse(error.cause());
+  }
+  const ValueId output = add_value({.name = name, .shape = std::move(shape)});
+  nodes_.push_back({op, std::move(name), std::move(inputs), output, std::move(attributes)});
+  return output;
+}
+
+void Graph::replace_constant(ValueId id, Weight weight) {
+  Value& old = values_.at(static_cast<size_t>(id));
+  if (!old.is_constant() || old.shape != weight.values.shape()) throw internal_error("cannot replace " + old.name);
+  old.constant = std::move(weight);
+}
+
+void Graph::set_range(size_t node, std::string_view inner_name, Tensor range) {
+  nodes_.at(node).ranges[std::string(inner_name)] = std::move(range);
+}
+
+const Weight* Graph::weight(const Node& node, size_t input) const {
+  const ValueId id = node.inputs.at(input);
+  return id == kAbsent ? nullptr : &value(id).constant;
+}
+
+Tensor run_reference(const Graph& graph, std::span<const int32_t> tokens) {
+  const auto count = static_cast<int64_t>(tokens.size());
+  std::vector<int32_t> positions(tokens.size());
+  std::iota(positions.begin(), positions.end(), 0);
+
+  std::vector<Weight> values;
+  for (const Value& value : graph.values()) values.push_back(value.constant);
+  const auto at = [&](ValueId id) -> Weight& { return values[static_cast<size_t>(id)]; };
+  at(graph.inputs().at(0)).values = Tensor(DType::I32, {count}, std::vector(tokens.begin(), tokens.end()));
+  at(graph.inputs().at(1)).values = Tensor(DType::I32, {count}, std::move(positions));
+
+  for (const Node& node : graph.nodes()) {
+    std::vector<const Weight*> inputs;
+    for (const ValueId id : node.inputs) inputs.push_back(id == kAbsent ? nullptr : &at(id));
+    Shape shape = graph.value(node.output).shape;
+    std::ranges::replace(shape, kTokens, count);
+    at(node.output).values = Tensor(DType::F32, shape, info_of(node.op).reference(inputs, node.attributes));
+  }
+  return at(graph.output()).values;
+}
+
+}  // namespace hexcast

@@ -1,0 +1,86 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/files.h"
+
+namespace hexcast {
+
+// I4 holds two signed values a byte, the even column in the low nibble; its rows have an even length.
+enum class DType : uint8_t { F32, F16, BF16, I32, I8, U8, I4 };
+
+std::string_view name_of(DType dtype);
+int bits_of(DType dtype);
+
+using Shape = std::vector<int64_t>;
+
+inline constexpr size_t kMaxRank = 8;
+// The dimension that is known only at run time: how many tokens a call holds.
+inline constexpr int64_t kTokens = -1;
+
+int64_t element_count(const Shape& shape);
+std::string to_string(const Shape& shape);
+
+float from_f16(uint16_t bits);
+uint16_t to_f16(float value);
+
+// A dense, row-major, immutable array. Copies share its bytes, which lie in memory or in a mapped file
+// and are aligned for the element type.
+class Tensor {
+ public:
+  Tensor() = default;
+  Tensor(DType dtype, Shape shape, std::shared_ptr<const MappedFile> file, size_t offset);
+  template <class T>
+  Tensor(DType dtype, Shape shape, std::vector<T> values) : dtype_(dtype), shape_(std::move(shape)) {
+    auto owned = std::make_shared<const std::vector<T>>(std::move(values));
+    adopt(std::as_bytes(std::span(*owned)), owned);
+  }
+
+  [[nodiscard]] bool present() const { return owner_ != nullptr; }
+  [[nodiscard]] DType dtype() const { return dtype_; }
+  [[nodiscard]] const Shape& shape() const { return shape_; }
+  [[nodiscard]] int64_t size() const { return element_count(shape_); }
+  // Seen as a matrix: the last dimension gives the columns, all others the rows.
+  [[nodiscard]] int64_t columns() const { return shape_.empty() ? 1 : shape_.back(); }
+  [[nodiscard]] int64_t rows() const { return columns() == 0 ? 0 : size() / columns(); }
+
+  [[nodiscard]] std::span<const std::byte> bytes() const { return bytes_; }
+  template <class T>
+  [[nodiscard]] std::span<const T> as() const {
+    return {reinterpret_cast<const T*>(bytes_.data()), bytes_.size() / sizeof(T)};
+  }
+
+  // Widens one row into `columns()` floats. Integers keep their integer values.
+  void read_row(int64_t row, float* out) const;
+  [[nodiscard]] std::vector<float> to_floats() const;
+
+  // Says that the bytes are not needed for a while, so that a mapped tensor stops counting as memory in use.
+  void release_pages() const;
+
+ private:
+  void adopt(std::span<const std::byte> bytes, std::shared_ptr<const void> owner);
+
+  DType dtype_ = DType::F32;
+  Shape shape_;
+  std::span<const std::byte> bytes_;
+  std::shared_ptr<const void> owner_;
+  const MappedFile* file_ = nullptr;
+};
+
+// A tensor and its encoding. Floats stand for themselves; I8 (-127 to 127) and I4 (-8 to 7) are symmetric
+// with one scale per row: real = scales[row] * value.
+struct Weight {
+  Tensor values;
+  Tensor scales;  // F32 [rows], for integer values only
+
+  void read_row(int64_t row, float* out) const;
+  [[nodiscard]] std::vector<float> to_floats() const;
+};
+
+}  // namespace hexcast
