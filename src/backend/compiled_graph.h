@@ -1,0 +1,45 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "graph/tensor.h"
+
+namespace hexcast {
+
+// One input or output of a compiled graph. real = scale * (stored + offset).
+struct Port {
+  std::string name;
+  std::string role;
+  int layer = -1;  // for a cache port: which attention node, counted from 0
+  int head = -1;   // and which of its key heads
+  std::string dtype;
+  Shape shape;
+  float scale = 0;
+  int32_t offset = 0;
+
+  bool operator==(const Port&) const = default;
+};
+
+// The choices that a graph was lowered with, by name. One that is absent has its default.
+using FormChoices = std::map<std::string, int>;
+
+// A graph inside a context binary, as the manifest describes it.
+struct CompiledGraph {
+  std::string name;
+  int binary = 0;       // which of its target's binaries holds it
+  int32_t tokens = 0;   // rows per call
+  int32_t context = 0;  // cells that it attends to, its own rows included; 0 for the head
+  int32_t shard = 0;    // counted from 0
+  int32_t shards = 1;
+  FormChoices form;
+  std::vector<Port> inputs;
+  std::vector<Port> outputs;
+  std::optional<uint64_t> cycles;  // QNN's estimates, where it gives them
+  std::optional<uint64_t> microseconds;
+};
+
+}  // namespace hexcast
