@@ -1,0 +1,26 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include "text/tokenizer.h"
+
+namespace hexcast {
+
+// Turns tokens into text as they come. Every piece is valid UTF-8: bytes that can never be part of a character become
+// U+FFFD, as in `tokenizers`.
+class TextStream {
+ public:
+  explicit TextStream(Tokenizer tokenizer);
+
+  // The characters that this token completes. A special token gives nothing.
+  std::string push(int32_t token);
+  // U+FFFD if the last character was left unfinished. The stream can then be used again.
+  std::string finish();
+
+ private:
+  Tokenizer tokenizer_;
+  std::string unfinished_;
+};
+
+}  // namespace hexcast
