@@ -11,8 +11,12 @@ namespace hexcast {
 
 using TensorMap = std::map<std::string, Tensor, std::less<>>;
 
+// The types of tensors that have no DType, by the tensors' names.
+using ForeignTypes = std::map<std::string, std::string, std::less<>>;
+
 // Maps the file and checks its header: a cut-off file or a tensor that does not fit is an Error that names both.
-TensorMap read_safetensors(const fs::path& path);
+// So is a tensor of a type that we lack, unless there is a `foreign` to list it in.
+TensorMap read_safetensors(const fs::path& path, ForeignTypes* foreign = nullptr);
 
 // Writes tensors one at a time, so that only one need be in memory. The format has no 4-bit integers:
 // an I4 tensor is stored as U8 of half the width, marked in the metadata, and read back as I4.
@@ -33,6 +37,7 @@ class SafetensorsWriter {
 
  private:
   struct Span {
+    DType dtype;
     size_t next;
     size_t end;
   };
