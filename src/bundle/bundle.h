@@ -1,0 +1,46 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string_view>
+
+#include "base/files.h"
+#include "bundle/manifest.h"
+#include "graph/graph.h"
+#include "text/text_assets.h"
+
+namespace hexcast {
+
+// A compiled model on disk. Whatever is damaged is refused by its name. Copies share their state, and any thread
+// may call any method.
+class Bundle {
+ public:
+  // Whether hexcast wrote this folder, even if it has been damaged since.
+  static bool is_bundle(const fs::path& folder);
+
+  // Checks the manifest, and that every file is there at its size.
+  explicit Bundle(fs::path folder);
+
+  [[nodiscard]] const fs::path& folder() const { return folder_; }
+  [[nodiscard]] const Manifest& manifest() const;
+  // Read on first use.
+  [[nodiscard]] const Graph& graph() const;
+  [[nodiscard]] TextAssets text() const;
+
+  // `name` is a path in the bundle.
+  [[nodiscard]] bool has(std::string_view name) const;
+  [[nodiscard]] uint64_t size_of(std::string_view name) const;
+  // The file's full path. On first use it is checked against its checksum.
+  [[nodiscard]] fs::path file(std::string_view name) const;
+  void check_all() const;
+
+ private:
+  [[nodiscard]] const FileRecord& record_of(std::string_view name) const;
+  void check(std::string_view name) const;
+
+  struct State;
+  fs::path folder_;
+  std::shared_ptr<State> state_;
+};
+
+}  // namespace hexcast

@@ -1,0 +1,39 @@
+#pragma once
+
+#include "base/descriptor.h"
+#include "base/files.h"
+#include "bundle/manifest.h"
+#include "text/text_assets.h"
+
+namespace hexcast {
+
+// Stages a bundle in the hidden folder .NAME.partial beside its destination, and puts it in place in one step:
+// whenever the process ends, the destination holds the earlier bundle or the new one, whole.
+class BundleWriter {
+ public:
+  // An Error unless the place is writable, no other writer has it, and it holds nothing, an empty folder, or a bundle
+  // with no files added. Clears away what a killed writer left.
+  explicit BundleWriter(const fs::path& destination);
+  ~BundleWriter();
+  BundleWriter(const BundleWriter&) = delete;
+  BundleWriter& operator=(const BundleWriter&) = delete;
+
+  // Every file written here becomes part of the bundle.
+  [[nodiscard]] const fs::path& folder() const { return folder_; }
+  // A folder on the same disk for files that do not.
+  [[nodiscard]] fs::path scratch() const { return stage_ / "scratch"; }
+
+  // Adds the text's files and the manifest, and replaces the destination. Call it once.
+  void commit(const Manifest& manifest, const TextAssets& text);
+
+ private:
+  void prepare_stage() const;
+  void remove_stage() noexcept;
+
+  fs::path destination_;
+  fs::path stage_;
+  fs::path folder_;
+  Descriptor lock_;
+};
+
+}  // namespace hexcast

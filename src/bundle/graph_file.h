@@ -1,0 +1,18 @@
+#pragma once
+
+#include "base/files.h"
+#include "graph/graph.h"
+
+namespace hexcast {
+
+// Writes graph.json and ranges.safetensors. Here and in write_weights, constants that no node uses are left out.
+void write_graph(const Graph& graph, const fs::path& folder);
+// Reads those two, and maps the constants from weights.safetensors. Nodes keep their order; value ids may change.
+Graph read_graph(const fs::path& folder);
+
+// Each constant becomes the tensor of its name, and its scales NAME.scales. Pages are released as they are written.
+void write_weights(const Graph& graph, const fs::path& file);
+// Replaces each constant that the file has, by a mapping of it.
+void load_weights(Graph& graph, const fs::path& file);
+
+}  // namespace hexcast

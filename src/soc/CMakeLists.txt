@@ -1,0 +1,1 @@
+hexcast_module(soc hexcast_base)

@@ -1,0 +1,109 @@
+#include "soc/soc.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cctype>
+#include <fstream>
+#include <numeric>
+#include <string>
+#include <vector>
+
+#include "base/error.h"
+
+namespace hexcast {
+namespace {
+
+// The VTCM of the two laptop chips is unconfirmed: they are given what the phones of their generation have.
+// clang-format off
+constexpr auto kSocs = std::to_array<Soc>({
+    // name      marketing name   QNN arch VTCM estimates kernel ids       aliases
+    {"SM8350",   "888",           30, 68,  4,   false,    {415}},
+    {"QCM6490",  "",              93, 68,  2,   false,    {497, 498},      {"QCS6490"}},
+    {"SA8295",   "",              39, 68,  8,   false,    {460},           {"SA8295P"}},
+    {"SM8450",   "8 Gen 1",       36, 69,  8,   false,    {457, 480, 482}},
+    {"SM8475",   "8+ Gen 1",      42, 69,  8,   false,    {530, 531, 540}, {"8 Plus Gen 1"}},
+    {"SM8550",   "8 Gen 2",       43, 73,  8,   false,    {519}},
+    {"SA8255",   "",              52, 73,  8,   true,     {532},           {"SA8255P"}},
+    {"QCS9100",  "",              77, 73,  8,   true,     {667}},
+    {"X1E80100", "X Elite",       60, 73,  8,   false,    {555},           {"SC8380XP"}},
+    {"SM8650",   "8 Gen 3",       57, 75,  8,   false,    {557}},
+    {"SM8750",   "8 Elite",       69, 79,  8,   false,    {618, 639},      {"SM8750P"}},
+    {"SM8845",   "8 Gen 5",       97, 81,  8,   false,    {}},
+    {"SM8850",   "8 Elite Gen 5", 87, 81,  8,   false,    {660}},
+    {"SA8797",   "",              72, 81,  16,  true,     {690},           {"SA8797P"}},
+    {"SC8480XP", "X2 Elite",      88, 81,  8,   false,    {}},
+});
+// clang-format on
+
+// A plus counts: the 8+ Gen 1 is not the 8 Gen 1.
+std::string normalized(std::string_view name) {
+  std::string key;
+  for (const unsigned char c : name) {
+    if (std::isalnum(c) != 0 || c == '+') key += static_cast<char>(std::tolower(c));
+  }
+  for (const std::string_view brand : {"qualcomm", "snapdragon"}) {
+    if (key.starts_with(brand)) key.erase(0, brand.size());
+  }
+  return key;
+}
+
+size_t edit_distance(std::string_view a, std::string_view b) {
+  std::vector<size_t> row(b.size() + 1);
+  std::iota(row.begin(), row.end(), size_t{0});
+  for (const char c : a) {
+    size_t diagonal = row[0]++;
+    for (size_t j = 1; j < row.size(); ++j) {
+      const size_t replaced = diagonal + (c == b[j - 1] ? 0 : 1);
+      diagonal = row[j];
+      row[j] = std::min({replaced, row[j] + 1, row[j - 1] + 1});
+    }
+  }
+  return row.back();
+}
+
+size_t distance_to(const Soc& soc, std::string_view key) {
+  size_t least = SIZE_MAX;
+  for (const std::string_view name : {soc.name, soc.marketing_name, soc.aliases[0], soc.aliases[1]}) {
+    if (!name.empty()) least = std::min(least, edit_distance(key, normalized(name)));
+  }
+  return least;
+}
+
+}  // namespace
+
+std::span<const Soc> all_socs() { return kSocs; }
+
+const Soc& find_soc(std::string_view name) {
+  const std::string key = normalized(name);
+  const auto distance = [&](const Soc& soc) { return distance_to(soc, key); };
+  const Soc& nearest = *std::ranges::min_element(kSocs, {}, distance);
+  const size_t least = distance(nearest);
+  if (least == 0) return nearest;
+
+  const bool some_are_near = least <= 2 && least < key.size();
+  std::vector<std::string> names;
+  for (const Soc& soc : kSocs) {
+    if (some_are_near && distance(soc) > least) continue;
+    names.push_back(soc.marketing_name.empty() ? std::string(soc.name)
+                                               : fmt::format("{} ({})", soc.name, soc.marketing_name));
+  }
+  throw Error(fmt::format("unknown SoC \"{}\"", name),
+              fmt::format("{}: {}", some_are_near ? "the nearest names are" : "use one of", fmt::join(names, ", ")));
+}
+
+const Soc* soc_in_sysfs(const fs::path& folder) {
+  std::string family;
+  int id = 0;
+  std::ifstream(folder / "family") >> family;
+  std::ifstream(folder / "soc_id") >> id;
+  if (family != "Snapdragon" || id == 0) return nullptr;  // other makers number their chips in the same file
+  for (const Soc& soc : kSocs) {
+    if (std::ranges::count(soc.kernel_ids, id) != 0) return &soc;
+  }
+  return nullptr;
+}
+
+const Soc* local_soc() { return soc_in_sysfs("/sys/devices/soc0"); }
+
+}  // namespace hexcast

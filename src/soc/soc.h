@@ -1,0 +1,37 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <span>
+#include <string_view>
+
+#include "base/files.h"
+
+namespace hexcast {
+
+// A Snapdragon with an NPU that QNN compiles for.
+struct Soc {
+  std::string_view name;            // "SM8650"
+  std::string_view marketing_name;  // "8 Gen 3", or empty
+  uint32_t qnn_id;
+  int arch;  // the Hexagon generation: 75 is v75
+  int vtcm_mb;
+  bool has_estimates;             // QNN gives cycle estimates for it
+  std::array<int, 3> kernel_ids;  // what Linux calls soc_id, which is not QNN's id; unused places are 0
+  std::array<std::string_view, 2> aliases;
+
+  [[nodiscard]] bool shares_weights() const { return arch >= 73; }
+};
+
+std::span<const Soc> all_socs();
+
+// By any of its names, whatever the letter case and spacing, with or without "Snapdragon".
+// An unknown name is an Error that lists the near ones.
+const Soc& find_soc(std::string_view name);
+
+// The chip that Linux describes in `folder`; null if it is no Snapdragon of the table.
+const Soc* soc_in_sysfs(const fs::path& folder);
+// The same for this machine.
+const Soc* local_soc();
+
+}  // namespace hexcast
