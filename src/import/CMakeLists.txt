@@ -1,0 +1,2 @@
+pkg_check_modules(hub_libraries REQUIRED IMPORTED_TARGET GLOBAL libcurl>=7.87 libcrypto)
+hexcast_module(import hexcast_graph hexcast_text PkgConfig::hub_libraries)

@@ -1,0 +1,29 @@
+#pragma once
+
+#include "import/decoder_builder.h"
+#include "import/settings.h"
+
+namespace hexcast {
+
+inline constexpr TensorNames kHuggingFaceNames{
+    .embedding = "model.embed_tokens",
+    .norm = "model.norm",
+    .head = "lm_head",
+    .layers = "model.layers",
+    .attention_norm = "input_layernorm",
+    .q = "self_attn.q_proj",
+    .k = "self_attn.k_proj",
+    .v = "self_attn.v_proj",
+    .out = "self_attn.o_proj",
+    .q_norm = "self_attn.q_norm",
+    .k_norm = "self_attn.k_norm",
+    .mlp_norm = "post_attention_layernorm",
+    .gate = "mlp.gate_proj",
+    .up = "mlp.up_proj",
+    .down = "mlp.down_proj",
+};
+
+// Reads a config.json as transformers does. A family or an option that we cannot follow is an Error that names it.
+DecoderConfig read_hf_config(const Settings& given);
+
+}  // namespace hexcast

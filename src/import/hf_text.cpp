@@ -1,0 +1,110 @@
+#include "import/hf_text.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+
+#include "base/json.h"
+#include "import/settings.h"
+#include "text/tokenizer.h"
+
+namespace hexcast {
+namespace {
+
+constexpr std::array kSpecialTokens{"bos_token", "eos_token", "unk_token", "sep_token",
+                                    "pad_token", "cls_token", "mask_token"};
+
+Settings optional_settings(ModelFiles& files, const std::string& name) {
+  return files.has(name) ? files.settings(name) : Settings(Json::object(), name);
+}
+
+// A token is written as its text, or as an object with the text under "content".
+void add_special_tokens(const Settings& file, std::map<std::string, std::string>& tokens) {
+  for (const char* key : kSpecialTokens) {
+    if (file.has(key)) tokens[key] = file.at(key).is_object() ? file.section(key).text("content") : file.text(key);
+  }
+}
+
+std::string template_in(const Settings& file, Reporter& reporter) {
+  const std::string key = "chat_template";
+  if (!file.at(key).is_array()) return file.text(key, "");
+  for (const Json& item : file.at(key)) {
+    if (!item.is_object()) throw file.invalid(key, "a string, or a list of named templates");
+    const Settings named(item, "a named chat template");
+    if (named.text("name") == "default") return named.text("template");
+  }
+  reporter.notice("none of the model's chat templates is named \"default\", so none is used");
+  return "";
+}
+
+std::string read_template_file(const fs::path& path) {
+  constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
+  const std::string text = read_file(path);
+  return text.substr(text.starts_with(kByteOrderMark) ? kByteOrderMark.size() : 0);
+}
+
+std::string read_template(ModelFiles& files, const Settings& tokenizer_config, Reporter& reporter) {
+  if (files.has("chat_template.jinja")) return read_template_file(files.fetch("chat_template.jinja"));
+  if (tokenizer_config.has("chat_template")) return template_in(tokenizer_config, reporter);
+  return template_in(optional_settings(files, "chat_template.json"), reporter);
+}
+
+std::vector<int64_t> eos_ids_in(const Settings& file) {
+  const std::string key = "eos_token_id";
+  if (!file.has(key)) return {};
+  std::vector<int64_t> ids;
+  for (const Json& id : file.at(key)) {  // a lone number is a range of one
+    if (!id.is_number_integer()) throw file.invalid(key, "a token id or a list of them");
+    ids.push_back(id.get<int64_t>());
+  }
+  return ids;
+}
+
+// Chat models often name the end of a turn in one of these places and the end of a text in another.
+std::vector<int32_t> read_stop_tokens(ModelFiles& files, const TextAssets& assets, const Tokenizer& tokenizer,
+                                      Reporter& reporter) {
+  std::vector<int32_t> stops;
+  for (const char* name : {"generation_config.json", "config.json"}) {
+    for (const int64_t id : eos_ids_in(optional_settings(files, name))) {
+      if (id >= 0 && id < tokenizer.size()) {
+        stops.push_back(static_cast<int32_t>(id));
+      } else {
+        reporter.notice(fmt::format("the eos_token_id {} in {} is not a token, so it ends no answer", id, name));
+      }
+    }
+  }
+  if (const auto eos = assets.special_tokens.find("eos_token"); eos != assets.special_tokens.end()) {
+    if (const std::optional<int32_t> id = tokenizer.find(eos->second)) {
+      stops.push_back(*id);
+    } else {
+      reporter.notice(fmt::format("the eos_token {} is not in tokenizer.json, so it ends no answer", eos->second));
+    }
+  }
+  std::ranges::sort(stops);
+  stops.erase(std::unique(stops.begin(), stops.end()), stops.end());
+  return stops;
+}
+
+}  // namespace
+
+ImportedText read_hf_text(ModelFiles& files, Reporter& reporter) {
+  if (!files.has("tokenizer.json") && (files.has("tokenizer.model") || files.has("vocab.json"))) {
+    throw Error(fmt::format("{} has a tokenizer, but not as tokenizer.json", files.identity().location),
+                "load it with transformers' AutoTokenizer and call save_pretrained, which writes that file");
+  }
+  TextAssets assets{.tokenizer_json = read_file(files.fetch("tokenizer.json"))};
+  const Tokenizer tokenizer(assets.tokenizer_json, files.describe("tokenizer.json"));
+
+  const Settings tokenizer_config = optional_settings(files, "tokenizer_config.json");
+  add_special_tokens(tokenizer_config, assets.special_tokens);
+  // transformers heeds the older file only beside a tokenizer_config.json of the older kind.
+  if (!tokenizer_config.has("added_tokens_decoder")) {
+    add_special_tokens(optional_settings(files, "special_tokens_map.json"), assets.special_tokens);
+  }
+  assets.chat_template = read_template(files, tokenizer_config, reporter);
+  assets.stop_tokens = read_stop_tokens(files, assets, tokenizer, reporter);
+  return {std::move(assets), tokenizer.size()};
+}
+
+}  // namespace hexcast

@@ -1,0 +1,64 @@
+#include "import/hub_settings.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cctype>
+#include <charconv>
+#include <cstdlib>
+#include <system_error>
+
+#include "base/error.h"
+
+namespace hexcast {
+namespace {
+
+std::string variable(const char* name, const std::string& fallback = "") {
+  const char* value = std::getenv(name);
+  return value != nullptr && *value != '\0' ? value : fallback;
+}
+
+fs::path path_variable(const char* name, const fs::path& fallback) {
+  const std::string path = variable(name, fallback);
+  return path.starts_with("~/") ? variable("HOME", "~") + path.substr(1) : path;
+}
+
+bool is_true(std::string value) {
+  std::ranges::transform(value, value.begin(), [](unsigned char c) { return static_cast<char>(std::toupper(c)); });
+  return value == "1" || value == "ON" || value == "YES" || value == "TRUE";
+}
+
+std::string find_token(const fs::path& home) {
+  std::string token = variable("HF_TOKEN");
+  const fs::path saved = path_variable("HF_TOKEN_PATH", home / "token");
+  std::error_code ignored;
+  if (token.empty() && fs::exists(saved, ignored)) token = read_file(saved);
+  // A token is visible ASCII; editors add line ends and byte order marks.
+  std::erase_if(token, [](unsigned char c) { return c <= ' ' || c > '~'; });
+  return token;
+}
+
+long download_timeout() {
+  constexpr long kDay = 24L * 60 * 60;
+  const std::string text = variable("HF_HUB_DOWNLOAD_TIMEOUT", "30");
+  long seconds = 0;
+  if (std::from_chars(text.data(), text.data() + text.size(), seconds).ec != std::errc() || seconds < 1) {
+    throw Error(fmt::format("HF_HUB_DOWNLOAD_TIMEOUT is {}", text), "set it to a whole number of seconds, or unset it");
+  }
+  return std::min(seconds, kDay);
+}
+
+}  // namespace
+
+HubSettings HubSettings::from_environment() {
+  const fs::path home = path_variable("HF_HOME", path_variable("XDG_CACHE_HOME", "~/.cache") / "huggingface");
+  std::string endpoint = variable("HF_ENDPOINT", "https://huggingface.co");
+  while (endpoint.ends_with('/')) endpoint.pop_back();
+  return {.endpoint = endpoint,
+          .cache = path_variable("HF_HUB_CACHE", path_variable("HUGGINGFACE_HUB_CACHE", home / "hub")),
+          .token = find_token(home),
+          .offline = is_true(variable("HF_HUB_OFFLINE")),
+          .stall_seconds = download_timeout()};
+}
+
+}  // namespace hexcast
