@@ -1,0 +1,87 @@
+"""Fixtures for the tests that drive the built program."""
+
+import functools
+import json
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+
+REPOSITORY = Path(__file__).resolve().parents[2]
+SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+
+class Hexcast:
+    """Runs the program. `env` is laid over our own environment, and a value of None removes a variable."""
+
+    def __init__(self, path):
+        self.path = path
+
+    def __call__(self, *args, check=True, env=None, timeout=900, **options):
+        merged = {name: str(value) for name, value in {**os.environ, **(env or {})}.items() if value is not None}
+        command = [str(self.path), *map(str, args)]
+        result = subprocess.run(command, capture_output=True, encoding="utf-8", env=merged, timeout=timeout, **options)
+        if check:
+            assert result.returncode == 0, f"{' '.join(command)} ended with {result.returncode}:\n{result.stderr}"
+        return result
+
+    def json(self, *args, **options):
+        return json.loads(self(*args, "--json", **options).stdout)
+
+    def error(self, *args, **options):
+        """The message of a run that must fail cleanly: status 1, one error, and nothing on stdout."""
+        result = self(*args, check=False, **options)
+        assert result.returncode == 1, f"ended with {result.returncode}:\n{result.stderr}"
+        assert result.stdout == ""
+        assert result.stderr.count("error:") == 1, result.stderr
+        return result.stderr
+
+
+@pytest.fixture(scope="session")
+def hexcast():
+    path = Path(os.environ.get("HEXCAST") or REPOSITORY / "build" / "hexcast").resolve()
+    assert path.is_file(), f"{path} is missing: run make, or set HEXCAST"
+    return Hexcast(path)
+
+
+@pytest.fixture(scope="session")
+def smollm2():
+    """The real model's folder in the hub cache."""
+    import huggingface_hub as hub
+
+    # A mirror's "main" can name a commit that it does not serve.
+    revision = None if hub.constants.HF_HUB_OFFLINE else hub.model_info(SMOLLM2).sha
+    return Path(
+        hub.snapshot_download(
+            SMOLLM2, revision=revision, allow_patterns=["*config.json", "*token*.json", "model.safetensors"]
+        )
+    )
+
+
+@pytest.fixture(scope="session")
+def eval_text():
+    path = REPOSITORY.parent / "shared" / "data" / "eval.txt"
+    if not path.is_file():
+        pytest.skip("../shared/data/eval.txt is not beside the repository")
+    return path
+
+
+@pytest.fixture(scope="session")
+def tiny_model(tmp_path_factory):
+    """tiny_model("llama" | "qwen2" | "qwen3") is a model folder that all tests share: copy it to change it."""
+    import tiny_models
+
+    return functools.cache(
+        lambda family: tiny_models.build(family, tmp_path_factory.mktemp("model") / f"tiny-{family}")
+    )
+
+
+@pytest.fixture(scope="session")
+def sample_text(tmp_path_factory):
+    """A file that holds tiny_models.SAMPLE_TEXT."""
+    import tiny_models
+
+    path = tmp_path_factory.mktemp("text") / "sample.txt"
+    path.write_text(tiny_models.SAMPLE_TEXT, encoding="utf-8")
+    return path

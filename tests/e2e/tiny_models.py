@@ -1,0 +1,148 @@
+"""Tiny random models of each family, made by transformers, and the float logits to hold them against.
+
+The usual initialization gives nearly uniform logits and attention, under which a broken model looks right. These
+weights are scaled so that a fault costs far more than KL_BOUND, and 8-bit rounding far less.
+"""
+
+import numpy as np
+import tokenizers
+import torch
+import transformers
+
+KL_BOUND = 0.01
+TOKEN_IDS = 512
+LOGIT_SPREAD = 1.3
+QUERY_KEY_SPREAD = 1.35
+
+COMMON = {"num_hidden_layers": 2, "max_position_embeddings": 1024, "eos_token_id": 2, "bos_token_id": 0}
+CONFIGS = {
+    "llama": {
+        "vocab_size": TOKEN_IDS,
+        "hidden_size": 128,
+        "intermediate_size": 256,
+        "num_attention_heads": 4,
+        "num_key_value_heads": 2,
+        "rms_norm_eps": 1e-5,
+        "tie_word_embeddings": True,
+        # So short an original context puts pairs below, on and above the ramp, within a test's few tokens.
+        "rope_scaling": {
+            "rope_type": "llama3",
+            "factor": 8.0,
+            "low_freq_factor": 1.0,
+            "high_freq_factor": 4.0,
+            "original_max_position_embeddings": 64,
+        },
+    },
+    "qwen2": {
+        "vocab_size": TOKEN_IDS + 32,  # spare rows, as in the real ones
+        "hidden_size": 96,
+        "intermediate_size": 224,
+        "num_attention_heads": 6,
+        "num_key_value_heads": 2,
+        "rope_theta": 1e6,
+    },
+    "qwen3": {
+        "vocab_size": TOKEN_IDS + 32,
+        "hidden_size": 96,
+        "intermediate_size": 192,
+        "num_attention_heads": 4,
+        "num_key_value_heads": 2,
+        "head_dim": 32,
+        "rope_theta": 1e5,
+    },
+}
+FAMILIES = tuple(CONFIGS)
+
+CHAT_TEMPLATE = (
+    "{% for message in messages %}<|im_start|>{{ message.role }}\n{{ message.content }}<|im_end|>\n{% endfor %}"
+    "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
+)
+
+SAMPLE_TEXT = """\
+The ferry leaves the harbour at a quarter past six, whether or not anyone is aboard. In winter the only passengers are
+the baker's daughter, who studies chemistry on the mainland, and a retired judge who likes the coffee there. They have
+shared the same bench for three years and have never agreed about anything, least of all the weather.
+
+"It will clear by noon," she says. He looks at the gulls, which are standing about on the quay with their backs to the
+wind, and answers that it will not. The crossing takes 47 minutes and costs 12.50 for a return ticket.
+
+A tide table is a simple thing to compute badly. The moon pulls harder than the sun, the shape of the bay delays the
+water, and a strong westerly can add half a metre that no formula foresees. The captain keeps her own notes:
+
+def height(hour, waves):
+    return sum(size * cos(speed * hour - phase) for size, speed, phase in waves)
+
+Le bateau arrive toujours à l'heure. Die Fähre kommt pünktlich an. 渡轮每天早上准时到达。 Everyone goes ashore, the
+judge opens his umbrella, and the student, who has left hers at home again, walks beside him as far as the station. ⛴
+"""
+
+
+def train_tokenizer(adds_bos):
+    byte_level = tokenizers.pre_tokenizers.ByteLevel
+    tokenizer = tokenizers.Tokenizer(tokenizers.models.BPE())
+    tokenizer.pre_tokenizer = byte_level(add_prefix_space=False)
+    tokenizer.decoder = tokenizers.decoders.ByteLevel()
+    trainer = tokenizers.trainers.BpeTrainer(
+        vocab_size=TOKEN_IDS,
+        special_tokens=["<|endoftext|>", "<|im_start|>", "<|im_end|>"],
+        initial_alphabet=byte_level.alphabet(),
+        show_progress=False,
+    )
+    tokenizer.train_from_iterator([SAMPLE_TEXT], trainer)
+    if adds_bos:
+        tokenizer.post_processor = tokenizers.processors.TemplateProcessing(
+            single="<|endoftext|> $A", special_tokens=[("<|endoftext|>", 0)]
+        )
+    return transformers.PreTrainedTokenizerFast(
+        tokenizer_object=tokenizer, bos_token="<|endoftext|>", eos_token="<|im_end|>", chat_template=CHAT_TEMPLATE
+    )
+
+
+def random_values(name, shape, generator):
+    noise = torch.randn(shape, generator=generator)
+    if name.endswith(".bias"):
+        return 0.3 * noise
+    spread = QUERY_KEY_SPREAD if any(part in name for part in ("q_proj", "k_proj", "q_norm", "k_norm")) else 1
+    if "norm" in name:
+        return spread * (0.2 * noise).exp()
+    if "embed_tokens" in name or "lm_head" in name:
+        spread = LOGIT_SPREAD
+    return spread * noise / shape[-1] ** 0.5
+
+
+def build(family, folder, dtype="float32", max_shard_size="1GB", **config):
+    """Saves a seeded model and its tokenizer in `folder`. `config` overrides the family's settings."""
+    settings = transformers.AutoConfig.for_model(family, **{**COMMON, **CONFIGS[family], **config})
+    model = transformers.AutoModelForCausalLM.from_config(settings)
+    generator = torch.Generator().manual_seed(FAMILIES.index(family))
+    with torch.no_grad():
+        for name, parameter in model.named_parameters():
+            parameter.copy_(random_values(name, parameter.shape, generator))
+    model.to(getattr(torch, dtype)).save_pretrained(folder, max_shard_size=max_shard_size)
+    train_tokenizer(adds_bos=family == "llama").save_pretrained(folder)
+    return folder
+
+
+def token_ids(folder, text=SAMPLE_TEXT):
+    return tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json")).encode(text).ids
+
+
+def load(folder):
+    return transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32, attn_implementation="eager")
+
+
+def logits_of(model, ids, **options):
+    with torch.no_grad():
+        return model(torch.tensor([list(ids)]), **options).logits[0].numpy()
+
+
+def reference_logits(folder, ids):
+    """transformers' float32 logits, [len(ids), vocabulary]; row i follows token i."""
+    return logits_of(load(folder), ids)
+
+
+def mean_kl(reference, logits):
+    """The mean over rows of KL(softmax(reference) || softmax(logits)), in nats."""
+    assert reference.shape == logits.shape
+    p, q = (torch.from_numpy(np.array(rows, np.float64)).log_softmax(-1) for rows in (reference, logits))
+    return (p.exp() * (p - q)).sum(-1).mean().item()
