@@ -1,0 +1,118 @@
+#include "bundle/bundle.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <fstream>
+#include <mutex>
+#include <optional>
+#include <set>
+
+#include "bundle/field.h"
+#include "bundle/graph_file.h"
+#include "bundle/layout.h"
+
+namespace hexcast {
+namespace {
+
+// Reads only the start, so that it knows a file that is cut off or garbled further on.
+bool opens_with_type(const fs::path& file, std::string_view type) {
+  std::error_code unreadable;
+  if (!fs::is_regular_file(file, unreadable)) return false;
+  std::string start(64, ' ');
+  std::ifstream(file).read(start.data(), std::ssize(start));
+  start.erase(0, start.find('{'));
+  std::erase_if(start, [](unsigned char c) { return c <= ' '; });
+  return start.starts_with(fmt::format(R"({{"type":"{}")", type));
+}
+
+void check_present(const fs::path& folder, const std::string& name, uint64_t bytes) {
+  const fs::path file = folder / name;
+  std::error_code error;
+  const uint64_t size = fs::file_size(file, error);
+  if (error == std::errc::no_such_file_or_directory) throw damaged(folder, name + " is missing");
+  if (error) throw damaged(file, error.message());
+  if (*fs::relative(file, folder).begin() == "..") {
+    throw Error(fmt::format("{} is a link that leaves the bundle", file.string()),
+                "copy the bundle with its links resolved, as cp -rL does");
+  }
+  if (size != bytes) throw damaged(file, fmt::format("it has {} bytes, not {}", size, bytes));
+}
+
+}  // namespace
+
+struct Bundle::State {
+  ManifestFile contents;
+  std::recursive_mutex mutex;
+  std::set<std::string, std::less<>> checked;
+  std::optional<Graph> graph;
+};
+
+bool Bundle::is_bundle(const fs::path& folder) {
+  return !folder.empty() && (opens_with_type(folder / bundle_file::kManifest, bundle_file::kManifestType) ||
+                             opens_with_type(folder / bundle_file::kGraph, bundle_file::kGraphType));
+}
+
+Bundle::Bundle(fs::path folder) : folder_(std::move(folder)), state_(std::make_shared<State>()) {
+  const fs::path manifest_path = folder_ / bundle_file::kManifest;
+  std::error_code error;
+  if (!is_bundle(folder_)) {
+    const std::string remedy = "give a folder that hexcast compile wrote";
+    const fs::directory_iterator listing(folder_, error);
+    if (error) throw Error(fmt::format("cannot open the bundle {}: {}", folder_.string(), error.message()), remedy);
+    throw Error(fmt::format("{} is not a bundle: it has no {} of hexcast's", folder_.string(), bundle_file::kManifest),
+                remedy);
+  }
+  if (!fs::is_regular_file(manifest_path, error)) {
+    throw damaged(folder_, fmt::format("{} is missing", bundle_file::kManifest));
+  }
+  state_->contents = parse_manifest(read_file(manifest_path), manifest_path);
+  for (const auto& [name, record] : state_->contents.files) check_present(folder_, name, record.bytes);
+}
+
+const Manifest& Bundle::manifest() const { return state_->contents.manifest; }
+
+const Graph& Bundle::graph() const {
+  const std::lock_guard lock(state_->mutex);
+  if (!state_->graph) {
+    for (const std::string_view name : {bundle_file::kGraph, bundle_file::kRanges, bundle_file::kWeights}) check(name);
+    state_->graph = read_graph(folder_);
+  }
+  return *state_->graph;
+}
+
+TextAssets Bundle::text() const {
+  return {.tokenizer_json = read_file(file(bundle_file::kTokenizer)),
+          .chat_template = has(bundle_file::kChatTemplate) ? read_file(file(bundle_file::kChatTemplate)) : "",
+          .special_tokens = state_->contents.special_tokens,
+          .stop_tokens = state_->contents.stop_tokens};
+}
+
+bool Bundle::has(std::string_view name) const { return state_->contents.files.contains(name); }
+
+uint64_t Bundle::size_of(std::string_view name) const { return record_of(name).bytes; }
+
+fs::path Bundle::file(std::string_view name) const {
+  check(name);
+  return folder_ / name;
+}
+
+void Bundle::check_all() const {
+  for (const auto& [name, record] : state_->contents.files) check(name);
+}
+
+const FileRecord& Bundle::record_of(std::string_view name) const {
+  const auto found = state_->contents.files.find(name);
+  if (found == state_->contents.files.end()) throw damaged(folder_, fmt::format("its manifest lists no {}", name));
+  return found->second;
+}
+
+void Bundle::check(std::string_view name) const {
+  const FileRecord& record = record_of(name);
+  const std::lock_guard lock(state_->mutex);
+  if (state_->checked.contains(name)) return;
+  if (measure_file(folder_ / name) != record) throw damaged(folder_ / name, "its checksum is not the manifest's");
+  state_->checked.emplace(name);
+}
+
+}  // namespace hexcast

@@ -1,0 +1,227 @@
+#include "bundle/manifest.h"
+
+#include <fmt/format.h>
+#include <xxhash.h>
+
+#include <algorithm>
+#include <cfloat>
+#include <memory>
+#include <optional>
+
+#include "base/json.h"
+#include "bundle/field.h"
+#include "bundle/layout.h"
+
+namespace hexcast {
+namespace {
+
+// Rounding can take a divergence of zero a little below it.
+constexpr double kLeastKl = -1e-3;
+
+std::string hex(XXH64_hash_t hash) { return fmt::format("{:016x}", hash); }
+
+// Over the text and not the parsed values, so that it never depends on how a library prints a number.
+std::string own_checksum(std::string_view text) {
+  std::string covered(text.substr(0, text.rfind("\"checksum\"")));
+  covered.erase(0, covered.find('{'));
+  std::erase(covered, '\r');
+  return hex(XXH3_64bits(covered.data(), covered.size()));
+}
+
+template <class T, class Convert>
+OrderedJson list_json(const std::vector<T>& items, Convert convert) {
+  OrderedJson json = OrderedJson::array();
+  for (const T& item : items) json.push_back(convert(item));
+  return json;
+}
+
+OrderedJson estimate_json(const std::optional<uint64_t>& estimate) {
+  return estimate ? OrderedJson(*estimate) : OrderedJson();
+}
+
+std::optional<uint64_t> read_estimate(const Field& field) {
+  if (field.is_null()) return std::nullopt;
+  return field.int64(0);
+}
+
+OrderedJson accuracy_json(const Accuracy& accuracy) {
+  return {{"kl", accuracy.kl}, {"top1", accuracy.top1}, {"tokens", accuracy.tokens}};
+}
+
+Accuracy read_accuracy(const Field& field) {
+  return {.kl = field["kl"].number(kLeastKl), .top1 = field["top1"].number(0, 1), .tokens = field["tokens"].int64(0)};
+}
+
+OrderedJson port_json(const Port& port) {
+  return {{"name", port.name},   {"role", port.role},    {"layer", port.layer},
+          {"head", port.head},   {"dtype", port.dtype},  {"shape", shape_json(port.shape)},
+          {"scale", port.scale}, {"offset", port.offset}};
+}
+
+std::vector<Port> read_ports(const Field& list) {
+  std::vector<Port> ports;
+  for (const Field& field : list.items()) {
+    ports.push_back({.name = field["name"].text(),
+                     .role = field["role"].text(),
+                     .layer = field["layer"].int32(-1),
+                     .head = field["head"].int32(-1),
+                     .dtype = field["dtype"].text(),
+                     .shape = field["shape"].shape(),
+                     .scale = static_cast<float>(field["scale"].number(0, FLT_MAX)),
+                     .offset = field["offset"].int32(INT32_MIN)});
+    if (std::ranges::count(ports.back().shape, kTokens) != 0) throw field["shape"].refuse("is not fixed");
+  }
+  return ports;
+}
+
+OrderedJson graph_json(const CompiledGraph& graph) {
+  return {{"name", graph.name},
+          {"binary", graph.binary},
+          {"tokens", graph.tokens},
+          {"context", graph.context},
+          {"shard", graph.shard},
+          {"shards", graph.shards},
+          {"form", graph.form},
+          {"cycles", estimate_json(graph.cycles)},
+          {"microseconds", estimate_json(graph.microseconds)},
+          {"inputs", list_json(graph.inputs, port_json)},
+          {"outputs", list_json(graph.outputs, port_json)}};
+}
+
+CompiledGraph read_compiled_graph(const Field& field, const Target& target, const Manifest& manifest) {
+  const int32_t shards = field["shards"].int32(1);
+  CompiledGraph graph{.name = field["name"].text(),
+                      .binary = field["binary"].int32(0, static_cast<int32_t>(target.binaries.size()) - 1),
+                      .tokens = field["tokens"].int32(1, manifest.context),
+                      .context = field["context"].int32(0, manifest.context),
+                      .shard = field["shard"].int32(0, shards - 1),
+                      .shards = shards,
+                      .inputs = read_ports(field["inputs"]),
+                      .outputs = read_ports(field["outputs"]),
+                      .cycles = read_estimate(field["cycles"]),
+                      .microseconds = read_estimate(field["microseconds"])};
+  for (const auto& [name, choice] : field["form"].members()) graph.form[name] = choice.int32(INT32_MIN);
+  return graph;
+}
+
+OrderedJson target_json(const Target& target) {
+  return {{"soc", target.soc},
+          {"arch", target.arch},
+          {"qnn_build", target.qnn_build},
+          {"shared_weights", target.shared_weights},
+          {"forms_from", target.forms_from},
+          {"accuracy", accuracy_json(target.accuracy)},
+          {"binaries", target.binaries},
+          {"graphs", list_json(target.graphs, graph_json)}};
+}
+
+Target read_target(const Field& field, const ManifestFile& file) {
+  Target target{.soc = field["soc"].text(),
+                .arch = field["arch"].int32(1),
+                .qnn_build = field["qnn_build"].text(),
+                .shared_weights = field["shared_weights"].boolean(),
+                .forms_from = field["forms_from"].text(),
+                .accuracy = read_accuracy(field["accuracy"]),
+                .binaries = field["binaries"].texts()};
+  for (const std::string& binary : target.binaries) {
+    if (!file.files.contains(binary)) throw field["binaries"].refuse("names the unlisted file " + binary);
+  }
+  for (const Field& graph : field["graphs"].items()) {
+    target.graphs.push_back(read_compiled_graph(graph, target, file.manifest));
+  }
+  return target;
+}
+
+bool stays_inside(const std::string& name) {
+  const fs::path path(name);
+  return path.is_relative() && path.has_filename() && name.find('\0') == std::string::npos &&
+         std::ranges::none_of(path, [](const fs::path& part) { return part == ".." || part == "."; });
+}
+
+auto read_files(const Field& list) {
+  decltype(ManifestFile::files) files;
+  for (const auto& [name, field] : list.members()) {
+    if (!stays_inside(name)) throw list.refuse(fmt::format("names {}, which is not a path inside the bundle", name));
+    files[name] = {.bytes = static_cast<uint64_t>(field["bytes"].int64(0)), .xxh3 = field["xxh3"].text()};
+  }
+  for (const std::string_view name : bundle_file::kRequired) {
+    if (!files.contains(name)) throw list.refuse(fmt::format("lacks {}", name));
+  }
+  return files;
+}
+
+// The type and the format are all that a later format promises to keep, so they are read before anything else.
+void check_envelope(const Field& root, std::string_view text, const fs::path& source) {
+  if (root["type"].text() != bundle_file::kManifestType) throw root["type"].refuse("is not that of a bundle");
+  if (const int64_t format = root["format"].int64(1); format > kBundleFormat) {
+    throw Error(fmt::format("{} is in bundle format {}, which is newer than this hexcast's ({})", source.string(),
+                            format, kBundleFormat),
+                "upgrade hexcast, or compile the model again with this one");
+  }
+  if (root["checksum"].text() != own_checksum(text)) throw root.refuse("has changed since it was written");
+}
+
+}  // namespace
+
+FileRecord measure_file(const fs::path& path) {
+  constexpr size_t kStep = size_t{4} << 20;
+  const MappedFile file(path);
+  const std::unique_ptr<XXH3_state_t, decltype(&XXH3_freeState)> state(XXH3_createState(), XXH3_freeState);
+  if (state == nullptr) throw std::bad_alloc();
+  XXH3_64bits_reset(state.get());
+  for (std::span rest = file.bytes(); !rest.empty();) {
+    const std::span part = rest.first(std::min(kStep, rest.size()));
+    XXH3_64bits_update(state.get(), part.data(), part.size());
+    file.release(part);
+    rest = rest.subspan(part.size());
+  }
+  return {.bytes = file.bytes().size(), .xxh3 = hex(XXH3_64bits_digest(state.get()))};
+}
+
+std::string format_manifest(const ManifestFile& file) {
+  OrderedJson files = OrderedJson::object();
+  for (const auto& [name, record] : file.files) files[name] = {{"bytes", record.bytes}, {"xxh3", record.xxh3}};
+  const Manifest& manifest = file.manifest;
+  std::string text = format_bundle_json({{"type", bundle_file::kManifestType},
+                                         {"format", manifest.format},
+                                         {"name", manifest.name},
+                                         {"hub_id", manifest.hub_id},
+                                         {"family", manifest.family},
+                                         {"parameters", manifest.parameters},
+                                         {"quant", manifest.quant},
+                                         {"widened", manifest.widened},
+                                         {"context", manifest.context},
+                                         {"prefill", manifest.prefill},
+                                         {"cpu_accuracy", accuracy_json(manifest.cpu_accuracy)},
+                                         {"special_tokens", file.special_tokens},
+                                         {"stop_tokens", file.stop_tokens},
+                                         {"files", files},
+                                         {"targets", list_json(manifest.targets, target_json)},
+                                         {"checksum", ""}});
+  return text.insert(text.rfind('"'), own_checksum(text));
+}
+
+ManifestFile parse_manifest(std::string_view text, const fs::path& source) {
+  const Json document = parse_bundle_json(text, source);
+  const Field root(document, source);
+  check_envelope(root, text, source);
+
+  const int32_t context = root["context"].int32(1);
+  ManifestFile file{.manifest = {.format = root["format"].int32(1),
+                                 .name = root["name"].text(),
+                                 .hub_id = root["hub_id"].text(),
+                                 .family = root["family"].text(),
+                                 .parameters = root["parameters"].int64(0),
+                                 .quant = root["quant"].text(),
+                                 .widened = root["widened"].texts(),
+                                 .context = context,
+                                 .prefill = root["prefill"].int32(1, context),
+                                 .cpu_accuracy = read_accuracy(root["cpu_accuracy"])},
+                    .files = read_files(root["files"])};
+  for (const auto& [name, token] : root["special_tokens"].members()) file.special_tokens[name] = token.text();
+  for (const Field& token : root["stop_tokens"].items()) file.stop_tokens.push_back(token.int32(0));
+  for (const Field& target : root["targets"].items()) file.manifest.targets.push_back(read_target(target, file));
+  return file;
+}
+
+}  // namespace hexcast
