@@ -1,0 +1,37 @@
+#!/usr/bin/env bash
+# Installs the missing Debian packages of one group. On another system it lists them and goes on.
+set -euo pipefail
+
+case "${1:-}" in
+  build) packages=(g++ cmake ninja-build pkgconf ca-certificates python3-pip libfmt-dev nlohmann-json3-dev
+    libeigen3-dev libxxhash-dev libpcre2-dev libutf8proc-dev libcurl4-openssl-dev libcli11-dev) ;;
+  test) packages=(libgtest-dev libgmock-dev) ;;
+  oracles) packages=(python3-venv) ;;
+  lint) packages=(git clang-format-19 clang-tidy-19 shellcheck) ;;
+  *) echo "usage: $0 build|test|oracles|lint" >&2; exit 2 ;;
+esac
+
+if ! grep -qsx 'ID=debian' /etc/os-release; then
+  echo "This is not Debian, so nothing is installed. Needed, by their Debian names: ${packages[*]}" >&2
+  exit 0
+fi
+
+missing=()
+for package in "${packages[@]}"; do
+  [[ $(dpkg-query -W -f '${db:Status-Status} ' "$package" 2>/dev/null) =~ (^| )installed ]] || missing+=("$package")
+done
+((${#missing[@]})) || exit 0
+
+as_root=()
+if ((EUID != 0)); then
+  if ! command -v sudo >/dev/null; then
+    echo "Some Debian packages are missing, and there is no sudo. As root, run: apt-get install ${missing[*]}" >&2
+    exit 1
+  fi
+  as_root=(sudo)
+fi
+echo "Installing Debian packages: ${missing[*]}" >&2
+apt=("${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=300)
+# One dead source fails the update, though the others may have all that we need.
+"${apt[@]}" update || echo "apt-get update failed; trying with the lists at hand" >&2
+"${apt[@]}" install -y --no-install-recommends "${missing[@]}" >/dev/null
