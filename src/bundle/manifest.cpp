@@ -132,6 +132,20 @@ Target read_target(const Field& field, const ManifestFile& file) {
   return target;
 }
 
+Manifest read_model(const Field& root) {
+  const int32_t context = root["context"].int32(1);
+  return {.format = root["format"].int32(1),
+          .name = root["name"].text(),
+          .hub_id = root["hub_id"].text(),
+          .family = root["family"].text(),
+          .parameters = root["parameters"].int64(0),
+          .quant = root["quant"].text(),
+          .widened = root["widened"].texts(),
+          .context = context,
+          .prefill = root["prefill"].int32(1, context),
+          .cpu_accuracy = read_accuracy(root["cpu_accuracy"])};
+}
+
 bool stays_inside(const std::string& name) {
   const fs::path path(name);
   return path.is_relative() && path.has_filename() && name.find('\0') == std::string::npos &&
@@ -206,18 +220,10 @@ ManifestFile parse_manifest(std::string_view text, const fs::path& source) {
   const Field root(document, source);
   check_envelope(root, text, source);
 
-  const int32_t context = root["context"].int32(1);
-  ManifestFile file{.manifest = {.format = root["format"].int32(1),
-                                 .name = root["name"].text(),
-                                 .hub_id = root["hub_id"].text(),
-                                 .family = root["family"].text(),
-                                 .parameters = root["parameters"].int64(0),
-                                 .quant = root["quant"].text(),
-                                 .widened = root["widened"].texts(),
-                                 .context = context,
-                                 .prefill = root["prefill"].int32(1, context),
-                                 .cpu_accuracy = read_accuracy(root["cpu_accuracy"])},
-                    .files = read_files(root["files"])};
+  // Not one nested initializer: g++ 12 destroys the inner aggregate twice if a later member throws.
+  ManifestFile file;
+  file.manifest = read_model(root);
+  file.files = read_files(root["files"]);
   for (const auto& [name, token] : root["special_tokens"].members()) file.special_tokens[name] = token.text();
   for (const Field& token : root["stop_tokens"].items()) file.stop_tokens.push_back(token.int32(0));
   for (const Field& target : root["targets"].items()) file.manifest.targets.push_back(read_target(target, file));
