@@ -10,9 +10,11 @@
 
 namespace hexcast::cpu {
 
+struct Kernels;
+
 enum class Arithmetic : uint8_t {
   Float,    // float activations and cache, over weights of any type read where they lie
-  Integer,  // for speed: integer weights against activations quantized as they come
+  Integer,  // for speed: integer weights against activations quantized to 16 bits as they come; an F16 cache
 };
 
 // Sees values as they are computed, on the thread that called forward.
@@ -25,8 +27,9 @@ class Observer {
 
 struct Options {
   Arithmetic arithmetic = Arithmetic::Integer;
-  int32_t cells = 0;             // the cache's capacity
-  Observer* observer = nullptr;  // with Arithmetic::Float only
+  int32_t cells = 0;                 // the cache's capacity
+  Observer* observer = nullptr;      // with Arithmetic::Float only
+  const Kernels* kernels = nullptr;  // null for the best that this processor runs
 };
 
 class CpuDecoder : public Decoder {
@@ -37,5 +40,8 @@ class CpuDecoder : public Decoder {
 
 // `graph` and `threads` must outlive the decoder.
 std::unique_ptr<CpuDecoder> make_decoder(const Graph& graph, ThreadPool& threads, const Options& options);
+
+// The instruction set that this processor's kernels use: "avx2", for example.
+std::string_view kernel_name();
 
 }  // namespace hexcast::cpu

@@ -20,10 +20,17 @@ struct MatrixView {
 };
 
 MatrixView view_of(const Weight& weight);
+// Up to `count` rows, from `first` on.
+MatrixView rows_of(const MatrixView& matrix, int64_t first, int64_t count);
 
 // y[i][j] = the sum over k of x[i][k] * w[j][k], for `rows` rows of x.
 void multiply_transposed(ThreadPool& threads, const float* x, int64_t x_stride, int64_t rows, const MatrixView& w,
                          float* y, int64_t y_stride);
+
+struct Kernels;
+struct FloatProduct;
+// The same, with chosen kernels.
+void multiply_transposed(ThreadPool& threads, const Kernels& kernels, const FloatProduct& product);
 
 // In place.
 void softmax(std::span<float> values);

@@ -1,0 +1,63 @@
+#include "backend/cpu/float_ops.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "backend/cpu/kernels/table.h"
+#include "backend/cpu/memory.h"
+#include "base/error.h"
+
+namespace hexcast::cpu {
+
+MatrixView view_of(const Weight& weight) {
+  const Tensor& values = weight.values;
+  const float* scales = weight.scales.present() ? weight.scales.as<float>().data() : nullptr;
+  return {values.bytes().data(), values.dtype(), values.rows(), values.columns(), values.columns(), scales};
+}
+
+MatrixView rows_of(const MatrixView& matrix, int64_t first, int64_t count) {
+  MatrixView part = matrix;
+  part.data = static_cast<const std::byte*>(matrix.data) + first * matrix.stride * bits_of(matrix.dtype) / 8;
+  part.rows = std::min(count, matrix.rows - first);
+  if (matrix.scales != nullptr) part.scales += first;
+  return part;
+}
+
+void multiply_transposed(ThreadPool& threads, const float* x, int64_t x_stride, int64_t rows, const MatrixView& w,
+                         float* y, int64_t y_stride) {
+  multiply_transposed(threads, *best_kernels().kernels, {x, x_stride, rows, w, y, y_stride});
+}
+
+void multiply_transposed(ThreadPool& threads, const Kernels& kernels, const FloatProduct& product) {
+  const MatrixView& w = product.w;
+  if (w.dtype == DType::I32 || w.dtype == DType::U8 || (w.dtype == DType::I4 && w.stride % 2 != 0)) {
+    throw Error(fmt::format("the CPU cannot multiply by a {} matrix with rows of {}", name_of(w.dtype), w.stride),
+                "use the model's unquantized checkpoint");
+  }
+  if (product.rows == 0) return;
+  // Rows come in blocks that stay in the cache. A block is not split by the thread count, which would change sums.
+  constexpr int64_t kMostRows = 192;
+  const int64_t row_blocks = blocks_in(product.rows, kMostRows);
+  const int64_t block_rows = round_up(blocks_in(product.rows, row_blocks), 2 * kRowBlock);
+  // Long tasks read the weights in order; several a thread even out the load.
+  const int64_t wanted_tasks = blocks_in(int64_t{8} * threads.threads(), row_blocks);
+  const int64_t task_outputs = kOutputBlock * std::clamp<int64_t>(w.rows / kOutputBlock / wanted_tasks, 1, 16);
+  const int64_t output_blocks = blocks_in(w.rows, task_outputs);
+  threads.for_each(blocks_in(product.rows, block_rows) * output_blocks, [&](int64_t task, int) {
+    const int64_t row = task / output_blocks * block_rows;
+    const int64_t output = task % output_blocks * task_outputs;
+    kernels.multiply_floats({product.x + row * product.x_stride, product.x_stride,
+                             std::min(block_rows, product.rows - row), rows_of(w, output, task_outputs),
+                             product.y + row * product.y_stride + output, product.y_stride});
+  });
+}
+
+void softmax(std::span<float> values) { best_kernels().kernels->softmax(values.data(), std::ssize(values)); }
+void sigmoid(std::span<float> values) { best_kernels().kernels->sigmoid(values.data(), std::ssize(values)); }
+
+void round_to_grid(std::span<float> values, float scale, float lowest, float highest) {
+  best_kernels().kernels->round_to_grid(values.data(), std::ssize(values), scale, lowest, highest);
+}
+
+}  // namespace hexcast::cpu

@@ -1,0 +1,28 @@
+#pragma once
+
+#include "backend/cpu/kernels/attention_tile.h"
+#include "backend/cpu/kernels/elementwise.h"
+#include "backend/cpu/kernels/float_product.h"
+#include "backend/cpu/kernels/integer_product.h"
+#include "backend/cpu/kernels/table.h"
+
+namespace hexcast::cpu {
+
+template <class Isa>
+consteval Kernels kernels_for() {
+  return {
+      .pack = IntegerKernels<Isa>::pack,
+      .quantize = IntegerKernels<Isa>::quantize,
+      .multiply_integers = IntegerKernels<Isa>::multiply,
+      .multiply_floats = FloatKernels<Isa>::multiply,
+      .attend = AttentionKernels<Isa>::attend,
+      .rms_norm = ElementwiseKernels<Isa>::rms_norm,
+      .gate = ElementwiseKernels<Isa>::gate,
+      .narrow = ElementwiseKernels<Isa>::narrow,
+      .softmax = ElementwiseKernels<Isa>::softmax,
+      .sigmoid = ElementwiseKernels<Isa>::sigmoid,
+      .round_to_grid = ElementwiseKernels<Isa>::round_to_grid,
+  };
+}
+
+}  // namespace hexcast::cpu

@@ -1,0 +1,110 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+
+#include "backend/cell_pool.h"
+#include "backend/cpu/float_ops.h"
+
+// The inner loops, once per instruction set. A kernel neither allocates nor starts threads.
+namespace hexcast::cpu {
+
+// Every kernel's panels and row tiles divide these, so work may be split at their multiples.
+inline constexpr int64_t kOutputBlock = 32;
+inline constexpr int64_t kRowBlock = 12;
+// Packed weights and quantized rows are padded to a multiple of this many columns.
+inline constexpr int64_t kColumnBlock = 32;
+// Kernels prefetch this far past the weights that they read.
+inline constexpr int64_t kPrefetchBytes = 2048;
+
+// Rows of 16-bit activations with a scale each, in the kernel's own order. There is room for whole row blocks.
+struct QuantizedRows {
+  int16_t* values;
+  float* scales;
+  int64_t rows;
+  int64_t padded_columns;
+};
+
+// One output block of packed weights against every row of x.
+struct IntegerProduct {
+  QuantizedRows x;
+  const std::byte* weights;
+  DType dtype;          // I8 or I4
+  const float* scales;  // kOutputBlock of them
+  int64_t outputs;      // how many to store
+  float* y;
+  int64_t y_stride;
+};
+
+struct FloatProduct {
+  const float* x;
+  int64_t x_stride;
+  int64_t rows;
+  MatrixView w;
+  float* y;
+  int64_t y_stride;
+};
+
+inline constexpr int kPageCells = CellPool::kPageCells;
+inline constexpr int kTileQueries = 6;
+inline constexpr int kSegmentPages = 16;
+
+// What one segment of the cache gives one query. The shares are exp(score - greatest).
+struct ScoreSummary {
+  float least;
+  float greatest;
+  float total_share;
+};
+
+// A few queries against a segment of one key head's cache.
+struct AttentionTile {
+  int queries;
+  const float* query[kTileQueries];
+  const uint16_t* visible[kTileQueries];  // by page: a bit per cell
+  const int32_t* pages;
+  int page_count;           // at most kSegmentPages
+  DType dtype;              // F32 or F16
+  const std::byte* keys;    // [page][head_size][cell]
+  const std::byte* values;  // [page][cell][padded_size], all finite
+  int64_t head_size;
+  int64_t padded_size;  // a multiple of kColumnBlock
+  float score_scale;
+  float* sums;  // out: [query][padded_size], the values weighted by their shares
+  ScoreSummary* summaries;
+};
+
+struct Kernels {
+  // Lays out up to kOutputBlock rows of an I8 or I4 matrix, padded with zeros.
+  void (*pack)(const MatrixView& w, int64_t padded_columns, std::byte* packed);
+  void (*quantize)(const float* x, int64_t columns, const QuantizedRows& into, int64_t row);
+  void (*multiply_integers)(const IntegerProduct& product);
+  void (*multiply_floats)(const FloatProduct& product);
+  void (*attend)(const AttentionTile& tile);
+
+  // `gain` may be null, and y may be x.
+  void (*rms_norm)(const float* x, const float* gain, float epsilon, int64_t count, float* y);
+  // gate = silu(gate) * up
+  void (*gate)(float* gate, const float* up, int64_t count);
+  // To the nearest finite F16.
+  void (*narrow)(const float* x, int64_t count, uint16_t* y);
+  void (*softmax)(float* values, int64_t count);
+  void (*sigmoid)(float* values, int64_t count);
+  void (*round_to_grid)(float* values, int64_t count, float scale, float lowest, float highest);
+};
+
+extern const Kernels kPortableKernels;
+extern const Kernels kAvx2Kernels;
+extern const Kernels kAvx512VnniKernels;
+
+struct KernelChoice {
+  const char* name;
+  bool (*supported)();
+  const Kernels* kernels;
+};
+
+// This architecture's kernels, best first.
+std::span<const KernelChoice> kernel_table();
+const KernelChoice& best_kernels();
+
+}  // namespace hexcast::cpu

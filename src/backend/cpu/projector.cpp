@@ -1,0 +1,85 @@
+#include "backend/cpu/projector.h"
+
+#include <algorithm>
+
+namespace hexcast::cpu {
+
+Projector::Projector(const Graph& graph, ThreadPool& threads, const Kernels& kernels, Arithmetic arithmetic)
+    : graph_(graph), threads_(threads), kernels_(kernels), packed_(graph.values().size()) {
+  if (arithmetic != Arithmetic::Integer) return;
+  // They lie in the order of their use, so that a prefetch past one matrix fetches the next.
+  std::vector<ValueId> matrices;
+  int64_t bytes = 0;
+  for (const Node& node : graph.nodes()) {
+    if (node.op == Op::Embedding) continue;
+    for (const ValueId id : node.inputs) {
+      if (id == kAbsent || packed(id).blocks > 0) continue;
+      const Weight& weight = graph.value(id).constant;
+      if (!weight.scales.present() || weight.values.shape().size() != 2) continue;
+      Packed& layout = packed_[static_cast<size_t>(id)];
+      layout.dtype = weight.values.dtype();
+      layout.outputs = weight.values.rows();
+      layout.blocks = blocks_in(layout.outputs, kOutputBlock);
+      layout.block_bytes = kOutputBlock * round_up(weight.values.columns(), kColumnBlock) * bits_of(layout.dtype) / 8;
+      layout.offset = bytes;
+      bytes += layout.blocks * layout.block_bytes;
+      matrices.push_back(id);
+    }
+  }
+  weights_ = Pages(bytes + kPrefetchBytes, Pages::Use::Whole, "weights");
+  // The head goes first: it is the largest, and is held twice while it is packed.
+  std::ranges::reverse(matrices);
+  threads.for_each(std::ssize(matrices), [&](int64_t index, int) { pack(matrices[static_cast<size_t>(index)]); });
+}
+
+void Projector::pack(ValueId matrix) {
+  const Weight& weight = graph_.value(matrix).constant;
+  const MatrixView view = view_of(weight);
+  Packed& layout = packed_[static_cast<size_t>(matrix)];
+  layout.scales.resize(static_cast<size_t>(layout.blocks * kOutputBlock));
+  std::copy_n(view.scales, view.rows, layout.scales.begin());
+  for (int64_t block = 0; block < layout.blocks; ++block) {
+    kernels_.pack(rows_of(view, block * kOutputBlock, kOutputBlock), round_up(view.columns, kColumnBlock),
+                  weights_.data() + layout.offset + block * layout.block_bytes);
+  }
+  weight.values.release_pages();
+}
+
+void Projector::project_packed(const float* x, int64_t rows, std::initializer_list<Target> targets) {
+  int64_t blocks = 0;
+  for (const Target& target : targets) blocks += packed(target.matrix).blocks;
+  if (blocks == 0) return;
+
+  const int64_t columns = graph_.width(targets.begin()->matrix);
+  const int64_t padded_columns = round_up(columns, kColumnBlock);
+  const QuantizedRows quantized{quantized_.reserve(round_up(rows, kRowBlock) * padded_columns),
+                                row_scales_.reserve(rows), rows, padded_columns};
+  for_each_row(threads_, rows, [&](int64_t row) { kernels_.quantize(x + row * columns, columns, quantized, row); });
+
+  threads_.for_each(blocks, [&](int64_t block, int) {
+    const Target* target = targets.begin();
+    while (block >= packed(target->matrix).blocks) block -= packed(target++->matrix).blocks;
+    const Packed& layout = packed(target->matrix);
+    const int64_t first = block * kOutputBlock;
+    kernels_.multiply_integers({quantized, weights_.data() + layout.offset + block * layout.block_bytes, layout.dtype,
+                                layout.scales.data() + first, std::min(kOutputBlock, layout.outputs - first),
+                                target->y + first, layout.outputs});
+  });
+}
+
+void Projector::project(const float* x, int64_t rows, std::initializer_list<Target> targets) {
+  project_packed(x, rows, targets);
+  for (const Target& target : targets) {
+    if (packed(target.matrix).blocks == 0) {
+      const MatrixView w = view_of(graph_.value(target.matrix).constant);
+      multiply_transposed(threads_, kernels_, {x, w.columns, rows, w, target.y, w.rows});
+    }
+    if (target.bias == nullptr) continue;
+    const int64_t outputs = graph_.value(target.matrix).shape.front();
+    for_each_row(threads_, rows, [&](int64_t row) {
+      for (int64_t i = 0; i < outputs; ++i) target.y[row * outputs + i] += target.bias[i];
+    });
+  }
+}
+
+}  // namespace hexcast::cpu

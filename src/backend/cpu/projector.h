@@ -1,0 +1,57 @@
+#pragma once
+
+#include <initializer_list>
+#include <vector>
+
+#include "backend/cpu/cpu_decoder.h"
+#include "backend/cpu/kernels/table.h"
+#include "backend/cpu/memory.h"
+
+namespace hexcast::cpu {
+
+// Calls body(row) for each row, a block of rows to a task.
+template <class Body>
+void for_each_row(ThreadPool& threads, int64_t rows, const Body& body) {
+  threads.for_each(blocks_in(rows, kRowBlock), [&](int64_t block, int) {
+    for (int64_t row = block * kRowBlock; row < rows && row < (block + 1) * kRowBlock; ++row) body(row);
+  });
+}
+
+// Multiplies rows by a graph's matrices. Under Arithmetic::Integer it holds a packed copy of each I8 or I4 one.
+class Projector {
+ public:
+  struct Target {
+    ValueId matrix;
+    float* y;  // dense, [rows, outputs]
+    const float* bias = nullptr;
+  };
+
+  Projector(const Graph& graph, ThreadPool& threads, const Kernels& kernels, Arithmetic arithmetic);
+
+  // Targets that read the same dense x share its quantization, and one parallel loop.
+  void project(const float* x, int64_t rows, std::initializer_list<Target> targets);
+
+ private:
+  struct Packed {
+    int64_t blocks = 0;  // none if the matrix is not packed
+    int64_t block_bytes = 0;
+    int64_t offset = 0;
+    int64_t outputs = 0;
+    DType dtype = DType::I8;
+    std::vector<float> scales;  // padded to whole blocks
+  };
+
+  void pack(ValueId matrix);
+  void project_packed(const float* x, int64_t rows, std::initializer_list<Target> targets);
+  [[nodiscard]] const Packed& packed(ValueId matrix) const { return packed_[static_cast<size_t>(matrix)]; }
+
+  const Graph& graph_;
+  ThreadPool& threads_;
+  const Kernels& kernels_;
+  std::vector<Packed> packed_;  // by value
+  Pages weights_;
+  Scratch<int16_t> quantized_;
+  Scratch<float> row_scales_;
+};
+
+}  // namespace hexcast::cpu
