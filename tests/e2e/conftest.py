@@ -52,11 +52,9 @@ def smollm2():
 
     # A mirror's "main" can name a commit that it does not serve.
     revision = None if hub.constants.HF_HUB_OFFLINE else hub.model_info(SMOLLM2).sha
-    return Path(
-        hub.snapshot_download(
-            SMOLLM2, revision=revision, allow_patterns=["*config.json", "*token*.json", "model.safetensors"]
-        )
-    )
+    names = ["config.json", "generation_config.json", "tokenizer.json", "tokenizer_config.json", "model.safetensors"]
+    paths = [hub.hf_hub_download(SMOLLM2, name, revision=revision) for name in names]
+    return Path(paths[0]).parent
 
 
 @pytest.fixture(scope="session")
