@@ -24,7 +24,7 @@ class ChatTemplate {
   explicit ChatTemplate(const TextAssets& assets, std::optional<std::time_t> fixed_time = std::nullopt);
 
   // `messages` is a list of objects with a "role". `variables` is null, or an object of whatever else the template
-  // reads, such as "tools" and "enable_thinking".
+  // reads, such as "tools" and "enable_thinking". It overrides the special tokens and `add_generation_prompt`.
   [[nodiscard]] std::string render(const OrderedJson& messages, bool add_generation_prompt,
                                    const OrderedJson& variables) const;
   [[nodiscard]] std::string render(std::span<const Message> messages, bool add_generation_prompt = true) const;

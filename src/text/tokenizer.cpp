@@ -1,0 +1,176 @@
+#include "text/tokenizer.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <utility>
+
+#include "base/json.h"
+#include "text/added_tokens.h"
+#include "text/bpe_model.h"
+#include "text/byte_level.h"
+#include "text/normalizer.h"
+#include "text/pre_tokenizer.h"
+#include "text/tokenizer_file.h"
+#include "text/utf8.h"
+
+namespace hexcast {
+namespace {
+
+// What the post-processor puts around a text.
+struct Frame {
+  std::vector<int32_t> before;
+  std::vector<int32_t> after;
+};
+
+Frame read_template(const Json& processor, size_t token_count) {
+  Frame frame;
+  int texts = 0;
+  for (const Json& piece : processor.at("single")) {
+    if (piece.contains("Sequence")) {
+      ++texts;
+      continue;
+    }
+    const auto name = piece.at("SpecialToken").at("id").get<std::string>();
+    for (const Json& id : processor.at("special_tokens").at(name).at("ids")) {
+      if (!id.is_number_unsigned() || id.get<size_t>() >= token_count) {
+        throw text::damaged(fmt::format("its post-processor gives {} an id outside the vocabulary", name));
+      }
+      (texts == 0 ? frame.before : frame.after).push_back(id.get<int32_t>());
+    }
+  }
+  if (texts != 1) throw text::unsupported("a TemplateProcessing that does not hold the text exactly once");
+  return frame;
+}
+
+Frame read_frame(const Json& post_processor, size_t token_count) {
+  std::optional<Frame> frame;
+  for (const Json* step : text::steps_of(post_processor, "processors")) {
+    const auto type = step->at("type").get<std::string>();
+    if (type == "ByteLevel") continue;  // only moves offsets
+    if (type != "TemplateProcessing") throw text::unsupported(fmt::format("the post-processor {}", type));
+    if (frame) throw text::unsupported("more than one TemplateProcessing");
+    frame = read_template(*step, token_count);
+  }
+  return frame.value_or(Frame{});
+}
+
+void refuse_other_decoders(const Json& decoder) {
+  for (const Json* step : text::steps_of(decoder, "decoders")) {
+    const auto type = step->at("type").get<std::string>();
+    if (type != "ByteLevel") throw text::unsupported(fmt::format("the decoder {}", type));
+  }
+}
+
+}  // namespace
+
+// "truncation" and "padding" are left over from training, and transformers turns them off too.
+struct Tokenizer::Parts {
+  Parts(Json file, text::BpeTables tables)
+      : model(file["model"], std::move(tables)),
+        normalizer(file["normalizer"]),
+        pre_tokenizer(file["pre_tokenizer"]),
+        added(text::read_added_tokens(file["added_tokens"], model)) {
+    refuse_other_decoders(file["decoder"]);
+    list_tokens();
+    make_finders();
+    frame = read_frame(file["post_processor"], bytes.size());
+  }
+
+  void list_tokens() {
+    int32_t largest = 0;
+    for (const auto& [spelling, id] : model.vocabulary()) largest = std::max(largest, id);
+    for (const text::AddedToken& token : added) largest = std::max(largest, token.id);
+    bytes.resize(static_cast<size_t>(largest) + 1);
+    special.resize(bytes.size());
+    for (const auto& [spelling, id] : model.vocabulary())
+      bytes[static_cast<size_t>(id)] = text::bytes_of_spelling(spelling);
+    for (const text::AddedToken& token : added) {
+      if (!model.find(token.content)) bytes[static_cast<size_t>(token.id)] = token.content;
+      special[static_cast<size_t>(token.id)] = token.special;
+    }
+  }
+
+  void make_finders() {
+    std::vector<text::AddedToken> raw;
+    std::vector<text::AddedToken> normalized;
+    for (text::AddedToken token : added) {
+      if (token.normalized) token.content = normalizer.apply(token.content);
+      (token.normalized ? normalized : raw).push_back(std::move(token));
+    }
+    raw_finder = text::AddedTokenFinder(std::move(raw));
+    normalized_finder = text::AddedTokenFinder(std::move(normalized));
+  }
+
+  void encode(std::string_view input, std::vector<int32_t>& tokens) const {
+    if (input.size() > kMaxTextFileBytes) {
+      throw Error(fmt::format("the text is over {} MiB", kMaxTextFileBytes >> 20U), "tokenize it in parts");
+    }
+    text::require_utf8(input, "the text");
+    raw_finder.encode(input, tokens, [&](std::string_view raw) {
+      normalized_finder.encode(normalizer.apply(raw), tokens, [&](std::string_view plain) {
+        pre_tokenizer.split(plain, [&](std::string_view word) { model.encode(word, tokens); });
+      });
+    });
+  }
+
+  text::BpeModel model;
+  text::Normalizer normalizer;
+  text::PreTokenizer pre_tokenizer;
+  std::vector<text::AddedToken> added;
+  text::AddedTokenFinder raw_finder;
+  text::AddedTokenFinder normalized_finder;
+  Frame frame;
+  std::vector<std::string> bytes;  // by id
+  std::vector<bool> special;
+};
+
+Tokenizer::Tokenizer(std::string_view json, std::string_view source) {
+  const auto named = [source](const Error& error) {
+    return Error(fmt::format("{} {}", source, error.cause()), error.remedy());
+  };
+  try {
+    if (json.size() > kMaxTextFileBytes) {
+      throw Error(fmt::format("is over {} MiB", kMaxTextFileBytes >> 20U), "check that it is the right file");
+    }
+    text::BpeTables tables;
+    Json file = text::read_tokenizer_file(json, tables);
+    parts_ = std::make_shared<const Parts>(std::move(file), std::move(tables));
+  } catch (const Error& error) {
+    throw named(error);
+  } catch (const Json::exception& error) {
+    throw named(text::damaged(json_reason(error)));
+  }
+}
+
+std::vector<int32_t> Tokenizer::encode(std::string_view text) const {
+  std::vector<int32_t> tokens = parts_->frame.before;
+  parts_->encode(text, tokens);
+  tokens.insert(tokens.end(), parts_->frame.after.begin(), parts_->frame.after.end());
+  return tokens;
+}
+
+std::vector<int32_t> Tokenizer::encode_bare(std::string_view text) const {
+  std::vector<int32_t> tokens;
+  parts_->encode(text, tokens);
+  return tokens;
+}
+
+std::string_view Tokenizer::bytes_of(int32_t token) const {
+  if (token < 0 || token >= size()) return {};
+  return parts_->bytes[static_cast<size_t>(token)];
+}
+
+bool Tokenizer::is_special(int32_t token) const {
+  return token >= 0 && token < size() && parts_->special[static_cast<size_t>(token)];
+}
+
+std::optional<int32_t> Tokenizer::find(std::string_view text) const {
+  const auto added = std::ranges::find(parts_->added, text, &text::AddedToken::content);
+  if (added != parts_->added.end()) return added->id;
+  return parts_->model.find(text::spell_bytes(text));
+}
+
+int32_t Tokenizer::size() const { return static_cast<int32_t>(parts_->bytes.size()); }
+
+}  // namespace hexcast
