@@ -164,14 +164,12 @@ TensorMap read_safetensors(const fs::path& path, ForeignTypes* foreign) {
 SafetensorsWriter::SafetensorsWriter(const fs::path& path, const std::vector<Entry>& entries) : file_(path) {
   // No padding may lie between tensors. With the roundest sizes first, each starts on a multiple of its element,
   // and on a cache line if it fills whole ones.
-  std::vector<Entry> ordered = entries;
-  std::ranges::stable_sort(ordered, std::greater(), [](const Entry& entry) {
-    return std::gcd(byte_count(entry.dtype, entry.shape), kCacheLine);
-  });
+  std::multimap<size_t, Entry, std::greater<>> ordered;
+  for (const Entry& entry : entries) ordered.emplace(std::gcd(byte_count(entry.dtype, entry.shape), kCacheLine), entry);
 
   Json header = Json::object();
   size_t offset = 0;
-  for (Entry& entry : ordered) {
+  for (auto& [alignment, entry] : ordered) {
     const Span span{entry.dtype, offset, offset + byte_count(entry.dtype, entry.shape)};
     const bool packed = entry.dtype == DType::I4;
     const bool half_byte = packed && (entry.shape.empty() || entry.shape.back() % 2 != 0);
