@@ -17,4 +17,8 @@ if(TARGET test_cpu)
   # Optimizing the emulation takes minutes and shows nothing more.
   set_source_files_properties(${PROJECT_SOURCE_DIR}/tests/unit/cpu/emulated_vnni.cpp PROPERTIES
     COMPILE_OPTIONS "-O0;-Wno-psabi")
+  # A function that a wide kernel file exports could be linked in where any processor runs it.
+  add_test(NAME cpu_wide_code_stays_private COMMAND ${CMAKE_NM} -A $<TARGET_FILE:hexcast_cpu>)
+  set_tests_properties(cpu_wide_code_stays_private PROPERTIES
+    FAIL_REGULAR_EXPRESSION "avx[a-z0-9_]*\\.cpp\\.o:[0-9a-f]+ [TW] ")
 endif()

@@ -20,13 +20,16 @@ Projector::Projector(const Graph& graph, ThreadPool& threads, const Kernels& ker
       layout.dtype = weight.values.dtype();
       layout.outputs = weight.values.rows();
       layout.blocks = blocks_in(layout.outputs, kOutputBlock);
-      layout.block_bytes = kOutputBlock * round_up(weight.values.columns(), kColumnBlock) * bits_of(layout.dtype) / 8;
+      layout.block_bytes =
+          kOutputBlock * round_up(weight.values.columns(), kColumnBlock) * bits_of(layout.dtype) / 8 / kPlanes;
       layout.offset = bytes;
       bytes += layout.blocks * layout.block_bytes;
       matrices.push_back(id);
     }
   }
-  weights_ = Pages(bytes + kPrefetchBytes, Pages::Use::Whole, "weights");
+  // Staggered, so that the planes do not compete for the same sets of the cache.
+  plane_stride_ = round_up(bytes + kPrefetchBytes, 4096) + 4096 / kPlanes;
+  weights_ = Pages(kPlanes * plane_stride_, Pages::Use::Whole, "weights");
   // The head goes first: it is the largest, and is held twice while it is packed.
   std::ranges::reverse(matrices);
   threads.for_each(std::ssize(matrices), [&](int64_t index, int) { pack(matrices[static_cast<size_t>(index)]); });
@@ -40,7 +43,7 @@ void Projector::pack(ValueId matrix) {
   std::copy_n(view.scales, view.rows, layout.scales.begin());
   for (int64_t block = 0; block < layout.blocks; ++block) {
     kernels_.pack(rows_of(view, block * kOutputBlock, kOutputBlock), round_up(view.columns, kColumnBlock),
-                  weights_.data() + layout.offset + block * layout.block_bytes);
+                  block_of(layout, block));
   }
   weight.values.release_pages();
 }
@@ -61,9 +64,8 @@ void Projector::project_packed(const float* x, int64_t rows, std::initializer_li
     while (block >= packed(target->matrix).blocks) block -= packed(target++->matrix).blocks;
     const Packed& layout = packed(target->matrix);
     const int64_t first = block * kOutputBlock;
-    kernels_.multiply_integers({quantized, weights_.data() + layout.offset + block * layout.block_bytes, layout.dtype,
-                                layout.scales.data() + first, std::min(kOutputBlock, layout.outputs - first),
-                                target->y + first, layout.outputs});
+    kernels_.multiply_integers({quantized, block_of(layout, block), layout.dtype, layout.scales.data() + first,
+                                std::min(kOutputBlock, layout.outputs - first), target->y + first, layout.outputs});
   });
 }
 

@@ -33,14 +33,17 @@ class Projector {
 
  private:
   struct Packed {
-    int64_t blocks = 0;  // none if the matrix is not packed
-    int64_t block_bytes = 0;
+    int64_t blocks = 0;       // none if the matrix is not packed
+    int64_t block_bytes = 0;  // in each plane
     int64_t offset = 0;
     int64_t outputs = 0;
     DType dtype = DType::I8;
     std::vector<float> scales;  // padded to whole blocks
   };
 
+  [[nodiscard]] PackedBlock block_of(const Packed& layout, int64_t block) const {
+    return {weights_.data() + layout.offset + block * layout.block_bytes, plane_stride_};
+  }
   void pack(ValueId matrix);
   void project_packed(const float* x, int64_t rows, std::initializer_list<Target> targets);
   [[nodiscard]] const Packed& packed(ValueId matrix) const { return packed_[static_cast<size_t>(matrix)]; }
@@ -50,6 +53,7 @@ class Projector {
   const Kernels& kernels_;
   std::vector<Packed> packed_;  // by value
   Pages weights_;
+  int64_t plane_stride_ = 0;
   Scratch<int16_t> quantized_;
   Scratch<float> row_scales_;
 };

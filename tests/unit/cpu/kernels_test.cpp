@@ -42,10 +42,11 @@ Floats integer_product(const Kernels& kernels, const Floats& x, const Weight& we
   for (int64_t first = 0; first < w.rows; first += kOutputBlock) {
     const MatrixView block = rows_of(w, first, kOutputBlock);
     std::vector<std::byte> packed(kOutputBlock * padded * bits_of(w.dtype) / 8, std::byte{0x55});
-    kernels.pack(block, padded, packed.data());
+    const PackedBlock planes{packed.data(), std::ssize(packed) / kPlanes};
+    kernels.pack(block, padded, planes);
     Floats scales(block.scales, block.scales + block.rows);
     scales.resize(kOutputBlock);
-    kernels.multiply_integers({quantized, packed.data(), w.dtype, scales.data(), block.rows, &y[first], w.rows});
+    kernels.multiply_integers({quantized, planes, w.dtype, scales.data(), block.rows, &y[first], w.rows});
   }
   return y;
 }

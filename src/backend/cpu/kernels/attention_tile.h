@@ -41,6 +41,7 @@ class AttentionKernels {
       const Element* values = page_of<Element>(tile.values, tile, cell / kPageCells, tile.padded_size);
       const Element* more_values = page_of<Element>(tile.values, tile, second / kPageCells, tile.padded_size);
       Floats sums[Queries][2] = {};
+#pragma GCC unroll 4
       for (int64_t i = 0; i < size; ++i) {
         __builtin_prefetch(values + i * kPageCells, 0, 2);
         if (kLanes == kPageCells) __builtin_prefetch(more_values + i * kPageCells, 0, 2);

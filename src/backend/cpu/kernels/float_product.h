@@ -88,11 +88,11 @@ class FloatKernels {
     }
   }
 
+  // Outputs `first`, `first + gap` and so on: rows far apart make long streams.
   template <DType Type>
-  static void multiply_dots(const MatrixView& w, int64_t first, const float* x, float* y) {
+  static void multiply_dots(const MatrixView& w, int64_t first, int64_t gap, const float* x, float* y) {
     const std::byte* rows[kDots];
-    for (int i = 0; i < kDots; ++i) rows[i] = row_of<Type>(w, first + i);
-    const int64_t ahead = first + kDots < w.rows ? kDots * bytes_of<Type>(w.stride) : 0;
+    for (int i = 0; i < kDots; ++i) rows[i] = row_of<Type>(w, first + i * gap);
     constexpr int64_t kVectorBytes = kLanes * kBits<Type> / 8;
     Floats sums[2][kDots] = {};
     int64_t k = 0;
@@ -100,21 +100,21 @@ class FloatKernels {
     for (; k + kPanel <= w.columns; k += kPanel, byte += 2 * kVectorBytes) {
 #pragma GCC unroll 4
       for (int i = 0; i < kDots; ++i) {
-        __builtin_prefetch(rows[i] + byte + ahead);
+        __builtin_prefetch(rows[i] + byte + kPrefetchBytes);
         sums[0][i] = Isa::fma(widen<Type>(rows[i] + byte), V::load(x + k), sums[0][i]);
         sums[1][i] = Isa::fma(widen<Type>(rows[i] + byte + kVectorBytes), V::load(x + k + kLanes), sums[1][i]);
       }
     }
     Floats totals[kDots];
     for (int i = 0; i < kDots; ++i) totals[i] = sums[0][i] + sums[1][i];
-    for (int i = 0; i < kDots && first + i < w.rows; ++i) {
+    for (int i = 0; i < kDots && first + i * gap < w.rows; ++i) {
       for (int64_t rest = k; rest < w.columns; rest += kLanes) {
         const int64_t count = V::fewer(kLanes, w.columns - rest);
         std::byte padded[sizeof(Floats)] = {};
         std::memcpy(padded, rows[i] + bytes_of<Type>(rest), static_cast<size_t>(bytes_of<Type>(count)));
         totals[i] = Isa::fma(widen<Type>(padded), V::load_some(x + rest, count), totals[i]);
       }
-      y[first + i] = V::sum_of(totals[i]) * (w.scales != nullptr ? w.scales[first + i] : 1);
+      y[first + i * gap] = V::sum_of(totals[i]) * (w.scales != nullptr ? w.scales[first + i * gap] : 1);
     }
   }
 
@@ -144,6 +144,9 @@ class FloatKernels {
     int64_t column;
     int64_t columns;
     int64_t output;
+    // The next outputs' weights are fetched meanwhile, this many bytes for every four columns of a tile.
+    const std::byte* ahead;
+    int64_t pace;
   };
 
   template <int Rows>
@@ -160,15 +163,21 @@ class FloatKernels {
       __builtin_prefetch(y + V::fewer(r, rows - 1) * y_stride);
     }
     Floats sums[Rows][2] = {};
-#pragma GCC unroll 2
-    for (int64_t k = 0; k < block.columns; ++k) {
+    const auto add_column = [&](int64_t k) __attribute__((always_inline)) {
 #pragma GCC unroll 8
       for (int r = 0; r < Rows; ++r) {
         const Floats input = V::splat(x[r][k]);
         sums[r][0] = Isa::fma(block.panel[k][0], input, sums[r][0]);
         sums[r][1] = Isa::fma(block.panel[k][1], input, sums[r][1]);
       }
+    };
+    int64_t k = 0;
+    for (const std::byte* ahead = block.ahead; k + 4 <= block.columns; k += 4, ahead += block.pace) {
+      __builtin_prefetch(ahead, 0, 2);
+#pragma GCC unroll 4
+      for (int i = 0; i < 4; ++i) add_column(k + i);
     }
+    for (; k < block.columns; ++k) add_column(k);
     const int64_t outputs = product.w.rows - block.output;
     const bool adding = block.column > 0;
     if (rows == Rows && outputs >= kPanel) {
@@ -196,31 +205,25 @@ class FloatKernels {
   static void multiply_as(const FloatProduct& product) {
     const MatrixView& w = product.w;
     if (product.rows <= 2 || w.columns == 0) {
-      for (int64_t output = 0; output < w.rows; output += kDots) {
+      const int64_t gap = (w.rows + kDots - 1) / kDots;
+      for (int64_t output = 0; output < gap; ++output) {
         for (int64_t row = 0; row < product.rows; ++row) {
-          multiply_dots<Type>(w, output, product.x + row * product.x_stride, product.y + row * product.y_stride);
+          multiply_dots<Type>(w, output, gap, product.x + row * product.x_stride, product.y + row * product.y_stride);
         }
       }
       return;
     }
     Floats panel[kPanelColumns][2];
+    const int64_t panel_bytes = kPanel * bytes_of<Type>(w.stride);
+    const int64_t tiles = (product.rows + kRows - 1) / kRows;
+    const int64_t pace = w.stride == w.columns ? V::fewer(64, 4 * panel_bytes / (tiles * w.columns) + 1) : 0;
     for (int64_t output = 0; output < w.rows; output += kPanel) {
+      const std::byte* ahead = row_of<Type>(w, output) + panel_bytes;
       for (int64_t column = 0; column < w.columns; column += kPanelColumns) {
-        const Block block{panel, column, V::fewer(kPanelColumns, w.columns - column), output};
-        fill_panel<Type>(w, output, column, block.columns, panel);
-        // The next panel's weights come from memory while this one is in use, a few rows of them per tile.
-        const bool last = column + kPanelColumns >= w.columns;
-        const int64_t next_column = last ? 0 : column + kPanelColumns;
-        const int64_t next_bytes = bytes_of<Type>(V::fewer(kPanelColumns, w.columns - next_column));
-        const int64_t per_tile = kPanel * kRows / product.rows + 1;
-        int64_t next = last ? output + kPanel : output;
-        const int64_t next_end = V::fewer(next + kPanel, w.rows);
-        for (int64_t row = 0; row < product.rows; row += kRows) {
-          for (const int64_t end = V::fewer(next + per_tile, next_end); next < end; ++next) {
-            const std::byte* from = row_of<Type>(w, next) + bytes_of<Type>(next_column);
-            for (int64_t byte = 0; byte < next_bytes; byte += 64) __builtin_prefetch(from + byte, 0, 2);
-          }
-          multiply_tile<kRows>(product, block, row);
+        const int64_t columns = V::fewer(kPanelColumns, w.columns - column);
+        fill_panel<Type>(w, output, column, columns, panel);
+        for (int64_t row = 0; row < product.rows; row += kRows, ahead += columns / 4 * pace) {
+          multiply_tile<kRows>(product, {panel, column, columns, output, ahead, pace}, row);
         }
       }
     }

@@ -15,8 +15,16 @@ inline constexpr int64_t kOutputBlock = 32;
 inline constexpr int64_t kRowBlock = 12;
 // Packed weights and quantized rows are padded to a multiple of this many columns.
 inline constexpr int64_t kColumnBlock = 32;
-// Kernels prefetch this far past the weights that they read.
-inline constexpr int64_t kPrefetchBytes = 2048;
+// One core reads memory about a third faster as several long streams than as one, so packed weights are dealt out
+// over this many planes. Kernels prefetch a fixed distance ahead in each.
+inline constexpr int64_t kPlanes = 4;
+inline constexpr int64_t kPrefetchBytes = 768;
+
+// An output block's packed weights, of which each plane has an equal part.
+struct PackedBlock {
+  std::byte* data;
+  int64_t plane_stride;
+};
 
 // Rows of 16-bit activations with a scale each, in the kernel's own order. There is room for whole row blocks.
 struct QuantizedRows {
@@ -29,7 +37,7 @@ struct QuantizedRows {
 // One output block of packed weights against every row of x.
 struct IntegerProduct {
   QuantizedRows x;
-  const std::byte* weights;
+  PackedBlock weights;
   DType dtype;          // I8 or I4
   const float* scales;  // kOutputBlock of them
   int64_t outputs;      // how many to store
@@ -76,7 +84,7 @@ struct AttentionTile {
 
 struct Kernels {
   // Lays out up to kOutputBlock rows of an I8 or I4 matrix, padded with zeros.
-  void (*pack)(const MatrixView& w, int64_t padded_columns, std::byte* packed);
+  void (*pack)(const MatrixView& w, int64_t padded_columns, PackedBlock packed);
   void (*quantize)(const float* x, int64_t columns, const QuantizedRows& into, int64_t row);
   void (*multiply_integers)(const IntegerProduct& product);
   void (*multiply_floats)(const FloatProduct& product);
