@@ -5,7 +5,7 @@ set -euo pipefail
 case "${1:-}" in
   build) packages=(g++ cmake ninja-build pkgconf ca-certificates python3-pip libfmt-dev nlohmann-json3-dev
     libeigen3-dev libxxhash-dev libpcre2-dev libutf8proc-dev libcurl4-openssl-dev libssl-dev libcli11-dev) ;;
-  test) packages=(libgtest-dev libgmock-dev) ;;
+  test) packages=(libgtest-dev libgmock-dev libsimde-dev) ;;
   oracles) packages=(python3-venv) ;;
   lint) packages=(git clang-format-19 clang-tidy-19 shellcheck) ;;
   *) echo "usage: $0 build|test|oracles|lint" >&2; exit 2 ;;

@@ -1,5 +1,4 @@
-// graph.json numbers its values in the order in which it lists them: the inputs, the constants, then each node's
-// result.
+// graph.json numbers its values as it lists them: the inputs, the constants, then each node's result.
 #include "bundle/graph_file.h"
 
 #include <fmt/format.h>

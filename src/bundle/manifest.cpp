@@ -53,9 +53,13 @@ Accuracy read_accuracy(const Field& field) {
 }
 
 OrderedJson port_json(const Port& port) {
-  return {{"name", port.name},   {"role", port.role},    {"layer", port.layer},
-          {"head", port.head},   {"dtype", port.dtype},  {"shape", shape_json(port.shape)},
-          {"scale", port.scale}, {"offset", port.offset}};
+  return {{"name", port.name},
+          {"role", port.role},
+          {"layer", port.layer},
+          {"dtype", port.dtype},
+          {"shape", shape_json(port.shape)},
+          {"scale", port.scale},
+          {"offset", port.offset}};
 }
 
 std::vector<Port> read_ports(const Field& list) {
@@ -64,7 +68,6 @@ std::vector<Port> read_ports(const Field& list) {
     ports.push_back({.name = field["name"].text(),
                      .role = field["role"].text(),
                      .layer = field["layer"].int32(-1),
-                     .head = field["head"].int32(-1),
                      .dtype = field["dtype"].text(),
                      .shape = field["shape"].shape(),
                      .scale = static_cast<float>(field["scale"].number(0, FLT_MAX)),

@@ -32,12 +32,15 @@ inline Graph graph() {
 }
 
 inline Manifest manifest(const std::string& name = "model") {
+  const Port input{
+      .name = "k", .role = "key", .layer = 3, .dtype = "u8", .shape = {63, 2}, .scale = 0.1F, .offset = -9};
+  const Port output{.name = "y", .role = "logits", .dtype = "u16", .shape = {1, 2}, .scale = 1e-9F, .offset = -32768};
   const CompiledGraph compiled{.name = "ar1_cl64_1_of_1",
                                .tokens = 1,
                                .context = 64,
                                .form = {{"split", 2}},
-                               .inputs = {{"k", "key", 3, 1, "u8", {1, 63, 2}, 0.1F, -128}},
-                               .outputs = {{"y", "logits", -1, -1, "u16", {1, 2}, 1e-9F, -32768}},
+                               .inputs = {input},
+                               .outputs = {output},
                                .cycles = 5'000'000'000};
   return {.name = name,
           .hub_id = "someone/model",
