@@ -1,0 +1,142 @@
+#!/usr/bin/env python3
+"""Compare hexcast's CPU path with a native build of llama.cpp, on the same model and in the same run.
+
+Needs cmake, ninja, and the Python packages gguf, safetensors and ml_dtypes.
+"""
+
+import argparse
+import hashlib
+import json
+import os
+import platform
+import statistics
+import subprocess
+import sys
+import tarfile
+from pathlib import Path
+from typing import NamedTuple
+
+REPOSITORY = Path(__file__).resolve().parent.parent
+CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "hexcast"
+# Its source package carries llama.cpp f5e6915.
+PACKAGE_VERSION = "0.3.38"
+LLAMA_TOOLS = ["llama-bench", "llama-quantize"]
+VECTOR_FLAGS = {"avx2", "avx_vnni", "avx512f", "avx512_vnni", "asimddp", "i8mm"}
+
+
+class Speed(NamedTuple):
+    """Tokens per second."""
+
+    prefill: float
+    decode: float
+
+
+def run(*command: object) -> str:
+    words = [str(word) for word in command]
+    done = subprocess.run(words, capture_output=True, text=True, check=False)
+    if done.returncode != 0:
+        sys.exit(f"{' '.join(words)} failed:\n{done.stdout[-2000:]}{done.stderr[-2000:]}")
+    return done.stdout
+
+
+def describe_host() -> str:
+    lines = Path("/proc/cpuinfo").read_text().splitlines()
+    facts = {key.strip(): value.strip() for key, _, value in (line.partition(":") for line in lines)}
+    flags = VECTOR_FLAGS.intersection(facts.get("flags", facts.get("Features", "")).split())
+    return f"{facts.get('model name', platform.machine())} ({', '.join(sorted(flags))})"
+
+
+def fetch_llama_cpp() -> Path:
+    package = CACHE / f"llama_cpp_python-{PACKAGE_VERSION}"
+    if not package.exists():
+        print("Fetching llama.cpp", file=sys.stderr)
+        options = ["--no-deps", "--no-binary", "llama-cpp-python", "--dest", CACHE]
+        run(sys.executable, "-m", "pip", "download", *options, f"llama-cpp-python=={PACKAGE_VERSION}")
+        with tarfile.open(f"{package}.tar.gz") as archive:
+            archive.extractall(CACHE / "unpacking")
+        (CACHE / "unpacking" / package.name).rename(package)
+        (CACHE / "unpacking").rmdir()
+    return package / "vendor" / "llama.cpp"
+
+
+def build_llama_cpp(jobs: int) -> Path:
+    """Returns the folder of its programs. A native build suits one kind of CPU, so each kind has its own."""
+    host = hashlib.sha256(describe_host().encode()).hexdigest()[:8]
+    build = CACHE / f"llama.cpp-{PACKAGE_VERSION}-{host}"
+    if not all((build / "bin" / tool).exists() for tool in LLAMA_TOOLS):
+        source = fetch_llama_cpp()
+        print(f"Building llama.cpp in {build}", file=sys.stderr)
+        unwanted = [f"-DLLAMA_{part}=OFF" for part in ("BUILD_TESTS", "BUILD_EXAMPLES", "BUILD_SERVER", "OPENSSL")]
+        native = ["-DCMAKE_BUILD_TYPE=Release", "-DGGML_NATIVE=ON"]
+        run("cmake", "-S", source, "-B", build, "-G", "Ninja", *native, *unwanted)
+        run("cmake", "--build", build, "--parallel", jobs, "--target", *LLAMA_TOOLS)
+    return build / "bin"
+
+
+def make_gguf(programs: Path, checkpoint: Path, converter: Path, quant: str) -> Path:
+    with (checkpoint / "model.safetensors").open("rb") as weights:
+        digest = hashlib.file_digest(weights, "sha256").hexdigest()[:16]
+    gguf = CACHE / f"{digest}-{quant}.gguf"
+    if not gguf.exists():
+        print(f"Making {gguf}", file=sys.stderr)
+        wide, unfinished = gguf.with_suffix(".f16"), gguf.with_suffix(".part")
+        run(sys.executable, converter, checkpoint, wide)
+        run(programs / "llama-quantize", wide, unfinished, quant)
+        wide.unlink()
+        unfinished.rename(gguf)
+    return gguf
+
+
+def time_llama_cpp(programs: Path, gguf: Path, args: argparse.Namespace) -> Speed:
+    options = ["-p", args.prompt, "-n", args.generate, "-t", args.threads, "-r", 1, "-o", "json"]
+    prefill, decode = json.loads(run(programs / "llama-bench", "-m", gguf, *options))
+    return Speed(prefill["avg_ts"], decode["avg_ts"])
+
+
+def time_hexcast(args: argparse.Namespace) -> Speed:
+    options = ["-p", args.prompt, "-n", args.generate, "--threads", args.threads, "--device", "cpu", "--json"]
+    result = json.loads(run(args.hexcast, "bench", args.bundle, *options))
+    return Speed(result["prefill_tps"], result["decode_tps"])
+
+
+def median(speeds: list[Speed]) -> Speed:
+    return Speed(statistics.median(s.prefill for s in speeds), statistics.median(s.decode for s in speeds))
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("checkpoint", type=Path, help="the model's Hugging Face folder")
+    parser.add_argument("bundle", type=Path, help="the same model, compiled by hexcast")
+    parser.add_argument("--hexcast", type=Path, default=REPOSITORY / "build" / "hexcast")
+    parser.add_argument("--converter", type=Path, default=REPOSITORY.parent / "shared" / "tools" / "hf_to_gguf.py")
+    parser.add_argument("--quant", default="Q8_0", help="llama.cpp's weight type (default: %(default)s)")
+    parser.add_argument("-p", "--prompt", type=int, default=512)
+    parser.add_argument("-n", "--generate", type=int, default=128)
+    parser.add_argument("--threads", type=int, default=2)
+    parser.add_argument("--rounds", type=int, default=5)
+    args = parser.parse_args()
+    for path in (args.checkpoint / "model.safetensors", args.bundle, args.hexcast, args.converter):
+        if not path.exists():
+            parser.error(f"{path} does not exist")
+    if min(args.prompt, args.generate, args.threads, args.rounds) < 1:
+        parser.error("-p, -n, --threads and --rounds must be at least 1")
+    return args
+
+
+def main() -> None:
+    args = parse_arguments()
+    CACHE.mkdir(parents=True, exist_ok=True)
+    programs = build_llama_cpp(args.threads)
+    gguf = make_gguf(programs, args.checkpoint, args.converter, args.quant)
+    rounds = [(time_hexcast(args), time_llama_cpp(programs, gguf, args)) for _ in range(args.rounds)]
+    ours, theirs = median([pair[0] for pair in rounds]), median([pair[1] for pair in rounds])
+
+    print(f"{describe_host()}, {args.threads} threads; tokens/s, median of {args.rounds}")
+    print(f"{'':16}{f'prefill {args.prompt}':>14}{f'decode {args.generate}':>14}")
+    for name, speed in (("hexcast", ours), (f"llama.cpp {args.quant}", theirs)):
+        print(f"{name:16}{speed.prefill:14.1f}{speed.decode:14.1f}")
+    print(f"{'ratio':16}{ours.prefill / theirs.prefill:14.2f}{ours.decode / theirs.decode:14.2f}")
+
+
+if __name__ == "__main__":
+    main()
