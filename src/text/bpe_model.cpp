@@ -4,7 +4,6 @@
 
 #include <functional>
 #include <queue>
-#include <tuple>
 
 #include "base/json.h"
 #include "text/utf8.h"
@@ -14,7 +13,9 @@ namespace {
 
 constexpr int32_t kMergedAway = -1;
 
-uint64_t pair_key(int32_t left, int32_t right) {
+uint64_t key_of(std::string_view spelling) { return std::hash<std::string_view>{}(spelling); }
+
+uint64_t key_of(int32_t left, int32_t right) {
   return (uint64_t{static_cast<uint32_t>(left)} << 32U) | static_cast<uint32_t>(right);
 }
 
@@ -35,13 +36,17 @@ void refuse_other_models(const Json& settings) {
 
 BpeModel::BpeModel(const Json& settings, BpeTables tables)
     : vocabulary_(std::move(tables.vocabulary)),
+      vocabulary_index_(vocabulary_.size()),
+      merge_index_(tables.merges.size()),
       fuse_unknown_(is_set(settings, "fuse_unk")),
       whole_words_first_(is_set(settings, "ignore_merges")) {
   refuse_other_models(settings);
   if (vocabulary_.empty()) throw damaged("it has no vocabulary");
-  ids_.reserve(vocabulary_.size());
-  for (const auto& [spelling, id] : vocabulary_) {
-    if (!ids_.emplace(spelling, id).second) throw damaged(fmt::format("it lists the token \"{:.80}\" twice", spelling));
+  for (size_t i = 0; i < vocabulary_.size(); ++i) {
+    const std::string& spelling = vocabulary_[i].first;
+    if (!vocabulary_index_.insert(key_of(spelling), i, [&](size_t at) { return vocabulary_[at].first == spelling; })) {
+      throw damaged(fmt::format("it lists the token \"{:.80}\" twice", spelling));
+    }
   }
 
   const auto id_of = [&](std::string_view spelling) {
@@ -50,20 +55,24 @@ BpeModel::BpeModel(const Json& settings, BpeTables tables)
   };
   if (is_set(settings, "unk_token")) unknown_ = id_of(settings.at("unk_token").get<std::string>());
   merges_.reserve(tables.merges.size());
-  int32_t rank = 0;
   for (const auto& [left, right] : tables.merges) {
-    merges_[pair_key(id_of(left), id_of(right))] = {.rank = rank++, .result = id_of(left + right)};
+    merges_.push_back({.pair = key_of(id_of(left), id_of(right)), .result = id_of(left + right)});
+  }
+  for (size_t i = 0; i < merges_.size(); ++i) {
+    merge_index_.insert(merges_[i].pair, i, [&](size_t at) { return merges_[at].pair == merges_[i].pair; });
   }
 }
 
 std::optional<int32_t> BpeModel::find(std::string_view spelling) const {
-  const auto found = ids_.find(spelling);
-  return found == ids_.end() ? std::nullopt : std::optional(found->second);
+  const auto found =
+      vocabulary_index_.find(key_of(spelling), [&](size_t at) { return vocabulary_[at].first == spelling; });
+  return found ? std::optional(vocabulary_[*found].second) : std::nullopt;
 }
 
 const BpeModel::Merge* BpeModel::find_merge(int32_t left, int32_t right) const {
-  const auto found = merges_.find(pair_key(left, right));
-  return found == merges_.end() ? nullptr : &found->second;
+  const uint64_t pair = key_of(left, right);
+  const auto found = merge_index_.find(pair, [&](size_t at) { return merges_[at].pair == pair; });
+  return found ? &merges_[*found] : nullptr;
 }
 
 void BpeModel::encode(std::string_view word, std::vector<int32_t>& tokens) const {
@@ -106,15 +115,16 @@ void BpeModel::merge_from(size_t first, std::vector<int32_t>& tokens) const {
     if (left >= count || symbols[left].next == count) return nullptr;
     return find_merge(symbols[left].token, symbols[symbols[left].next].token);
   };
-  using Candidate = std::tuple<int32_t, uint32_t, int32_t>;  // rank, position, result
+  using Candidate = std::pair<uint32_t, uint32_t>;  // rank, position
   std::priority_queue<Candidate, std::vector<Candidate>, std::greater<>> queue;
   const auto consider = [&](uint32_t left) {
-    if (const Merge* merge = merge_at(left)) queue.emplace(merge->rank, left, merge->result);
+    if (const Merge* merge = merge_at(left)) queue.emplace(static_cast<uint32_t>(merge - merges_.data()), left);
   };
   for (uint32_t i = 0; i < count; ++i) consider(i);
 
   while (!queue.empty()) {
-    const auto [rank, position, result] = queue.top();
+    const auto [rank, position] = queue.top();
+    const int32_t result = merges_[rank].result;
     queue.pop();
     const Merge* merge = merge_at(position);
     if (merge == nullptr || merge->result != result) continue;

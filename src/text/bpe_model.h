@@ -1,15 +1,14 @@
 #pragma once
 
 #include <cstdint>
-#include <memory_resource>
 #include <optional>
 #include <string>
 #include <string_view>
-#include <unordered_map>
 #include <utility>
 #include <vector>
 
 #include "base/json_fwd.h"
+#include "text/hash_index.h"
 #include "text/tokenizer_file.h"
 
 namespace hexcast::text {
@@ -27,7 +26,7 @@ class BpeModel {
 
  private:
   struct Merge {
-    int32_t rank;
+    uint64_t pair;
     int32_t result;
   };
 
@@ -36,9 +35,9 @@ class BpeModel {
   void merge_from(size_t first, std::vector<int32_t>& tokens) const;
 
   std::vector<std::pair<std::string, int32_t>> vocabulary_;
-  std::pmr::monotonic_buffer_resource arena_;
-  std::pmr::unordered_map<std::string_view, int32_t> ids_{&arena_};
-  std::pmr::unordered_map<uint64_t, Merge> merges_{&arena_};
+  HashIndex vocabulary_index_;
+  std::vector<Merge> merges_;  // the best first
+  HashIndex merge_index_;
   std::optional<int32_t> unknown_;
   bool fuse_unknown_ = false;
   bool whole_words_first_ = false;
