@@ -4,9 +4,8 @@ target_sources(hexcast_cpu PRIVATE kernels/portable.cpp kernels/table.cpp)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   target_sources(hexcast_cpu PRIVATE kernels/avx2.cpp kernels/avx512_vnni.cpp)
   set_source_files_properties(kernels/avx2.cpp PROPERTIES COMPILE_OPTIONS "-mavx2;-mfma;-mf16c")
-  # GCC 12 warns about its own AVX-512 headers.
   set_source_files_properties(kernels/avx512_vnni.cpp PROPERTIES COMPILE_OPTIONS
-    "-mavx512f;-mavx512bw;-mavx512dq;-mavx512vl;-mavx512vnni;-mfma;-mf16c;-Wno-uninitialized;$<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>")
+    "-mavx512f;-mavx512bw;-mavx512dq;-mavx512vl;-mavx512vnni;-mfma;-mf16c")
 endif()
 
 # Tiles stay in registers only when their loops are unrolled, whatever the build type. Sums are fused where the

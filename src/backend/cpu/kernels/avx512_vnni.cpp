@@ -1,3 +1,9 @@
+// GCC 12 warns about its own AVX-512 headers.
+#ifndef __clang__
+#pragma GCC diagnostic ignored "-Wuninitialized"
+#pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
+#endif
+
 // The tests also build this file over SIMDe's emulation, under another name.
 #ifndef HEXCAST_EMULATED_KERNELS
 #include <immintrin.h>
