@@ -1,5 +1,4 @@
 pkg_check_modules(PCRE2 REQUIRED IMPORTED_TARGET GLOBAL libpcre2-8)
-pkg_check_modules(UTF8PROC REQUIRED IMPORTED_TARGET GLOBAL libutf8proc)
 hexcast_module(text hexcast_base PkgConfig::PCRE2 PkgConfig::UTF8PROC)
 
 file(GLOB jinja_sources CONFIGURE_DEPENDS jinja/*.cpp)

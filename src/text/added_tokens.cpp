@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 #include <span>
+#include <tuple>
 
 #include "base/json.h"
 #include "text/bpe_model.h"
@@ -52,7 +53,7 @@ std::vector<AddedToken> read_added_tokens(const Json& list, const BpeModel& mode
 }
 
 AddedTokenFinder::AddedTokenFinder(std::vector<AddedToken> tokens) : sorted_(std::move(tokens)) {
-  std::ranges::stable_sort(sorted_, {}, &AddedToken::content);
+  std::ranges::sort(sorted_, {}, [](const AddedToken& token) { return std::tie(token.content, token.id); });
   for (const AddedToken& token : sorted_) first_bytes_.set(static_cast<uint8_t>(token.content[0]));
 }
 

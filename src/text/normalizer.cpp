@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <array>
+#include <map>
 
 #include "base/json.h"
 #include "text/tokenizer_file.h"
@@ -36,7 +37,11 @@ int combining_class(int32_t code) { return utf8proc_get_property(code)->combinin
 void order_marks(std::vector<int32_t>& codes) {
   for (auto run = codes.begin(); run != codes.end();) {
     const auto end = std::find_if(run, codes.end(), [](int32_t code) { return combining_class(code) == 0; });
-    if (end - run > 1) std::ranges::stable_sort(run, end, {}, combining_class);
+    if (!std::ranges::is_sorted(run, end, {}, combining_class)) {
+      std::multimap<int, int32_t> by_class;
+      for (auto mark = run; mark != end; ++mark) by_class.emplace(combining_class(*mark), *mark);
+      for (const auto& mark : by_class) *run++ = mark.second;
+    }
     run = end == codes.end() ? end : end + 1;
   }
 }

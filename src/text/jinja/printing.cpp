@@ -2,9 +2,9 @@
 
 #include <fmt/format.h>
 
-#include <algorithm>
 #include <charconv>
 #include <cmath>
+#include <map>
 
 #include "text/unicode_versions.h"
 #include "text/utf8.h"
@@ -118,7 +118,10 @@ class JsonWriter {
       write_container("[]", value.items(), level, [&](const Value& item) { write(item, level + 1); });
     } else if (value.is(Kind::Dict)) {
       Entries entries = value.entries();
-      if (style_->sort_keys) std::ranges::stable_sort(entries, less, &Entries::value_type::first);
+      if (style_->sort_keys) {
+        const std::multimap<Value, Value, decltype(&less)> sorted(entries.begin(), entries.end(), less);
+        entries.assign(sorted.begin(), sorted.end());
+      }
       write_container("{}", entries, level, [&](const auto& entry) {
         write_string(entry.first.is(Kind::String) ? entry.first.string() : json_scalar(entry.first));
         out_ += style_->key_separator;

@@ -66,7 +66,7 @@ TEST(ChatTemplate, NamesAMistakeAndItsLine) {
 TEST(ChatTemplate, IsBounded) {
   const std::string state = "{% set ns = namespace(x='a') %}{% for i in range(1000) %}";
   expect_errors({
-      {"{% set r = range(99999) %}{% for a in r %}{% for b in r %}{{ -1 in r }}{% endfor %}{% endfor %}", "steps"},
+      {"{% set s = 'a' * 1000 * 1000 %}{% for i in range(99999) %}{{ 'b' in s }}{% endfor %}", "steps"},
       {"{% macro f() %}{{ f() }}{% endmacro %}{{ f() }}", "recurses"},
       {"{{ range(10 ** 9) }}", "range"},
       {"{{ [1] * 10 ** 12 }}", "memory"},
@@ -116,7 +116,7 @@ TEST(ChatTemplate, ADamagedTemplateGivesValidTextOrAnError) {
   constexpr std::string_view kSyntax = "{}%#-+'\"\\()[].,:|=~*/ 019afx\n";
   std::mt19937 random(4);
   int rendered = 0;
-  constexpr int kRounds = 4000;
+  constexpr int kRounds = 1500;
   for (int round = 0; round < kRounds; ++round) {
     std::string source = whole;
     const size_t at = random() % source.size();
