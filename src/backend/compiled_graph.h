@@ -15,7 +15,6 @@ struct Port {
   std::string name;
   std::string role;
   int layer = -1;  // for a cache port: which attention node, counted from 0
-  int head = -1;   // and which of its key heads
   std::string dtype;
   Shape shape;
   float scale = 0;

@@ -5,6 +5,7 @@
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
+#include <utf8proc.h>
 
 #include <algorithm>
 #include <array>
@@ -103,6 +104,17 @@ std::string read_file(const fs::path& path) {
   }
   throw Error(fmt::format("{} is over the limit of {} MiB", path.string(), kMaxTextFileBytes >> 20),
               "check that it is the right file, or give a part of it");
+}
+
+std::string read_text(const fs::path& path) {
+  constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
+  std::string text = read_file(path);
+  if (text.starts_with(kByteOrderMark)) text.erase(0, kByteOrderMark.size());
+  const auto* bytes = reinterpret_cast<const utf8proc_uint8_t*>(text.data());
+  if (utf8proc_decompose(bytes, std::ssize(text), nullptr, 0, utf8proc_option_t{}) < 0) {
+    throw Error(fmt::format("{} is not UTF-8 text", path.string()), "save it as UTF-8");
+  }
+  return text;
 }
 
 void write_file(const fs::path& path, std::string_view content) {

@@ -51,6 +51,8 @@ class OutputFile {
 
 // The bytes of a file or pipe of at most kMaxTextFileBytes.
 std::string read_file(const fs::path& path);
+// The same without a leading byte order mark. Anything but UTF-8 is an Error that names the file.
+std::string read_text(const fs::path& path);
 void write_file(const fs::path& path, std::string_view content);
 
 }  // namespace hexcast

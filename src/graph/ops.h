@@ -35,7 +35,9 @@ enum Input : uint8_t { X, Gate, Up, Down };
 // The names under which calibration records a node's values, a range per column.
 namespace inner {
 inline constexpr std::string_view kOutput = "output";  // every op but RotaryAngles
-// SelfAttention: projections with their biases; after the norms, if any; after the turn.
+// Embedding and Add: the mean square of a row of the output, as one column.
+inline constexpr std::string_view kMeanSquare = "mean_square";
+// SelfAttention: projections with their biases; after the norms, if any; after the turn, at any position.
 inline constexpr std::string_view kQ = "q", kK = "k", kV = "v";
 inline constexpr std::string_view kQNormed = "q_normed", kKNormed = "k_normed";
 inline constexpr std::string_view kQTurned = "q_turned", kKTurned = "k_turned";

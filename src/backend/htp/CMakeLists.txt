@@ -1,0 +1,1 @@
+hexcast_module(htp hexcast_cpu hexcast_soc ${CMAKE_DL_LIBS})

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "backend/compiled_graph.h"
+
+namespace hexcast::htp {
+
+// One pass through all layers: a graph for each shard, of one size.
+struct Chain {
+  int32_t tokens = 0;
+  int32_t past = 0;
+  std::vector<const CompiledGraph*> shards;
+};
+
+// Chooses among a target's graphs, which must outlive it.
+class CallPlan {
+ public:
+  explicit CallPlan(std::span<const CompiledGraph> graphs);
+
+  struct Step {
+    const Chain* chain;
+    int32_t rows;
+  };
+  // The next call, when `remaining` rows are to run over `filled` cells.
+  [[nodiscard]] Step next(int32_t remaining, int32_t filled) const;
+  // The head for the next of `remaining` rows.
+  [[nodiscard]] const CompiledGraph& head(int32_t remaining) const;
+  // The shortest past that any graph takes and that holds `filled` cells; `otherwise` if there is none.
+  [[nodiscard]] int32_t past_holding(int32_t filled, int32_t otherwise) const;
+
+ private:
+  std::vector<Chain> chains_;  // by tokens, then by past
+  std::vector<const CompiledGraph*> heads_;
+};
+
+}  // namespace hexcast::htp

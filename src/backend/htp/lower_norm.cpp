@@ -1,0 +1,59 @@
+#include <cmath>
+
+#include "backend/htp/lowering.h"
+#include "base/error.h"
+
+namespace hexcast::htp {
+namespace {
+
+// The mean square is held in 16 bits, which its smallest values must still fill well.
+constexpr float kWidestSquaresSpread = 64;
+// L2Norm has no epsilon, so it stands in only where epsilon changes nothing.
+constexpr float kNegligibleEpsilon = 1e-3F;
+
+TensorId mirrored_norm(NpuBuilder& npu, TensorId x, float epsilon, Encoding result) {
+  const Encoding both = Encoding::covering(npu.encoding(x).range().mirrored());
+  const TensorId negated = npu.apply(NpuOpType::Multiply, {x, npu.scalar(-1, Encoding::covering({-1, 0}))}, both);
+  const TensorId doubled = npu.concat({npu.convert(x, both), negated}, NpuBuilder::kLastAxis);
+  const std::vector<float> ones(npu.shape(doubled).back(), 1);
+  return npu.split(npu.norm(NpuOpType::LayerNorm, doubled, ones, epsilon, result), 2, NpuBuilder::kLastAxis).front();
+}
+
+TensorId length_norm(NpuBuilder& npu, TensorId x) {
+  const TensorId unit = npu.apply(NpuOpType::L2Norm, {x}, {.bits = 16, .scale = 1.0F / 32768, .offset = -32768});
+  npu.owe(unit, std::sqrt(static_cast<float>(npu.shape(x).back())));
+  return unit;
+}
+
+TensorId squares_norm(NpuBuilder& npu, TensorId x, Range mean_square, float epsilon, Encoding result) {
+  const int64_t width = npu.shape(x).back();
+  const float largest = npu.encoding(x).range().magnitude();
+  const TensorId squares = npu.apply(NpuOpType::Multiply, {x, x}, Encoding::covering({0, largest * largest}));
+  const Filter mean = fixed_filter(1, std::vector<int8_t>(width, 127), 1 / (127 * static_cast<float>(width)));
+  const TensorId means = npu.conv(squares, mean, {epsilon}, Encoding::covering({0, 3 * (mean_square.high + epsilon)}));
+  const TensorId factors =
+      npu.apply(NpuOpType::Rsqrt, {means}, Encoding::covering({0, 4 / std::sqrt(mean_square.low + epsilon)}));
+  return npu.apply(NpuOpType::Multiply, {x, factors}, result);
+}
+
+}  // namespace
+
+TensorId lower_rms_norm(Lowering& lowering, const Node& node) {
+  if (lowering.graph.weight(node, 1) != nullptr) throw internal_error(node.name + " still has its gain");
+  NpuBuilder& npu = lowering.npu;
+  const TensorId x = lowering.input(node, 0);
+  const float epsilon = node.number("epsilon");
+  const Encoding result = lowering.encoding_of(node, inner::kOutput);
+  const Range mean_square = range_of(lowering.producer(node.inputs[0]), inner::kMeanSquare);
+
+  // A form that would lose accuracy on this node's values gives way to QNN's own op.
+  const int form = lowering.form.norm;
+  if (form == Form::kMirroredNorm) return mirrored_norm(npu, x, epsilon, result);
+  if (form == Form::kLengthNorm && epsilon < kNegligibleEpsilon * mean_square.low) return length_norm(npu, x);
+  if (form == Form::kSquaresNorm && mean_square.high < kWidestSquaresSpread * (mean_square.low + epsilon)) {
+    return squares_norm(npu, x, mean_square, epsilon, result);
+  }
+  return npu.norm(NpuOpType::RmsNorm, x, std::vector<float>(npu.shape(x).back(), 1), epsilon, result);
+}
+
+}  // namespace hexcast::htp

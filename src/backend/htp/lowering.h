@@ -1,0 +1,46 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string_view>
+
+#include "backend/htp/form.h"
+#include "backend/htp/npu_builder.h"
+#include "graph/graph.h"
+#include "soc/soc.h"
+
+namespace hexcast::htp {
+
+// What the lowerings of single ops share while one graph is written.
+struct Lowering {
+  const Graph& graph;
+  const Soc& soc;
+  Form form;
+  int64_t tokens;
+  int64_t past;
+  NpuBuilder npu;
+  std::map<ValueId, TensorId> results;
+  std::map<std::string_view, TensorId> common_inputs;  // by role
+
+  [[nodiscard]] Shape rows_of(int64_t width) const { return {1, form.token_rows, tokens / form.token_rows, width}; }
+  [[nodiscard]] TensorId input(const Node& node, size_t index) const { return results.at(node.inputs[index]); }
+  [[nodiscard]] const Node& producer(ValueId value) const;
+
+  // A 16-bit encoding for values that calibration saw in `seen`, with room for text that it did not see.
+  [[nodiscard]] Encoding with_headroom(Range seen) const;
+  [[nodiscard]] Encoding encoding_of(const Node& node, std::string_view inner_name) const;
+
+  // Multiplies x by a node's weights, side by side, and adds their biases, which may be null.
+  TensorId project(TensorId x, std::initializer_list<std::pair<const Weight*, const Weight*>> weights, Encoding result);
+};
+
+// What calibration saw, over all columns.
+Range range_of(const Node& node, std::string_view inner_name);
+Range joined(Range a, Range b);
+// An 8-bit filter that holds these whole numbers, times `scale`.
+Filter fixed_filter(int64_t outputs, std::vector<int8_t> values, float scale);
+
+TensorId lower_rms_norm(Lowering& lowering, const Node& node);
+TensorId lower_attention(Lowering& lowering, const Node& node, int layer);
+
+}  // namespace hexcast::htp

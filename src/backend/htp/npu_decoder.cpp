@@ -1,0 +1,212 @@
+#include "backend/htp/npu_decoder.h"
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+#include <map>
+
+#include "backend/htp/call_plan.h"
+#include "backend/htp/npu_cache.h"
+#include "backend/htp/npu_graph.h"
+
+namespace hexcast::htp {
+namespace {
+
+bool is_cache(const Port& port) { return port.role == role::kKeys || port.role == role::kValues; }
+
+// Fills the rest of a buffer with copies of its first `size` bytes.
+void repeat(std::byte* buffer, size_t size, size_t total) {
+  for (size_t done = size; done < total; done += size) std::memcpy(buffer + done, buffer, size);
+}
+
+class NpuDecoder : public Decoder {
+ public:
+  NpuDecoder(const Graph& graph, std::vector<CompiledGraph> compiled, int32_t cells, std::unique_ptr<Executor> executor)
+      : parts_(graph),
+        table_(*graph.weight(*parts_.embedding, 1)),
+        frequencies_(graph.weight(*parts_.angles, 1)->to_floats()),
+        compiled_(std::move(compiled)),
+        plan_(compiled_),
+        executor_(std::move(executor)),
+        cache_(parts_.heads, parts_.count(), cells),
+        pending_(cells),
+        floats_(std::max(parts_.width, parts_.heads.head_size)) {
+    for (const CompiledGraph& part : compiled_) {
+      for (const Port& port : part.inputs) {
+        if (is_cache(port)) cache_.adopt(port);
+      }
+    }
+  }
+
+  void forward(std::span<const Row> rows, const CellPool& pool, std::span<float> outputs) override {
+    std::fill(pending_.begin(), pending_.end(), false);
+    for (const Row& row : rows) pending_[row.cell] = true;
+    filled_ = std::min(filled_, pool.extent());
+    while (filled_ > 0 && pending_[filled_ - 1]) --filled_;
+
+    while (!rows.empty()) {
+      const CallPlan::Step step = plan_.next(static_cast<int32_t>(rows.size()), filled_);
+      const std::span<const Row> call = rows.first(step.rows);
+      const std::byte* hidden = run_layers(*step.chain, call, pool);
+      outputs = run_head(call, hidden, outputs);
+      rows = rows.subspan(call.size());
+    }
+  }
+
+  void write_cell(int32_t cell, std::span<const float> keys_and_values) override {
+    make_room(cell + 1);
+    cache_.store(keys_and_values, cell);
+  }
+
+ private:
+  // A buffer that lasts from call to call.
+  std::byte* buffer(const std::string& name, size_t bytes) {
+    std::vector<std::byte>& kept = buffers_[name];
+    if (kept.size() < bytes) kept.resize(bytes);
+    return kept.data();
+  }
+  std::byte* buffer(const Port& port) { return buffer(port.name, bytes_of(port)); }
+
+  void make_room(int32_t filled) {
+    if (filled > cache_.length()) {
+      cache_.set_length(plan_.past_holding(filled, static_cast<int32_t>(pending_.size())), filled_);
+    }
+    filled_ = std::max(filled_, filled);
+  }
+
+  void write_embeddings(const Port& port, std::span<const Row> rows, std::byte* out) {
+    const Encoding encoding = Encoding::of(port);
+    for (const Row& row : rows) {
+      table_.read_row(row.token, floats_.data());
+      encoding.encode(std::span(floats_).first(parts_.width), out);
+      out += parts_.width * encoding.bytes();
+    }
+  }
+
+  void write_angles(const Port& port, std::span<const Row> rows, std::byte* out) {
+    const Encoding encoding = Encoding::of(port);
+    const bool sines = port.role == role::kSines;
+    const size_t half = frequencies_.size();
+    const size_t row_bytes = port.shape.back() * encoding.bytes();
+    for (const Row& row : rows) {
+      for (size_t i = 0; i < half; ++i) {
+        const float angle = static_cast<float>(row.position) * frequencies_[i];
+        floats_[half + i] = sines ? std::sin(angle) : std::cos(angle);
+        floats_[i] = sines ? -floats_[half + i] : floats_[half + i];
+      }
+      encoding.encode(std::span(floats_).first(2 * half), out);
+      repeat(out, 2 * half * encoding.bytes(), row_bytes);
+      out += row_bytes;
+    }
+  }
+
+  // The stored 0 is the most negative value, and hides a cell. A padding row sees only itself.
+  void write_mask(const Port& port, const Chain& chain, std::span<const Row> rows, const CellPool& pool, std::byte* out) {
+    const auto open = static_cast<uint16_t>(-port.offset);
+    const size_t width = port.shape.back();
+    const std::span mask(reinterpret_cast<uint16_t*>(out), chain.tokens * width);
+    std::ranges::fill(mask, 0);
+    for (size_t r = 0; r < static_cast<size_t>(chain.tokens); ++r) {
+      uint16_t* line = &mask[r * width];
+      line[chain.past + r] = open;
+      if (r >= rows.size()) continue;
+      for (int32_t cell = 0; cell < filled_; ++cell) {
+        if (!pending_[cell] && pool.visible(rows[r], cell)) line[cell] = open;
+      }
+      for (size_t other = 0; other < r; ++other) {
+        if (pool.visible(rows[r], rows[other].cell)) line[chain.past + other] = open;
+      }
+    }
+    repeat(out, mask.size_bytes(), bytes_of(port));
+  }
+
+  // Returns the residual stream after the last layer.
+  const std::byte* run_layers(const Chain& chain, std::span<const Row> rows, const CellPool& pool) {
+    cache_.set_length(chain.past, filled_);
+    const Port& stream = *std::ranges::find(chain.shards[0]->inputs, role::kHidden, &Port::role);
+    // Shards hand the stream on by swapping two buffers.
+    std::byte* hidden = buffer("stream", bytes_of(stream));
+    std::byte* next_hidden = buffer("next_stream", bytes_of(stream));
+    for (const Port& port : chain.shards[0]->inputs) {
+      if (port.role == role::kHidden) write_embeddings(port, rows, hidden);
+      if (port.role == role::kCosines || port.role == role::kSines) write_angles(port, rows, buffer(port));
+      if (port.role == role::kMask) write_mask(port, chain, rows, pool, buffer(port));
+    }
+    for (const CompiledGraph* shard : chain.shards) {
+      execute(*shard, hidden, next_hidden);
+      std::swap(hidden, next_hidden);
+    }
+    keep_new_cells(chain, rows);
+    return hidden;
+  }
+
+  void execute(const CompiledGraph& graph, std::byte* hidden_in, std::byte* hidden_out) {
+    inputs_.clear();
+    outputs_.clear();
+    for (const Port& port : graph.inputs) {
+      inputs_.push_back(port.role == role::kHidden ? hidden_in : is_cache(port) ? cache_.buffer(port) : buffer(port));
+    }
+    for (const Port& port : graph.outputs) outputs_.push_back(port.role == role::kHidden ? hidden_out : buffer(port));
+    executor_->execute(graph, inputs_, outputs_);
+  }
+
+  void keep_new_cells(const Chain& chain, std::span<const Row> rows) {
+    make_room(std::ranges::max(rows, {}, &Row::cell).cell + 1);
+    for (const CompiledGraph* shard : chain.shards) {
+      for (const Port& port : shard->outputs) {
+        if (!is_cache(port)) continue;
+        const std::byte* output = buffer(port);
+        for (int64_t r = 0; r < std::ssize(rows); ++r) cache_.store(port, output, r, rows[r].cell);
+      }
+    }
+    for (const Row& row : rows) pending_[row.cell] = false;
+  }
+
+  // Returns the part of `outputs` that is still to be written.
+  std::span<float> run_head(std::span<const Row> rows, const std::byte* hidden, std::span<float> outputs) {
+    const size_t row_bytes = parts_.width * sizeof(uint16_t);
+    auto remaining = static_cast<int32_t>(std::ranges::count(rows, true, &Row::wants_output));
+    for (size_t next = 0; remaining > 0;) {
+      const CompiledGraph& head = plan_.head(remaining);
+      const int32_t count = std::min(remaining, head.tokens);
+      std::byte* gathered = buffer("head", head.tokens * row_bytes);
+      for (int32_t taken = 0; taken < count; ++next) {
+        if (rows[next].wants_output) std::memcpy(gathered + taken++ * row_bytes, hidden + next * row_bytes, row_bytes);
+      }
+      execute(head, gathered, nullptr);
+      for (int32_t r = 0; r < count; ++r) {
+        for (const Port& port : head.outputs) {
+          const Encoding encoding = Encoding::of(port);
+          const size_t width = port.shape.back();
+          encoding.decode(buffer(port) + r * width * encoding.bytes(), outputs.first(width));
+          outputs = outputs.subspan(width);
+        }
+      }
+      remaining -= count;
+    }
+    return outputs;
+  }
+
+  Layers parts_;
+  const Weight& table_;
+  std::vector<float> frequencies_;
+  std::vector<CompiledGraph> compiled_;
+  CallPlan plan_;
+  std::unique_ptr<Executor> executor_;
+  NpuCache cache_;
+  int32_t filled_ = 0;         // one past the last cell that holds anything
+  std::vector<bool> pending_;  // cells that the pool has given out, but whose rows have not run yet
+  std::vector<float> floats_;
+  std::map<std::string, std::vector<std::byte>> buffers_;
+  std::vector<std::byte*> inputs_;
+  std::vector<std::byte*> outputs_;
+};
+
+}  // namespace
+
+std::unique_ptr<Decoder> make_decoder(const Graph& graph, std::vector<CompiledGraph> compiled, int32_t cells,
+                                      std::unique_ptr<Executor> executor) {
+  return std::make_unique<NpuDecoder>(graph, std::move(compiled), cells, std::move(executor));
+}
+
+}  // namespace hexcast::htp

@@ -1,0 +1,89 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "backend/compiled_graph.h"
+#include "backend/htp/encoding.h"
+#include "graph/tensor.h"
+
+// A graph in the NPU's own ops, with every shape and encoding fixed. QNN compiles it and the simulator runs it.
+namespace hexcast::htp {
+
+using TensorId = int32_t;
+
+// Rows of a stored weight, which become output channels of a filter. The weight stays where it is.
+struct FilterRows {
+  Weight weight;
+  int64_t first = 0;
+  int64_t count = 0;
+  float factor = 1;
+};
+using Filter = std::vector<FilterRows>;
+
+struct NpuTensor {
+  enum class Kind : uint8_t { Input, Output, Internal, Values, Weights, Bias };
+
+  std::string name;
+  Kind kind = Kind::Internal;
+  Shape shape;
+  Encoding encoding;          // for a bias, that of the convolution's input
+  std::vector<float> values;  // of Values and Bias
+  Filter filter;              // of Weights, and of the Bias that goes with it
+};
+
+enum class NpuOpType : uint8_t {
+  Conv,    // 1x1: (x, filter, bias?)
+  MatMul,  // over the last two dimensions
+  RmsNorm,  // (x, gains); this and the next three work along the last dimension
+  LayerNorm,
+  L2Norm,
+  ReduceMin,
+  Add,
+  Equal,
+  Select,  // (condition, a, b)
+  Rsqrt,
+  Multiply,
+  Sigmoid,
+  Softmax,
+  Convert,
+  Reshape,
+  Transpose,
+  Concat,
+  Split,  // into equal parts
+};
+
+struct NpuOp {
+  NpuOpType type;
+  std::string name;
+  std::vector<TensorId> inputs;
+  std::vector<TensorId> outputs;
+  uint32_t axis = 0;            // Concat and Split
+  std::vector<uint32_t> order;  // Transpose
+  float number = 0;             // a norm's epsilon; the factor on a softmax's input
+};
+
+// What a port carries. N is the tokens of a call, laid out as [1, rows, N / rows, width], and P the past cells.
+namespace role {
+inline constexpr std::string_view kHidden = "hidden";      // the residual stream, in and out
+inline constexpr std::string_view kCosines = "cosines";    // a head's (cos, cos), repeated to the port's width
+inline constexpr std::string_view kSines = "sines";        // a head's (-sin, sin), likewise
+inline constexpr std::string_view kMask = "mask";          // N rows of P + N, repeated to the port's height
+inline constexpr std::string_view kKeys = "keys";          // [1, heads, size, P] in and [1, heads, size, N] out
+inline constexpr std::string_view kValues = "values";      // [1, heads, P, size] in and [1, heads, N, size] out
+inline constexpr std::string_view kLogits = "logits";      // the vocabulary, over several ports in order
+}  // namespace role
+
+struct NpuGraph {
+  CompiledGraph description;
+  std::vector<NpuTensor> tensors;
+  std::vector<NpuOp> ops;
+  std::vector<TensorId> inputs;  // in the order of the description's ports
+  std::vector<TensorId> outputs;
+
+  [[nodiscard]] const NpuTensor& tensor(TensorId id) const { return tensors[static_cast<size_t>(id)]; }
+};
+
+}  // namespace hexcast::htp

@@ -1,0 +1,84 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <string_view>
+#include <type_traits>
+#include <vector>
+
+#include "backend/htp/qnn_abi.h"
+#include "base/files.h"
+#include "base/progress.h"
+#include "soc/soc.h"
+
+namespace hexcast::htp {
+
+// Owns one of QNN's objects, and keeps alive the one that it was made from.
+using Owned = std::shared_ptr<void>;
+
+// A null-ended list of back end options, as QNN's create calls take it.
+class Options {
+ public:
+  explicit Options(std::vector<abi::Option> options);
+  Options(const Options&) = delete;
+  Options& operator=(const Options&) = delete;
+  ~Options() = default;
+
+  [[nodiscard]] abi::Configs list() const { return list_.data(); }
+
+ private:
+  std::vector<abi::Option> options_;
+  std::vector<abi::Config> configs_;
+  std::vector<const abi::Config*> list_;
+};
+
+// The loaded HTP library.
+class Qnn {
+ public:
+  // The first candidate of find_qnn that is new enough. `reporter` gets QNN's log, and must outlive all uses.
+  static Qnn open(const fs::path& flag, Reporter& reporter);
+
+  [[nodiscard]] const fs::path& folder() const { return folder_; }
+  [[nodiscard]] const std::string& build() const { return build_; }
+  [[nodiscard]] Reporter& reporter() const { return *reporter_; }
+  [[nodiscard]] const abi::SystemProvider& system() const;
+
+  template <class... Arguments>
+  abi::Status call(abi::Call<Arguments...> function, std::type_identity_t<Arguments>... arguments) const {
+    return reinterpret_cast<abi::Status (*)(Arguments...)>(provider_->calls[function.slot])(arguments...);
+  }
+
+  // Turns a failure into an Error with QNN's code and the first reason that it logged.
+  void check(abi::Status status, std::string_view doing) const;
+
+ private:
+  Qnn(fs::path folder, Reporter& reporter);
+
+  fs::path folder_;
+  Reporter* reporter_;
+  const abi::Provider* provider_ = nullptr;
+  std::string build_;
+};
+
+// QNN's back end, set up for one chip: the chip itself on a Snapdragon, and its emulator elsewhere.
+class Device {
+ public:
+  Device(Qnn qnn, const Soc& soc);
+
+  [[nodiscard]] const Qnn& qnn() const { return qnn_; }
+  [[nodiscard]] const Soc& soc() const { return *soc_; }
+
+  [[nodiscard]] Owned create_context(bool share_weights) const;
+  [[nodiscard]] Owned load_context(const MappedFile& binary, std::string_view name) const;
+  [[nodiscard]] Owned create_profile() const;
+
+ private:
+  [[nodiscard]] Owned adopt_context(abi::Handle context) const;
+
+  Qnn qnn_;
+  const Soc* soc_;
+  Owned backend_;
+  Owned device_;
+};
+
+}  // namespace hexcast::htp

@@ -1,0 +1,204 @@
+#include "backend/htp/qnn_compiler.h"
+
+#include <fmt/format.h>
+
+#include <bit>
+#include <deque>
+
+#include "backend/htp/qnn_tensor.h"
+#include "base/error.h"
+
+namespace hexcast::htp {
+namespace {
+
+// An op's name and parameters in QNN's words.
+struct Spelling {
+  struct Scalar {
+    const char* name;
+    abi::Type type;
+    uint32_t bits;
+  };
+  struct List {
+    const char* name;
+    std::vector<uint32_t> values;
+    std::vector<uint32_t> dims = {static_cast<uint32_t>(values.size())};
+  };
+
+  const char* type;
+  std::vector<Scalar> scalars;
+  std::vector<List> lists;
+};
+
+std::vector<uint32_t> split_points(const NpuGraph& graph, const NpuOp& op) {
+  const auto size = static_cast<uint32_t>(graph.tensor(op.outputs.front()).shape[op.axis]);
+  std::vector<uint32_t> points;
+  for (uint32_t part = 1; part < op.outputs.size(); ++part) points.push_back(part * size);
+  return points;
+}
+
+Spelling spell(const NpuGraph& graph, const NpuOp& op) {
+  using abi::Type;
+  constexpr uint32_t kLastAxis = 3;
+  const auto number = std::bit_cast<uint32_t>(op.number);
+  switch (op.type) {
+    case NpuOpType::Conv:
+      return {"Conv2d",
+              {{"group", Type::U32, 1}},
+              {{"stride", {1, 1}}, {"dilation", {1, 1}}, {"pad_amount", {0, 0, 0, 0}, {2, 2}}}};
+    case NpuOpType::MatMul:
+      return {"MatMul"};
+    case NpuOpType::RmsNorm:
+      return {"RmsNorm", {{"epsilon", Type::F32, number}}, {{"axes", {kLastAxis}}}};
+    case NpuOpType::LayerNorm:
+      return {"LayerNorm", {{"epsilon", Type::F32, number}}, {{"axes", {kLastAxis}}}};
+    case NpuOpType::L2Norm:
+      return {"L2Norm", {{"axis", Type::U32, kLastAxis}}};
+    case NpuOpType::ReduceMin:
+      return {"ReduceMin", {{"keep_dims", Type::Bool, 1}}, {{"axes", {kLastAxis}}}};
+    case NpuOpType::Add:
+      return {"ElementWiseAdd"};
+    case NpuOpType::Equal:
+      return {"ElementWiseEqual"};
+    case NpuOpType::Select:
+      return {"ElementWiseSelect"};
+    case NpuOpType::Rsqrt:
+      return {"ElementWiseRsqrt"};
+    case NpuOpType::Multiply:
+      return {"ElementWiseMultiply"};
+    case NpuOpType::Sigmoid:
+      return {"Sigmoid"};
+    case NpuOpType::Softmax:
+      return {"Softmax", {{"axis", Type::U32, kLastAxis}, {"beta", Type::F32, number}}};
+    case NpuOpType::Convert:
+      return {"Convert"};
+    case NpuOpType::Reshape:
+      return {"Reshape"};
+    case NpuOpType::Transpose:
+      return {"Transpose", {}, {{"perm", op.order}}};
+    case NpuOpType::Concat:
+      return {"Concat", {{"axis", Type::U32, op.axis}}};
+    case NpuOpType::Split:
+      return {"Split", {{"axis", Type::U32, op.axis}}, {{"split_index", split_points(graph, op)}}};
+  }
+  throw internal_error("an op with no spelling");
+}
+
+// Hands one graph's tensors and ops to QNN, which copies what it is given.
+class GraphWriter {
+ public:
+  GraphWriter(const Qnn& qnn, abi::Handle handle, const NpuGraph& graph) : qnn_(qnn), handle_(handle), graph_(graph) {}
+
+  abi::Status add_op(const NpuOp& op, const Spelling& spelling) {
+    std::deque<QnnTensor> held;
+    std::vector<abi::Param> params;
+    for (const Spelling::Scalar& scalar : spelling.scalars) {
+      params.emplace_back().name = scalar.name;
+      params.back().scalar = {scalar.type, scalar.bits};
+    }
+    for (const Spelling::List& list : spelling.lists) {
+      QnnTensor& tensor = held.emplace_back(fmt::format("{}.{}", op.name, list.name), list.dims, list.values);
+      create(tensor);
+      params.push_back({.kind = abi::Param::kTensor, .name = list.name, .tensor = tensor.record});
+    }
+    const std::vector<abi::Tensor> inputs = records(op.inputs, held);
+    const std::vector<abi::Tensor> outputs = records(op.outputs, held);
+    return qnn_.call(abi::kAddNode, handle_,
+                     {.name = op.name.c_str(),
+                      .type = spelling.type,
+                      .param_count = static_cast<uint32_t>(params.size()),
+                      .params = params.data(),
+                      .input_count = static_cast<uint32_t>(inputs.size()),
+                      .inputs = inputs.data(),
+                      .output_count = static_cast<uint32_t>(outputs.size()),
+                      .outputs = outputs.data()});
+  }
+
+ private:
+  void create(QnnTensor& tensor) const {
+    qnn_.check(qnn_.call(abi::kCreateTensor, handle_, &tensor.record), fmt::format("creating {}", tensor.record.name));
+  }
+
+  std::vector<abi::Tensor> records(const std::vector<TensorId>& ids, std::deque<QnnTensor>& held) {
+    std::vector<abi::Tensor> result;
+    for (const TensorId id : ids) {
+      QnnTensor& tensor = held.emplace_back(graph_.tensor(id));
+      if (!qnn_ids_.contains(id)) {
+        create(tensor);
+        qnn_ids_[id] = tensor.record.id;
+      }
+      tensor.record.id = qnn_ids_[id];
+      result.push_back(tensor.record);
+    }
+    return result;
+  }
+
+  const Qnn& qnn_;
+  abi::Handle handle_;
+  const NpuGraph& graph_;
+  std::map<TensorId, uint32_t> qnn_ids_;
+};
+
+void read_estimates(const Qnn& qnn, std::span<const uint64_t> events, CompiledGraph& graph) {
+  for (const uint64_t id : events) {
+    abi::Event event{};
+    qnn.check(qnn.call(abi::kEventData, id, &event), "reading its estimates");
+    if (event.type == abi::Event::kCycles && event.value > 0) graph.cycles = event.value;
+    if (event.type == abi::Event::kMicroseconds && event.value > 0) graph.microseconds = event.value;
+    const uint64_t* children = nullptr;
+    uint32_t count = 0;
+    qnn.check(qnn.call(abi::kSubEvents, id, &children, &count), "reading its estimates");
+    read_estimates(qnn, {children, count}, graph);
+  }
+}
+
+std::vector<abi::Option> graph_options(const Soc& soc) {
+  constexpr uint32_t kOptimization = 1, kEffort = 3, kVtcm = 3;
+  return {{kOptimization, 0, kEffort, std::bit_cast<uint32_t>(3.0F)}, {kVtcm, 0, static_cast<uint32_t>(soc.vtcm_mb)}};
+}
+
+}  // namespace
+
+QnnCompiler::QnnCompiler(Device device, bool share_weights, std::function<void(std::string_view)> on_step)
+    : device_(std::move(device)), context_(device_.create_context(share_weights)), on_step_(std::move(on_step)) {}
+
+void QnnCompiler::run(const std::string& doing, const std::function<abi::Status()>& step) const {
+  on_step_(doing);
+  device_.qnn().check(step(), doing);
+}
+
+CompiledGraph QnnCompiler::add(const NpuGraph& graph) {
+  const Qnn& qnn = device_.qnn();
+  CompiledGraph result = graph.description;
+  const Options options(graph_options(device_.soc()));
+  abi::Handle handle = nullptr;
+  run("creating " + result.name,
+      [&] { return qnn.call(abi::kCreateGraph, context_.get(), result.name.c_str(), options.list(), &handle); });
+
+  GraphWriter writer(qnn, handle, graph);
+  for (const NpuOp& op : graph.ops) {
+    const Spelling spelling = spell(graph, op);
+    run(fmt::format("adding the op {} ({}) to {}", op.name, spelling.type, result.name),
+        [&] { return writer.add_op(op, spelling); });
+  }
+
+  const Owned profile = device_.create_profile();
+  run("finalizing " + result.name, [&] { return qnn.call(abi::kFinalize, handle, profile.get(), nullptr); });
+  const uint64_t* events = nullptr;
+  uint32_t count = 0;
+  qnn.check(qnn.call(abi::kEvents, profile.get(), &events, &count), "reading its estimates");
+  read_estimates(qnn, {events, count}, result);
+  return result;
+}
+
+void QnnCompiler::save(const fs::path& file) const {
+  const Qnn& qnn = device_.qnn();
+  uint64_t size = 0;
+  run("sizing the context binary", [&] { return qnn.call(abi::kBinarySize, context_.get(), &size); });
+  std::string binary(size, '\0');
+  run("writing the context binary",
+      [&] { return qnn.call(abi::kGetBinary, context_.get(), binary.data(), binary.size(), &size); });
+  binary.resize(size);
+  write_file(file, binary);
+}
+
+}  // namespace hexcast::htp

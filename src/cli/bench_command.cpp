@@ -1,0 +1,113 @@
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <chrono>
+
+#include "base/error.h"
+#include "base/json.h"
+#include "base/random.h"
+#include "cli/commands.h"
+#include "cli/terminal.h"
+
+namespace hexcast::cli {
+namespace {
+
+constexpr size_t kDefaultPrompt = 512, kDefaultNewTokens = 128;
+
+// By the clock, or where nothing really runs by QNN's estimates.
+class Stopwatch {
+ public:
+  Stopwatch(const Model& model, bool estimated) : model_(model), estimated_(estimated) {}
+
+  struct Reading {
+    double seconds;
+    uint64_t cycles;
+  };
+  template <class Work>
+  Reading measure(const Work& work) const {
+    const Usage before = model_.usage();
+    const auto start = std::chrono::steady_clock::now();
+    work();
+    const std::chrono::duration<double> taken = std::chrono::steady_clock::now() - start;
+    const double estimate = static_cast<double>(model_.usage().microseconds - before.microseconds) / 1e6;
+    return {estimated_ ? estimate : taken.count(), model_.usage().cycles - before.cycles};
+  }
+
+ private:
+  const Model& model_;
+  bool estimated_;
+};
+
+Stopwatch::Reading median(std::vector<Stopwatch::Reading> readings) {
+  std::ranges::sort(readings, {}, &Stopwatch::Reading::seconds);
+  return readings[readings.size() / 2];
+}
+
+void require_estimates(const Model& model) {
+  if (model.target()->graphs.front().cycles) return;
+  throw Error(fmt::format("there is no Hexagon here to time, and QNN gives no estimates for the {}", model.target()->soc),
+              fmt::format("compile for the {} too, its nearest chip that has them, and name that with --soc",
+                          model.target()->forms_from));
+}
+
+}  // namespace
+
+void bench_command(BenchOptions options, const Environment& environment) {
+  const Bundle bundle(options.bundle);
+  const size_t context = bundle.manifest().context;
+  const size_t prompt = options.prompt_tokens != 0 ? options.prompt_tokens : std::min(kDefaultPrompt, context);
+  const size_t asked = options.new_tokens != 0 ? options.new_tokens : std::min(kDefaultNewTokens, context);
+  check_fits("the prompt", prompt, context);
+  check_fits("the answer", asked, context);
+  // The token at position 0 is not timed, since it is looked up.
+  const size_t generated = std::min(asked, context - 1);
+
+  const bool estimated = options.model.device == Device::Htp && local_soc() == nullptr;
+  options.model.estimate_only = estimated;
+  Model model(bundle, options.model, environment.threads, environment.reporter);
+  if (estimated) require_estimates(model);
+  Session& session = model.session();
+  Random random(1);
+  Tokens tokens(std::max(prompt, generated + 1));
+  for (int32_t& token : tokens) token = static_cast<int32_t>(random.below(static_cast<int64_t>(session.vocabulary())));
+  tokens[0] = session.usual_opener().value_or(tokens[0]);
+
+  const int repetitions = estimated ? 1 : options.repetitions;
+  const Stopwatch stopwatch(model, estimated);
+  std::vector<Stopwatch::Reading> prefills;
+  std::vector<Stopwatch::Reading> decodes;
+  {
+    Progress progress(environment.reporter, "Timing", 2 * repetitions);
+    session.feed({std::span(tokens).first(std::min<size_t>(prompt, bundle.manifest().prefill))});  // warms up
+    for (int i = 0; i < repetitions; ++i) {
+      session.truncate(0);
+      prefills.push_back(stopwatch.measure([&] { session.feed({std::span(tokens).first(prompt)}); }));
+      progress.advance();
+      session.truncate(1);
+      decodes.push_back(stopwatch.measure([&] {
+        for (size_t position = 1; position <= generated; ++position) session.feed({std::span(&tokens[position], 1)});
+      }));
+      progress.advance();
+    }
+  }
+
+  const Stopwatch::Reading prefill = median(prefills);
+  const Stopwatch::Reading decode = median(decodes);
+  const double prefill_speed = static_cast<double>(prompt) / prefill.seconds;
+  const double decode_speed = static_cast<double>(generated) / decode.seconds;
+  if (environment.json) {
+    OrderedJson result{{"prefill_tps", prefill_speed}, {"decode_tps", decode_speed},
+                       {"prompt_tokens", prompt},      {"new_tokens", generated},
+                       {"device", name_of(model.device())}, {"threads", environment.threads.threads()},
+                       {"estimated", estimated}};
+    if (estimated) {
+      result.update({{"soc", model.target()->soc}, {"prefill_cycles", prefill.cycles}, {"decode_cycles_per_token", decode.cycles / generated}});
+    }
+    return print_json(result);
+  }
+  print(estimated ? fmt::format("QNN's estimate for the {}, without the host's share; nothing was timed\n", model.target()->soc)
+                  : fmt::format("{} with {} threads, median of {}\n", name_of(model.device()), environment.threads.threads(), repetitions));
+  print(fmt::format("prefill {:5} tokens {:10.1f} tokens/s\ndecode  {:5} tokens {:10.1f} tokens/s\n", prompt, prefill_speed, generated, decode_speed));
+}
+
+}  // namespace hexcast::cli

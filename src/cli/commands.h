@@ -1,0 +1,65 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "base/json_fwd.h"
+#include "compile/compile.h"
+#include "runtime/generate.h"
+#include "runtime/model.h"
+
+namespace hexcast::cli {
+
+// What every command gets.
+struct Environment {
+  bool json;
+  ThreadPool& threads;
+  Reporter& reporter;
+};
+
+void print_json(const OrderedJson& result);
+
+void compile_command(CompileOptions options, const Environment& environment);
+
+struct RunOptions {
+  fs::path bundle;
+  ModelOptions model;
+  std::string prompt;
+  std::string system;
+  bool raw = false;
+  size_t max_tokens = SIZE_MAX;
+  Sampling sampling;
+  std::optional<uint64_t> seed;
+};
+void run_command(const RunOptions& options, const Environment& environment);
+
+struct EvalOptions {
+  std::string subject;  // a bundle, or a checkpoint to run in float
+  ModelOptions model;
+  fs::path text;
+  size_t tokens = 0;  // 0 for the default
+  std::string reference;
+  fs::path logits;
+  std::optional<double> max_kl;
+};
+void eval_command(const EvalOptions& options, const Environment& environment);
+
+struct BenchOptions {
+  fs::path bundle;
+  ModelOptions model;
+  size_t prompt_tokens = 0;  // this and the next are 0 for their defaults
+  size_t new_tokens = 0;
+  int repetitions = 3;
+};
+void bench_command(BenchOptions options, const Environment& environment);
+
+struct TokenizeOptions {
+  std::string model;
+  fs::path text;
+  fs::path messages;
+};
+void tokenize_command(const TokenizeOptions& options, const Environment& environment);
+
+void inspect_command(const fs::path& file, const Environment& environment);
+
+}  // namespace hexcast::cli

@@ -1,0 +1,94 @@
+#include <fmt/format.h>
+
+#include "base/json.h"
+#include "cli/commands.h"
+#include "cli/terminal.h"
+
+namespace hexcast::cli {
+namespace {
+
+uint64_t binary_bytes(const Bundle& bundle, const Target& target) {
+  uint64_t bytes = 0;
+  for (const std::string& binary : target.binaries) bytes += bundle.size_of(binary);
+  return bytes;
+}
+
+OrderedJson or_null(std::optional<uint64_t> value) { return value ? OrderedJson(*value) : OrderedJson(); }
+
+OrderedJson target_json(const Bundle& bundle, const Target& target) {
+  OrderedJson graphs = OrderedJson::array();
+  for (const CompiledGraph& graph : target.graphs) {
+    graphs.push_back({{"name", graph.name},
+                      {"cycles", or_null(graph.cycles)},
+                      {"microseconds", or_null(graph.microseconds)},
+                      {"binary", target.binaries[graph.binary]},
+                      {"form", graph.form}});
+  }
+  return {{"soc", target.soc},
+          {"arch", target.arch},
+          {"qnn", target.qnn_build},
+          {"kl", target.accuracy.kl},
+          {"top1", target.accuracy.top1},
+          {"bytes", binary_bytes(bundle, target)},
+          {"shared_weights", target.shared_weights},
+          {"forms_from", target.forms_from},
+          {"graphs", graphs}};
+}
+
+OrderedJson bundle_json(const Bundle& bundle) {
+  const Manifest& manifest = bundle.manifest();
+  OrderedJson targets = OrderedJson::array();
+  double worst_kl = manifest.targets.empty() ? manifest.cpu_accuracy.kl : 0;
+  for (const Target& target : manifest.targets) {
+    targets.push_back(target_json(bundle, target));
+    worst_kl = std::max(worst_kl, target.accuracy.kl);
+  }
+  return {{"name", manifest.name},
+          {"format", manifest.format},
+          {"family", manifest.family},
+          {"parameters", manifest.parameters},
+          {"quant", manifest.quant},
+          {"widened", manifest.widened},
+          {"context", manifest.context},
+          {"prefill", manifest.prefill},
+          {"kl", worst_kl},
+          {"cpu_kl", manifest.cpu_accuracy.kl},
+          {"targets", targets}};
+}
+
+std::string error_text(const Accuracy& accuracy) {
+  return fmt::format("KL {:.4f} from the float model, the same next token {:.1f}% of the time ({} tokens)", accuracy.kl,
+                     100 * accuracy.top1, accuracy.tokens);
+}
+
+void print_target(const Bundle& bundle, const Target& target) {
+  print(fmt::format("\n{}: Hexagon v{}, QNN {}\n", target.soc, target.arch, target.qnn_build));
+  print(fmt::format("  error     {}\n", error_text(target.accuracy)));
+  print(fmt::format("  binaries  {:.1f} MB, {}\n", static_cast<double>(binary_bytes(bundle, target)) / 1e6,
+                    target.shared_weights ? "weights shared between graphs" : "each graph with its own weights"));
+  print(target.forms_from == target.soc
+            ? "  forms     tuned by QNN's estimates for this chip\n"
+            : fmt::format("  forms     tuned on the {}, the nearest chip for which QNN gives estimates\n", target.forms_from));
+  for (const CompiledGraph& graph : target.graphs) {
+    print(graph.cycles ? fmt::format("  graph     {:<24} {:>11} cycles (estimate)\n", graph.name, fmt::to_string(fmt::group_digits(*graph.cycles)))
+                       : fmt::format("  graph     {}\n", graph.name));
+  }
+}
+
+}  // namespace
+
+void inspect_command(const fs::path& file, const Environment& environment) {
+  const Bundle bundle(file);
+  bundle.check_all();
+  if (environment.json) return print_json(bundle_json(bundle));
+  const Manifest& manifest = bundle.manifest();
+  print(fmt::format("{}: {}, {}, {:.1f} M parameters\n", file.string(), manifest.name, manifest.family,
+                    static_cast<double>(manifest.parameters) / 1e6));
+  print(fmt::format("  recipe    {}{}\n", manifest.quant,
+                    manifest.widened.empty() ? "" : fmt::format(", with {} weights kept at 8 bits", manifest.widened.size())));
+  print(fmt::format("  context   {} tokens, prefill {}\n", manifest.context, manifest.prefill));
+  print(fmt::format("\nCPU\n  error     {}\n", error_text(manifest.cpu_accuracy)));
+  for (const Target& target : manifest.targets) print_target(bundle, target);
+}
+
+}  // namespace hexcast::cli

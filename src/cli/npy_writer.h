@@ -1,0 +1,21 @@
+#pragma once
+
+#include <span>
+
+#include "base/files.h"
+
+namespace hexcast::cli {
+
+// Writes a float32 matrix in NumPy's format, a row at a time.
+class NpyWriter {
+ public:
+  NpyWriter(const fs::path& path, size_t rows, size_t columns);
+
+  void append(std::span<const float> row) { file_.append(std::as_bytes(row)); }
+  void close() { file_.close(); }
+
+ private:
+  OutputFile file_;
+};
+
+}  // namespace hexcast::cli

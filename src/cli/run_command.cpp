@@ -1,0 +1,67 @@
+#include <fmt/format.h>
+
+#include <random>
+
+#include "base/error.h"
+#include "base/json.h"
+#include "cli/commands.h"
+#include "cli/terminal.h"
+#include "text/chat_template.h"
+#include "text/text_stream.h"
+
+namespace hexcast::cli {
+namespace {
+
+Tokens encode_prompt(const RunOptions& options, const TextAssets& text, const Tokenizer& tokenizer) {
+  if (text.chat_template.empty() && !options.system.empty()) {
+    throw Error("the model has no chat template to put a system message in", "leave out --system");
+  }
+  if (options.raw || text.chat_template.empty()) return tokenizer.encode(options.prompt);
+  std::vector<Message> messages;
+  if (!options.system.empty()) messages.push_back({"system", options.system});
+  messages.push_back({"user", options.prompt});
+  return tokenizer.encode_bare(ChatTemplate(text).render(messages));
+}
+
+std::string_view name_of(Ending ending) {
+  return ending == Ending::StopToken ? "stop" : ending == Ending::TokenLimit ? "length" : "context";
+}
+
+}  // namespace
+
+void run_command(const RunOptions& options, const Environment& environment) {
+  const Bundle bundle(options.bundle);
+  const TextAssets assets = bundle.text();
+  const Tokenizer tokenizer(assets.tokenizer_json, "the bundle's tokenizer");
+  Request request{encode_prompt(options, assets, tokenizer), options.max_tokens, options.sampling, assets.stop_tokens};
+  request.sampling.seed = options.seed.value_or(std::random_device()());
+  check_fits("the prompt", request.prompt.size(), bundle.manifest().context);
+
+  Model model(bundle, options.model, environment.threads, environment.reporter);
+  TextStream stream(tokenizer);
+  std::string text;
+  const auto emit = [&](const std::string& piece) {
+    text += piece;
+    if (!environment.json) print(piece);
+  };
+  const Answer answer = generate(model.session(), request, [&](int32_t token) { emit(stream.push(token)); });
+  emit(stream.finish());
+
+  if (environment.json) {
+    OrderedJson result{{"text", text},
+                       {"tokens", answer.tokens},
+                       {"device", name_of(model.device())},
+                       {"emulated", model.emulated()},
+                       {"prompt_tokens", request.prompt.size()},
+                       {"ending", name_of(answer.ending)}};
+    if (model.usage().cycles > 0) result["estimated_cycles"] = model.usage().cycles;
+    print_json(result);
+  } else if (!text.ends_with('\n')) {
+    print("\n");
+  }
+  if (answer.ending == Ending::ContextFull) {
+    environment.reporter.notice(fmt::format("the answer stops here: the context of {} tokens is full", bundle.manifest().context));
+  }
+}
+
+}  // namespace hexcast::cli

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "base/files.h"
+#include "base/progress.h"
+#include "base/thread_pool.h"
+
+namespace hexcast {
+
+struct CompileOptions {
+  std::string model;  // a hub id, a checkpoint's folder, or a bundle to add chips to
+  fs::path output;
+  std::vector<std::string> socs;  // none for this machine's chip, or else for the CPU alone
+  std::string quant = "auto";
+  int32_t context = 0;  // this and the next two are 0 for their defaults
+  int32_t prefill = 0;
+  int32_t shards = 0;
+  fs::path calibration_text;
+  double max_kl = 0.5;
+  bool share_weights = true;  // on chips that can
+  fs::path qnn;
+};
+
+// Writes the bundle, or throws and leaves whatever was at `output` as it was.
+void compile(const CompileOptions& options, ThreadPool& threads, Reporter& reporter);
+
+}  // namespace hexcast

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "base/progress.h"
+#include "runtime/session.h"
+#include "text/chat_template.h"
+#include "text/tokenizer.h"
+
+namespace hexcast {
+
+// Texts that each start at position 0.
+using Corpus = std::vector<Tokens>;
+
+size_t token_count(const Corpus& corpus);
+
+struct Corpora {
+  Corpus calibration;
+  Corpus measuring;  // shares no text with the other
+};
+
+class CorpusWriter {
+ public:
+  // `calibration_file`, unless it is empty, is read and checked here, and takes the place of the model's own text.
+  CorpusWriter(const TextAssets& text, int32_t context, const fs::path& calibration_file, Reporter& reporter);
+
+  // Has the model continue the seeded prompts, all in one batch. No text is longer than the context.
+  [[nodiscard]] Corpora write(const Graph& quantized, size_t calibration_tokens, ThreadPool& threads) const;
+
+  // The tokens that texts usually start with: the BOS, and the chat template's opener.
+  [[nodiscard]] Tokens openers() const;
+
+ private:
+  [[nodiscard]] Tokens encode(bool is_question, std::string_view text) const;
+  [[nodiscard]] Corpus cut_given_text(size_t budget) const;
+
+  Tokenizer tokenizer_;
+  std::optional<ChatTemplate> template_;
+  std::optional<int32_t> bos_;
+  size_t context_;
+  Tokens given_;
+  Reporter& reporter_;
+};
+
+}  // namespace hexcast

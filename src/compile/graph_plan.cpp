@@ -1,0 +1,126 @@
+#include "compile/graph_plan.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <set>
+
+#include "backend/htp/lower.h"
+#include "base/error.h"
+#include "graph/layers.h"
+
+namespace hexcast {
+namespace {
+
+constexpr int64_t kMegabyte = 1'000'000;
+// Other tools' users report these limits: a process can map about 3.5 GB on the NPU, and one context 2 GB.
+constexpr int64_t kProcessBytes = 3500 * kMegabyte, kContextBytes = 2000 * kMegabyte;
+// A call reads its weights once, at about 45 GB/s, and should end within the driver's 10 ms of polling.
+constexpr int64_t kShardBytes = 400 * kMegabyte;
+// Where every graph holds its own copy of the weights, those that only add speed must keep the total under this.
+constexpr int64_t kSpareCopiesBytes = 512 * kMegabyte;
+constexpr int32_t kShortestContext = 256;
+constexpr size_t kMostContexts = 4;
+
+struct Sizes {
+  int64_t layers = 0;
+  int64_t head = 0;
+  int64_t cache = 0;
+};
+
+Sizes sizes_of(const Graph& graph, const Layers& parts, const PlanRequest& request) {
+  Sizes sizes{.cache = parts.cell_size() * request.context};
+  for (size_t i = parts.layers.front().first; i < graph.nodes().size(); ++i) {
+    for (const ValueId id : graph.nodes()[i].inputs) {
+      if (id == kAbsent || !graph.value(id).is_constant()) continue;
+      const Tensor& values = graph.value(id).constant.values;
+      if (i >= parts.head.first) {
+        sizes.head += values.size();
+      } else {
+        sizes.layers += values.size() * (request.weight_bits != 0 ? request.weight_bits : bits_of(values.dtype())) / 8;
+      }
+    }
+  }
+  return sizes;
+}
+
+int32_t choose_shards(const Sizes& sizes, int layers, int32_t asked) {
+  const auto needed = [&](int64_t limit) {
+    const int64_t layers_per_shard = std::max<int64_t>(1, limit / std::max<int64_t>(1, sizes.layers / layers));
+    return static_cast<int32_t>((layers + layers_per_shard - 1) / layers_per_shard);
+  };
+  if (asked == 0) return needed(kShardBytes);
+  if (asked > layers || asked < needed(kContextBytes)) {
+    throw Error(fmt::format("{} layers of {} MB in all cannot go into {} shards", layers, sizes.layers / kMegabyte, asked),
+                fmt::format("give --shards from {} to {}, or leave it out", needed(kContextBytes), layers));
+  }
+  return asked;
+}
+
+// Attention costs in proportion to a graph's context, so a short text runs in a short graph. Each is half the next.
+std::set<int32_t> context_lengths(int32_t context, int32_t tokens) {
+  std::set<int32_t> lengths{context};
+  for (int32_t half = context / 2; half >= std::max(kShortestContext, 2 * tokens) && lengths.size() < kMostContexts; half /= 2) {
+    lengths.insert(half / 32 * 32);
+  }
+  return lengths;
+}
+
+Error too_large(const Soc& soc, const Sizes& sizes, const PlanRequest& request, int64_t needed) {
+  const auto fits = [&](int64_t layers, int64_t cache) { return layers + sizes.head + cache <= kProcessBytes; };
+  const int64_t context = (kProcessBytes - sizes.layers - sizes.head) / (sizes.cache / request.context);
+  std::string remedy = "use a smaller model, or leave out --soc to run this one on the CPU";
+  if (context >= kShortestContext) remedy = fmt::format("use --context {} or less", context / 128 * 128);
+  if (request.weight_bits == 8 && fits(sizes.layers / 2, sizes.cache)) remedy = "use --quant 16a4w";
+  return {fmt::format("the model needs {} MB on the NPU, but the {} gives a process about {} MB", needed / kMegabyte,
+                      soc.name, kProcessBytes / kMegabyte),
+          remedy};
+}
+
+}  // namespace
+
+std::vector<CompiledGraph> plan_graphs(const Graph& graph, const Soc& soc, const PlanRequest& request) {
+  const Layers parts(graph);
+  const Sizes sizes = sizes_of(graph, parts, request);
+  const int32_t shards = choose_shards(sizes, parts.count(), request.shards);
+  const auto total = [&](int64_t layer_copies, int64_t head_copies) {
+    return layer_copies * sizes.layers + head_copies * sizes.head + sizes.cache;
+  };
+  if (total(1, 1) > kProcessBytes) throw too_large(soc, sizes, request, total(1, 1));
+
+  const int32_t guesses = std::min(htp::kShortCall, request.prefill);
+  std::set<int32_t> calls{1, guesses, request.prefill};
+  std::set<int32_t> heads{1, guesses};
+  if (!request.share_weights && total(3, 2) > kSpareCopiesBytes) {
+    // Eight tokens cost hardly more than one, so one short graph serves for both.
+    heads = {guesses};
+    calls = {guesses};
+    if (total(2, 1) <= kProcessBytes) calls.insert(request.prefill);
+  }
+
+  // Graphs that share weights must be in one binary. Every other graph gets its own, to be loaded only if it is used.
+  std::vector<CompiledGraph> graphs;
+  int binary = -1;
+  const auto add = [&](CompiledGraph next, bool opens_group) {
+    binary += opens_group || !request.share_weights ? 1 : 0;
+    next.binary = binary;
+    graphs.push_back(std::move(next));
+  };
+  for (int32_t shard = 0; shard < shards; ++shard) {
+    const size_t before = graphs.size();
+    for (const int32_t tokens : calls) {
+      for (const int32_t context : request.share_weights ? context_lengths(request.context, tokens) : std::set{request.context}) {
+        add({.name = fmt::format("ar{}_cl{}_{}_of_{}", tokens, context, shard + 1, shards),
+             .tokens = tokens,
+             .context = context,
+             .shard = shard,
+             .shards = shards},
+            graphs.size() == before);
+      }
+    }
+  }
+  for (const int32_t tokens : heads) add({.name = fmt::format("head_ar{}", tokens), .tokens = tokens}, tokens == *heads.begin());
+  return graphs;
+}
+
+}  // namespace hexcast

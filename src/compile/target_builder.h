@@ -1,0 +1,33 @@
+#pragma once
+
+#include "backend/htp/qnn.h"
+#include "bundle/manifest.h"
+#include "compile/tuner.h"
+#include "compile/yardstick.h"
+
+namespace hexcast {
+
+// Compiles the quantized model in a staged bundle for one chip after another.
+class TargetBuilder {
+ public:
+  TargetBuilder(fs::path folder, const Manifest& manifest, htp::Qnn qnn, ThreadPool& threads, Reporter& reporter);
+
+  [[nodiscard]] const Graph& graph() const { return graph_; }
+
+  // Chooses the planned graphs' forms and measures their error. That is quick beside the next step.
+  Target design(const Soc& soc, std::vector<CompiledGraph> plan, bool share_weights);
+  // Has QNN compile the graphs into context binaries.
+  void finalize(Target& target) const;
+
+ private:
+  fs::path folder_;
+  const Manifest& manifest_;
+  htp::Qnn qnn_;
+  ThreadPool& threads_;
+  Reporter& reporter_;
+  Graph graph_;
+  Yardstick yardstick_;
+  Tuner tuner_;
+};
+
+}  // namespace hexcast

@@ -1,0 +1,26 @@
+#pragma once
+
+#include "bundle/manifest.h"
+#include "compile/corpus.h"
+#include "graph/safetensors.h"
+
+namespace hexcast {
+
+// The float model's answers on the measuring text, small enough to keep in the bundle, so that a chip that is added
+// later is measured in the same way. For each token it holds every likely successor and an evenly spaced sample of the
+// rest, weighted so that the KL divergence from it is unbiased.
+class Yardstick {
+ public:
+  Yardstick(const Graph& checkpoint, const Corpus& texts, ThreadPool& threads, Reporter& reporter);
+  explicit Yardstick(TensorMap stored) : tensors_(std::move(stored)) {}
+
+  [[nodiscard]] const TensorMap& tensors() const { return tensors_; }
+
+  // Runs the texts in calls of `chunk` tokens.
+  [[nodiscard]] Accuracy measure(Session& session, size_t chunk, std::string_view task, Reporter& reporter) const;
+
+ private:
+  TensorMap tensors_;
+};
+
+}  // namespace hexcast

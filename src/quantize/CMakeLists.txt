@@ -1,0 +1,1 @@
+hexcast_module(quantize hexcast_cpu)

@@ -1,0 +1,106 @@
+#include "quantize/balance.h"
+
+#include <algorithm>
+#include <cmath>
+
+namespace hexcast {
+namespace {
+
+using Floats = std::vector<float>;
+
+// How far each kind of channel is evened out: 1 is fully. Keys cost nothing, since Q and K have a scale per row.
+// The others make the reading weight uneven instead, so they meet it part of the way.
+float tune(const char* n, float d) { return getenv(n) ? atof(getenv(n)) : d; }
+const float kKeyStrength = tune("KS", 0.9F), kValueStrength = tune("VS", 0.5F), kProductStrength = tune("PS", 0.3F);
+// A channel that calibration hardly woke may still be large on other text.
+constexpr float kQuietestShare = 1.0F / 256;
+
+// The greatest magnitude of each channel; a channel is all the columns that `channel_of` maps to it.
+template <class ChannelOf>
+Floats magnitudes(const Node& node, std::string_view inner_name, int64_t channels, ChannelOf channel_of) {
+  const Tensor& range = node.ranges.find(inner_name)->second;
+  Floats result(channels);
+  for (int64_t i = 0; i < range.size(); ++i) {
+    float& channel = result[channel_of(i % range.columns())];
+    channel = std::max(channel, std::abs(range.as<float>()[i]));
+  }
+  return result;
+}
+
+// Factors with a geometric mean of 1.
+Floats evening_factors(Floats sizes, float strength) {
+  const float floor = std::max(std::ranges::max(sizes) * kQuietestShare, 1e-12F);
+  float mean = 0;
+  for (float& size : sizes) {
+    size = std::log(std::max(size, floor));
+    mean += size / static_cast<float>(sizes.size());
+  }
+  for (float& size : sizes) size = std::exp(strength * (mean - size));
+  return sizes;
+}
+
+template <class ChannelOf>
+Floats inverses(const Floats& factors, int64_t columns, ChannelOf channel_of) {
+  Floats result;
+  for (int64_t column = 0; column < columns; ++column) result.push_back(1 / factors[channel_of(column)]);
+  return result;
+}
+
+void balance_attention(PreparedModel& model, const Node& node) {
+  using namespace attention;
+  const HeadLayout heads(node.attributes);
+  const int64_t size = heads.head_size;
+  const auto shared_column = [&](int64_t column) {
+    return column / (size * heads.heads / heads.kv_heads) * size + column % size;
+  };
+
+  const Floats values = evening_factors(magnitudes(node, inner::kV, heads.kv_heads * size, std::identity()), kValueStrength);
+  model.scale_rows(node.inputs[V], values);
+  model.scale_rows(node.inputs[VBias], values);
+  model.scale_columns(node.inputs[Out], inverses(values, heads.heads * size, shared_column));
+
+  // A norm would undo a change to the projection, so there the gains take it, alike for all heads.
+  const bool normed = node.inputs[QGain] != kAbsent;
+  if (normed != (node.inputs[KGain] != kAbsent)) return;
+  const int64_t channels = normed ? size : heads.kv_heads * size;
+  const auto key_channel = [&](int64_t column) { return column % channels; };
+  const auto query_channel = [&](int64_t column) { return shared_column(column) % channels; };
+  // The two channels of a rotary pair have one range, and so get one factor, which the turn then lets through.
+  const Floats key_sizes = magnitudes(node, inner::kKTurned, channels, key_channel);
+  const Floats query_sizes = magnitudes(node, inner::kQTurned, channels, query_channel);
+  Floats keys = evening_factors(key_sizes, kKeyStrength);
+
+  // Q and K share an encoding too.
+  float widest_key = 1e-12F;
+  float widest_query = 1e-12F;
+  for (int64_t c = 0; c < channels; ++c) {
+    widest_key = std::max(widest_key, key_sizes[c] * keys[c]);
+    widest_query = std::max(widest_query, query_sizes[c] / keys[c]);
+  }
+  for (float& factor : keys) factor *= std::sqrt(widest_query / widest_key);
+
+  const Floats queries = inverses(keys, normed ? size : heads.heads * size, query_channel);
+  model.scale_rows(node.inputs[normed ? KGain : K], keys);
+  model.scale_rows(node.inputs[normed ? QGain : Q], queries);
+  if (normed) return;
+  model.scale_rows(node.inputs[KBias], keys);
+  model.scale_rows(node.inputs[QBias], queries);
+}
+
+void balance_mlp(PreparedModel& model, const Node& node) {
+  const int64_t width = model.outline().width(node.inputs[mlp::Down]);
+  const Floats factors = evening_factors(magnitudes(node, inner::kProduct, width, std::identity()), kProductStrength);
+  model.scale_rows(node.inputs[mlp::Up], factors);
+  model.scale_columns(node.inputs[mlp::Down], inverses(factors, width, std::identity()));
+}
+
+}  // namespace
+
+void balance(PreparedModel& model, const Graph& calibrated) {
+  for (const Node& node : calibrated.nodes()) {
+    if (node.op == Op::SelfAttention) balance_attention(model, node);
+    if (node.op == Op::GatedMlp) balance_mlp(model, node);
+  }
+}
+
+}  // namespace hexcast

@@ -1,0 +1,120 @@
+#include "quantize/prepared_model.h"
+
+#include <algorithm>
+#include <functional>
+#include <set>
+
+#include "graph/layers.h"
+
+namespace hexcast {
+namespace {
+
+constexpr uint64_t kStreamSeed = 1, kValuesSeed = 2;
+
+void multiply(std::span<float> values, const std::vector<float>& factors) {
+  if (!factors.empty()) std::ranges::transform(values, factors, values.begin(), std::multiplies());
+}
+
+// Columns go through in groups, so that every cache line that is read is used whole.
+void rotate_columns(Matrix& matrix, const Rotation& rotation, ThreadPool& threads) {
+  constexpr int64_t kGroup = 16;
+  threads.for_each((matrix.columns + kGroup - 1) / kGroup, [&](int64_t group, int /*worker*/) {
+    const int64_t first = group * kGroup;
+    Matrix columns(std::min(kGroup, matrix.columns - first), matrix.rows);
+    for (int64_t r = 0; r < matrix.rows; ++r) {
+      for (int64_t c = 0; c < columns.rows; ++c) columns.row(c)[r] = matrix.row(r)[first + c];
+    }
+    rotation.apply(columns.values);
+    for (int64_t r = 0; r < matrix.rows; ++r) {
+      for (int64_t c = 0; c < columns.rows; ++c) matrix.row(r)[first + c] = columns.row(c)[r];
+    }
+  });
+}
+
+}  // namespace
+
+PreparedModel::Change PreparedModel::change_for(Op op, size_t input, std::vector<float> gains) const {
+  Change reader{.inputs = &stream_, .gains = std::move(gains)};
+  Change writer{.outputs = &stream_};
+  if (op == Op::Embedding || (op == Op::Linear && input == 1)) return reader;
+  if (op == Op::GatedMlp) return input == mlp::Down ? writer : reader;
+  if (op != Op::SelfAttention) return {};
+  switch (input) {
+    case attention::V:
+      reader.outputs = &head_values_;
+      return reader;
+    case attention::Q:
+    case attention::K:
+      return reader;
+    case attention::VBias:
+      return {.outputs = &head_values_};
+    case attention::Out:
+      writer.inputs = &head_values_;
+      return writer;
+    case attention::OutBias:
+      return writer;
+    default:
+      return {};
+  }
+}
+
+PreparedModel::PreparedModel(const Graph& checkpoint)
+    : stream_(Layers(checkpoint).width, kStreamSeed), head_values_(Layers(checkpoint).heads.head_size, kValuesSeed) {
+  std::map<ValueId, ValueId> renamed{{kAbsent, kAbsent}};
+  std::map<ValueId, std::vector<float>> gains;  // by the norm's result
+  std::set<ValueId> used;
+  for (const ValueId id : checkpoint.inputs()) {
+    renamed[id] = outline_.add_input(checkpoint.value(id).name, checkpoint.value(id).shape);
+  }
+  for (const Node& node : checkpoint.nodes()) {
+    std::vector<ValueId> inputs;
+    for (const ValueId id : node.inputs) {
+      if (renamed.contains(id)) {
+        inputs.push_back(renamed[id]);
+      } else if (const Value& constant = checkpoint.value(id); node.op == Op::RmsNorm) {
+        gains[node.output] = constant.constant.to_floats();
+      } else {
+        // A head that was tied to the embedding has taken in a gain, and is a weight of its own now.
+        const std::string name = used.insert(id).second ? constant.name : node.name + ".weight";
+        const ValueId added = outline_.add_constant(name, constant.constant);
+        changes_[added] = change_for(node.op, inputs.size(), gains[node.inputs[0]]);
+        inputs.push_back(added);
+      }
+    }
+    renamed[node.output] = outline_.add_node(node.op, node.name, std::move(inputs), node.attributes);
+  }
+}
+
+Matrix PreparedModel::rows(ValueId constant, int64_t first, int64_t count, ThreadPool& threads) const {
+  const Weight& source = outline_.value(constant).constant;
+  const Change& change = changes_.at(constant);
+  const bool is_vector = source.values.shape().size() == 1;
+  Matrix matrix(count, is_vector ? 1 : source.values.columns());
+  if (is_vector) {
+    std::copy_n(source.to_floats().begin() + first, count, matrix.values.begin());
+  } else {
+    threads.for_each(count, [&](int64_t r, int /*worker*/) {
+      const std::span<float> row = matrix.row(r);
+      source.read_row(first + r, row.data());
+      multiply(row, change.gains);
+      if (change.inputs != nullptr) change.inputs->apply(row);
+      multiply(row, change.column_factors);
+    });
+  }
+  source.values.release_pages();
+  if (change.outputs != nullptr) rotate_columns(matrix, *change.outputs, threads);
+  for (int64_t r = 0; r < count && !change.row_factors.empty(); ++r) {
+    for (float& value : matrix.row(r)) value *= change.row_factors[first + r];
+  }
+  return matrix;
+}
+
+void PreparedModel::scale_rows(ValueId constant, std::vector<float> factors) {
+  if (constant != kAbsent) changes_.at(constant).row_factors = std::move(factors);
+}
+
+void PreparedModel::scale_columns(ValueId constant, std::vector<float> factors) {
+  if (constant != kAbsent) changes_.at(constant).column_factors = std::move(factors);
+}
+
+}  // namespace hexcast

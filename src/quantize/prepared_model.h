@@ -1,0 +1,53 @@
+#pragma once
+
+#include <map>
+#include <vector>
+
+#include "base/thread_pool.h"
+#include "graph/graph.h"
+#include "quantize/matrix.h"
+#include "quantize/rotation.h"
+
+namespace hexcast {
+
+// The same function as a checkpoint, in weights that round well: norms' gains are folded into the weights that read
+// them, and the residual stream and each head's values are rotated so that no channel stands out.
+// A weight is worked out from the checkpoint each time it is asked for, so that only one is ever in memory.
+class PreparedModel {
+ public:
+  explicit PreparedModel(const Graph& checkpoint);
+  PreparedModel(const PreparedModel&) = delete;
+  PreparedModel& operator=(const PreparedModel&) = delete;
+  ~PreparedModel() = default;
+
+  // Its constants only hold the places of the prepared ones.
+  [[nodiscard]] const Graph& outline() const { return outline_; }
+
+  // Rows of a constant. A vector comes as one column.
+  [[nodiscard]] Matrix rows(ValueId constant, int64_t first, int64_t count, ThreadPool& threads) const;
+  // Whether some rows can be had without working out all of them.
+  [[nodiscard]] bool has_independent_rows(ValueId constant) const { return changes_.at(constant).outputs == nullptr; }
+
+  // Multiplies a constant's rows or columns, after all else. An absent constant is passed over.
+  void scale_rows(ValueId constant, std::vector<float> factors);
+  void scale_columns(ValueId constant, std::vector<float> factors);
+
+ private:
+  // What is done to a constant of the checkpoint, in this order.
+  struct Change {
+    const Rotation* inputs = nullptr;  // of each row
+    const Rotation* outputs = nullptr;
+    std::vector<float> gains;  // by column, before the rotation
+    std::vector<float> column_factors;
+    std::vector<float> row_factors;
+  };
+
+  [[nodiscard]] Change change_for(Op op, size_t input, std::vector<float> gains) const;
+
+  Rotation stream_;
+  Rotation head_values_;
+  Graph outline_;
+  std::map<ValueId, Change> changes_;
+};
+
+}  // namespace hexcast

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+namespace hexcast {
+
+// A seeded orthogonal map that spreads any one value over all the others: random signs, a Hadamard transform over
+// the size's power-of-two factor, and a Hartley transform over the odd factor.
+class Rotation {
+ public:
+  Rotation(int64_t size, uint64_t seed);
+
+  // Rotates each run of `size` values in place.
+  void apply(std::span<float> values) const;
+
+ private:
+  size_t block_;  // the power of two
+  size_t blocks_;
+  std::vector<float> signs_;
+  std::vector<float> mixing_;  // [blocks, blocks]
+};
+
+}  // namespace hexcast

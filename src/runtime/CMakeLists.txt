@@ -1,0 +1,1 @@
+hexcast_module(runtime hexcast_bundle hexcast_htp)

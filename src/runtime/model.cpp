@@ -1,0 +1,84 @@
+#include "runtime/model.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+
+#include "backend/cpu/cpu_decoder.h"
+#include "backend/htp/npu_decoder.h"
+#include "backend/htp/simulator.h"
+#include "base/error.h"
+#include "bundle/layout.h"
+
+namespace hexcast {
+namespace {
+
+const Target* find_target(const Manifest& manifest, const Soc& soc) {
+  const auto found = std::ranges::find(manifest.targets, soc.name, &Target::soc);
+  return found == manifest.targets.end() ? nullptr : &*found;
+}
+
+const Target& choose_target(const Bundle& bundle, const Soc* wanted) {
+  const Manifest& manifest = bundle.manifest();
+  if (wanted == nullptr && !manifest.targets.empty()) return manifest.targets.front();
+  if (const Target* target = wanted != nullptr ? find_target(manifest, *wanted) : nullptr) return *target;
+  throw Error(fmt::format("{} is not compiled for {}", bundle.folder().string(), wanted != nullptr ? wanted->name : "any NPU"),
+              fmt::format("add the chip with: hexcast compile {} --soc {}", bundle.folder().string(),
+                          wanted != nullptr ? wanted->name : "SOC"));
+}
+
+Device resolve(Device device, const Manifest& manifest, Reporter& reporter) {
+  if (device != Device::Auto) return device;
+  const Soc* local = local_soc();
+  if (local == nullptr) return Device::Cpu;
+  if (find_target(manifest, *local) != nullptr) return Device::Htp;
+  reporter.notice(fmt::format("running on the CPU: the bundle is not compiled for this {}", local->name));
+  return Device::Cpu;
+}
+
+}  // namespace
+
+std::string_view name_of(Device device) {
+  constexpr std::array<std::string_view, 4> kNames{"auto", "htp", "cpu", "sim"};
+  return kNames.at(static_cast<size_t>(device));
+}
+
+Model::Model(Bundle bundle, const ModelOptions& options, ThreadPool& threads, Reporter& reporter)
+    : bundle_(std::move(bundle)), device_(resolve(options.device, bundle_.manifest(), reporter)) {
+  const int32_t cells = bundle_.manifest().context;
+  FirstTokens first_tokens([this]() -> const Graph& { return bundle_.graph(); }, threads,
+                           read_safetensors(bundle_.file(bundle_file::kFirstTokens)));
+  std::unique_ptr<Decoder> decoder = device_ == Device::Cpu ? cpu::make_decoder(bundle_.graph(), threads, {.cells = cells})
+                                                            : open_npu(options, threads, reporter);
+  session_.emplace(bundle_.graph(), std::move(decoder), cells, std::move(first_tokens));
+}
+
+std::unique_ptr<Decoder> Model::open_npu(const ModelOptions& options, ThreadPool& threads, Reporter& reporter) {
+  const Soc* local = local_soc();
+  const Soc* named = options.soc.empty() ? nullptr : &find_soc(options.soc);
+  const bool on_chip = device_ == Device::Htp && local != nullptr;
+  if (on_chip && named != nullptr && named != local) {
+    throw Error(fmt::format("this machine is an {}, not an {}", local->name, named->name), "leave out --soc");
+  }
+  target_ = &choose_target(bundle_, on_chip ? local : named);
+  const Soc& soc = find_soc(target_->soc);
+  const Graph& graph = bundle_.graph();
+  emulated_ = device_ == Device::Htp && !on_chip && !options.estimate_only;
+
+  std::vector<CompiledGraph> graphs = target_->graphs;
+  std::unique_ptr<htp::Executor> executor;
+  if (device_ == Device::Sim) {
+    graphs = described_afresh(graph, soc, graphs);
+    executor = htp::make_simulator(graph, soc, threads);
+  } else if (emulated_ && target_->shared_weights) {
+    graphs = described_afresh(graph, soc, graphs);
+    executor = run_rebuilt_binaries(bundle_, *target_, htp::Qnn::open(options.qnn, reporter));
+  } else if (on_chip || emulated_) {
+    executor = run_stored_binaries(bundle_, *target_, htp::Qnn::open(options.qnn, reporter));
+  }
+  if (emulated_) reporter.notice(fmt::format("no Hexagon here: running on Qualcomm's emulator of the {}, slowly", soc.name));
+  return htp::make_decoder(graph, std::move(graphs), bundle_.manifest().context, metered(std::move(executor), usage_));
+}
+
+}  // namespace hexcast

@@ -1,0 +1,59 @@
+#include "runtime/npu_devices.h"
+
+#include "backend/htp/lower.h"
+#include "backend/htp/qnn_executor.h"
+#include "base/process.h"
+#include "runtime/qnn_helper.h"
+
+namespace hexcast {
+namespace {
+
+class Meter : public htp::Executor {
+ public:
+  Meter(std::unique_ptr<htp::Executor> executor, Usage& usage) : executor_(std::move(executor)), usage_(usage) {}
+
+  void execute(const CompiledGraph& graph, std::span<std::byte* const> inputs,
+               std::span<std::byte* const> outputs) override {
+    ++usage_.calls;
+    usage_.cycles += graph.cycles.value_or(0);
+    usage_.microseconds += graph.microseconds.value_or(0);
+    if (executor_) executor_->execute(graph, inputs, outputs);
+  }
+
+ private:
+  std::unique_ptr<htp::Executor> executor_;
+  Usage& usage_;
+};
+
+}  // namespace
+
+std::unique_ptr<htp::Executor> run_stored_binaries(const Bundle& bundle, const Target& target, const htp::Qnn& qnn) {
+  for (const std::string& binary : target.binaries) static_cast<void>(bundle.file(binary));
+  return htp::make_qnn_executor(qnn, find_soc(target.soc), [bundle, &target](const CompiledGraph& graph) {
+    const fs::path file = bundle.file(target.binaries.at(graph.binary));
+    return htp::ContextBinary{file.string(), std::make_shared<MappedFile>(file)};
+  });
+}
+
+std::unique_ptr<htp::Executor> run_rebuilt_binaries(const Bundle& bundle, const Target& target, const htp::Qnn& qnn) {
+  // They are not run here, but a check on the emulator must not pass a bundle that a chip would refuse.
+  for (const std::string& binary : target.binaries) static_cast<void>(bundle.file(binary));
+  const Soc& soc = find_soc(target.soc);
+  return htp::make_qnn_executor(qnn, soc, [bundle, qnn, &soc](const CompiledGraph& graph) {
+    const TemporaryFolder folder;
+    const fs::path file = folder.path() / "graph.bin";
+    compile_with_qnn({bundle.folder(), qnn.folder(), &soc, false, {graph}, file}, qnn.reporter());
+    return htp::ContextBinary{graph.name, std::make_shared<MappedFile>(file)};
+  });
+}
+
+std::vector<CompiledGraph> described_afresh(const Graph& graph, const Soc& soc, std::vector<CompiledGraph> graphs) {
+  for (CompiledGraph& compiled : graphs) compiled = htp::lower(graph, soc, compiled).description;
+  return graphs;
+}
+
+std::unique_ptr<htp::Executor> metered(std::unique_ptr<htp::Executor> executor, Usage& usage) {
+  return std::make_unique<Meter>(std::move(executor), usage);
+}
+
+}  // namespace hexcast

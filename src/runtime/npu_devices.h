@@ -1,0 +1,31 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "backend/htp/executor.h"
+#include "backend/htp/qnn.h"
+#include "bundle/bundle.h"
+
+// The ways to run a bundle's NPU graphs.
+namespace hexcast {
+
+// From the bundle's context binaries, as a chip does.
+std::unique_ptr<htp::Executor> run_stored_binaries(const Bundle& bundle, const Target& target, const htp::Qnn& qnn);
+// The emulator cannot load shared weights, so each graph is compiled again, on its own, when it is first needed.
+std::unique_ptr<htp::Executor> run_rebuilt_binaries(const Bundle& bundle, const Target& target, const htp::Qnn& qnn);
+
+// The graphs with the ports that today's lowering gives them, for whatever lowers them again.
+std::vector<CompiledGraph> described_afresh(const Graph& graph, const Soc& soc, std::vector<CompiledGraph> graphs);
+
+// Sums of QNN's estimates, which stay 0 for a chip that has none.
+struct Usage {
+  uint64_t calls = 0;
+  uint64_t cycles = 0;
+  uint64_t microseconds = 0;
+};
+
+// Adds each call to `usage` and passes it on, unless `executor` is null.
+std::unique_ptr<htp::Executor> metered(std::unique_ptr<htp::Executor> executor, Usage& usage);
+
+}  // namespace hexcast

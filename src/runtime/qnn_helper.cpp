@@ -1,0 +1,130 @@
+#include "runtime/qnn_helper.h"
+
+#include <fmt/format.h>
+
+#include <csignal>
+#include <cstdio>
+#include <cstring>
+#include <optional>
+
+#include "backend/htp/lower.h"
+#include "backend/htp/qnn_compiler.h"
+#include "base/error.h"
+#include "base/json.h"
+#include "base/process.h"
+#include "bundle/graph_file.h"
+
+namespace hexcast {
+namespace {
+
+// Marks the helper's own messages among whatever QNN prints.
+constexpr std::string_view kMark = "\x1e";
+enum Argument : uint8_t { kGraphFolder, kQnnFolder, kBinary, kSettings, kArgumentCount };
+
+void send(const Json& message) {
+  fmt::print("{}{}\n", kMark, message.dump(-1, ' ', false, Json::error_handler_t::replace));
+  std::fflush(stdout);
+}
+
+class Forwarder : public Reporter {
+ public:
+  explicit Forwarder(bool verbose) : verbose_(verbose) {}
+  void detail(std::string_view text) override {
+    if (verbose_) send({{"detail", text}});
+  }
+  [[nodiscard]] bool wants_detail() const override { return verbose_; }
+
+ private:
+  bool verbose_;
+};
+
+Json settings_of(const QnnJob& job, bool verbose) {
+  Json graphs = Json::array();
+  for (const CompiledGraph& graph : job.graphs) {
+    graphs.push_back({graph.name, graph.tokens, graph.context, graph.shard, graph.shards, graph.form});
+  }
+  return {{"soc", job.soc->name}, {"share", job.share_weights}, {"verbose", verbose}, {"graphs", graphs}};
+}
+
+CompiledGraph graph_from(const Json& fields) {
+  return {.name = fields[0],
+          .tokens = fields[1],
+          .context = fields[2],
+          .shard = fields[3],
+          .shards = fields[4],
+          .form = fields[5].get<FormChoices>()};
+}
+
+void serve(std::span<char* const> arguments) {
+  const Json settings = Json::parse(arguments[kSettings]);
+  Forwarder reporter(settings.at("verbose"));
+  const Soc& soc = find_soc(settings.at("soc").get<std::string>());
+  const Graph graph = read_graph(arguments[kGraphFolder]);
+  send({{"step", "starting"}});
+  htp::QnnCompiler compiler(htp::Device(htp::Qnn::open(arguments[kQnnFolder], reporter), soc), settings.at("share"),
+                            [](std::string_view step) { send({{"step", step}}); });
+  for (const Json& wanted : settings.at("graphs")) {
+    const CompiledGraph done = compiler.add(htp::lower(graph, soc, graph_from(wanted)));
+    send({{"cycles", done.cycles.value_or(0)}, {"microseconds", done.microseconds.value_or(0)}});
+  }
+  if (const fs::path binary = arguments[kBinary]; !binary.empty()) compiler.save(binary);
+  // Freeing a large context takes QNN seconds, and the end of the process does it at once.
+  std::_Exit(0);
+}
+
+std::optional<uint64_t> estimate(uint64_t value) { return value > 0 ? std::optional(value) : std::nullopt; }
+
+Error crash(const ProcessResult& result, std::string_view step) {
+  if (result.signal == SIGKILL) {
+    return {fmt::format("QNN was killed while {}, most likely for lack of memory", step),
+            "free some memory, or compile with more --shards"};
+  }
+  const std::string how = result.signal != 0 ? fmt::format("signal {}, {}", result.signal, ::strsignal(result.signal))
+                                             : fmt::format("exit status {}", result.exit_code);
+  return {fmt::format("QNN crashed ({}) while {}", how, step), "run again with -v to see its log, or try another --qnn"};
+}
+
+}  // namespace
+
+std::vector<CompiledGraph> compile_with_qnn(const QnnJob& job, Reporter& reporter,
+                                            const std::function<void(const CompiledGraph&)>& on_finished) {
+  std::vector<CompiledGraph> done;
+  std::string step = "loading";
+  std::optional<Error> failure;
+  const std::vector<std::string> command{executable_path(), std::string(kQnnHelperCommand),
+                                         job.graph_folder,  job.qnn_folder,
+                                         job.binary,        settings_of(job, reporter.wants_detail()).dump()};
+  const ProcessResult result = run_process(command, [&](std::string_view line) {
+    const size_t mark = std::min(line.find(kMark), line.size());
+    if (mark > 0) reporter.detail(line.substr(0, mark));
+    if (mark == line.size()) return;
+    const Json message = Json::parse(line.substr(mark + kMark.size()), nullptr, false);
+    if (message.contains("step")) step = message["step"];
+    if (message.contains("detail")) reporter.detail(message["detail"].get<std::string>());
+    if (message.contains("cause")) failure.emplace(message["cause"], message["remedy"]);
+    if (!message.contains("cycles")) return;
+    CompiledGraph& graph = done.emplace_back(job.graphs.at(done.size()));
+    graph.cycles = estimate(message["cycles"]);
+    graph.microseconds = estimate(message["microseconds"]);
+    if (on_finished) on_finished(graph);
+  });
+  if (failure) throw Error(*failure);
+  if (result.exit_code != 0 || done.size() != job.graphs.size()) throw crash(result, step);
+  return done;
+}
+
+int run_qnn_helper(std::span<char* const> arguments) {
+  die_with_parent();
+  if (arguments.size() != kArgumentCount) return 2;
+  try {
+    serve(arguments);
+  } catch (const Error& error) {
+    send({{"cause", error.cause()}, {"remedy", error.remedy()}});
+  } catch (const std::exception& error) {
+    send({{"cause", fmt::format("compiling for the NPU failed: {}", error.what())},
+          {"remedy", "free some memory, or compile with more --shards"}});
+  }
+  return 1;
+}
+
+}  // namespace hexcast

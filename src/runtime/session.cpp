@@ -1,0 +1,100 @@
+#include "runtime/session.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "backend/cpu/cpu_decoder.h"
+#include "base/error.h"
+
+namespace hexcast {
+
+void check_fits(std::string_view what, size_t tokens, size_t context) {
+  if (tokens <= context) return;
+  throw Error(fmt::format("{} has {} tokens, but the context holds {}", what, tokens, context),
+              "shorten it, or compile the model with a larger --context");
+}
+
+Session::Session(const Graph& graph, std::unique_ptr<Decoder> decoder, int32_t cells,
+                 std::optional<FirstTokens> first_tokens)
+    : decoder_(std::move(decoder)),
+      first_tokens_(std::move(first_tokens)),
+      pool_(cells),
+      vocabulary_(graph.width(graph.output())) {}
+
+Session Session::exact(const Graph& graph, ThreadPool& threads, int32_t cells) {
+  return {graph, cpu::make_decoder(graph, threads, {.arithmetic = cpu::Arithmetic::Float, .cells = cells}), cells, {}};
+}
+
+void Session::check(std::span<const Feed> feeds) const {
+  size_t total = 0;
+  for (const auto& [id, tokens] : sequences_) total += tokens.size();
+  for (const Feed& feed : feeds) {
+    total += feed.tokens.size();
+    if (feed.logit_rows > feed.tokens.size()) throw internal_error("logits are wanted for tokens that are not there");
+    for (const int32_t token : feed.tokens) {
+      if (static_cast<size_t>(token) < vocabulary_) continue;
+      throw Error(fmt::format("token {} is outside the model's vocabulary of {}", token, vocabulary_),
+                  "use the tokenizer that came with the model");
+    }
+  }
+  check_fits("the text", total, capacity());
+}
+
+void Session::run(std::span<const Feed> feeds) {
+  std::vector<std::pair<size_t, std::vector<float>>> first_logits;  // with their place among the rows of logits
+  size_t wanted = 0;
+  rows_.clear();
+  for (const Feed& feed : feeds) {
+    Tokens& sequence = sequences_[feed.sequence];
+    for (size_t i = 0; i < feed.tokens.size(); ++i) {
+      const auto position = static_cast<int32_t>(sequence.size());
+      const Row row{feed.tokens[i], position, feed.sequence, i + feed.logit_rows >= feed.tokens.size(),
+                    pool_.claim(feed.sequence, position)};
+      sequence.push_back(row.token);
+      if (position == 0 && first_tokens_) {
+        FirstToken first = first_tokens_->get(row.token);
+        decoder_->write_cell(row.cell, first.cell);
+        if (row.wants_output) first_logits.emplace_back(wanted, std::move(first.logits));
+      } else {
+        rows_.push_back(row);
+      }
+      wanted += row.wants_output ? 1 : 0;
+    }
+  }
+  logits_.reserve(wanted * vocabulary_);
+  logits_.resize((wanted - first_logits.size()) * vocabulary_);
+  if (!rows_.empty()) decoder_->forward(rows_, pool_, logits_);
+  for (const auto& [place, logits] : first_logits) {
+    logits_.insert(logits_.begin() + static_cast<ptrdiff_t>(place * vocabulary_), logits.begin(), logits.end());
+  }
+}
+
+std::span<const float> Session::feed(std::span<const Feed> feeds) {
+  check(feeds);
+  std::vector<size_t> lengths;
+  for (const Feed& feed : feeds) lengths.push_back(sequences_[feed.sequence].size());
+  try {
+    run(feeds);
+  } catch (...) {
+    for (size_t i = 0; i < feeds.size(); ++i) truncate(lengths[i], feeds[i].sequence);
+    throw;
+  }
+  return logits_;
+}
+
+std::span<const float> Session::catch_up(std::span<const int32_t> text, size_t logit_rows) {
+  const auto shared = static_cast<size_t>(std::ranges::mismatch(text, tokens()).in1 - text.begin());
+  const size_t kept = std::min(shared, text.size() - logit_rows);
+  truncate(kept);
+  return feed({text.subspan(kept), logit_rows});
+}
+
+void Session::truncate(size_t length, int32_t sequence) {
+  Tokens& tokens = sequences_[sequence];
+  if (length >= tokens.size()) return;
+  tokens.resize(length);
+  pool_.roll_back(sequence, static_cast<int32_t>(length));
+}
+
+}  // namespace hexcast

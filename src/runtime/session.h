@@ -1,0 +1,66 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "backend/decoder.h"
+#include "runtime/first_token.h"
+
+namespace hexcast {
+
+using Tokens = std::vector<int32_t>;
+
+// A model on a device, and the sequences that its KV cache holds.
+class Session {
+ public:
+  // Without `first_tokens`, the decoder runs position 0 itself, which only a float one can do well.
+  Session(const Graph& graph, std::unique_ptr<Decoder> decoder, int32_t cells, std::optional<FirstTokens> first_tokens);
+
+  // The float model, with nothing left out.
+  static Session exact(const Graph& graph, ThreadPool& threads, int32_t cells);
+
+  struct Feed {
+    std::span<const int32_t> tokens;
+    size_t logit_rows = 1;  // how many of the last tokens want logits
+    int32_t sequence = 0;
+  };
+  // Appends to several sequences in one pass. The logits, a row per wanting token, last until the next call.
+  // Tokens past the cache's size are an Error, and a call that fails leaves every sequence as it was.
+  std::span<const float> feed(std::span<const Feed> feeds);
+  std::span<const float> feed(const Feed& one) { return feed(std::span(&one, 1)); }
+
+  // Makes sequence 0 equal to `text`, running only what differs, and gives the logits of its last `logit_rows` tokens.
+  std::span<const float> catch_up(std::span<const int32_t> text, size_t logit_rows);
+
+  // Keeps a sequence's first `length` tokens.
+  void truncate(size_t length, int32_t sequence = 0);
+  [[nodiscard]] const Tokens& tokens(int32_t sequence = 0) { return sequences_[sequence]; }
+
+  // A token that this model's texts often start with.
+  [[nodiscard]] std::optional<int32_t> usual_opener() const {
+    return first_tokens_ ? first_tokens_->any_stored() : std::nullopt;
+  }
+  [[nodiscard]] size_t capacity() const { return static_cast<size_t>(pool_.capacity()); }
+  [[nodiscard]] size_t vocabulary() const { return vocabulary_; }
+
+ private:
+  void check(std::span<const Feed> feeds) const;
+  void run(std::span<const Feed> feeds);
+
+  std::unique_ptr<Decoder> decoder_;
+  std::optional<FirstTokens> first_tokens_;
+  CellPool pool_;
+  size_t vocabulary_;
+  std::map<int32_t, Tokens> sequences_;
+  std::vector<Row> rows_;
+  std::vector<float> logits_;
+};
+
+// Refuses a text of `tokens` tokens that a context of `context` cannot hold; `what` names it.
+void check_fits(std::string_view what, size_t tokens, size_t context);
+
+}  // namespace hexcast
