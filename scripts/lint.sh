@@ -47,5 +47,5 @@ check mypy "$python" -m mypy
 mapfile -t sources < <(sources_to_tidy)
 # The flags are g++'s, and its warnings are the build's to judge.
 check "clang-tidy, ${#sources[@]} files" xargs -r -n 1 -P "$jobs" \
-  clang-tidy-19 -p build-sanitize --quiet --extra-arg=-w --extra-arg=-fno-caret-diagnostics <<<"${sources[*]}"
+  clang-tidy-19 -p build-sanitize --quiet --extra-arg=-w --extra-arg=-Wno-unknown-warning-option --extra-arg=-fno-caret-diagnostics <<<"${sources[*]}"
 exit "$status"

@@ -88,6 +88,12 @@ TextAssets Bundle::text() const {
           .stop_tokens = state_->contents.stop_tokens};
 }
 
+std::vector<std::string> Bundle::names() const {
+  std::vector<std::string> all;
+  for (const auto& [name, record] : state_->contents.files) all.push_back(name);
+  return all;
+}
+
 bool Bundle::has(std::string_view name) const { return state_->contents.files.contains(name); }
 
 uint64_t Bundle::size_of(std::string_view name) const { return record_of(name).bytes; }

@@ -2,7 +2,9 @@
 
 #include <cstdint>
 #include <memory>
+#include <string>
 #include <string_view>
+#include <vector>
 
 #include "base/files.h"
 #include "bundle/manifest.h"
@@ -27,6 +29,8 @@ class Bundle {
   [[nodiscard]] const Graph& graph() const;
   [[nodiscard]] TextAssets text() const;
 
+  // Every file but the manifest.
+  [[nodiscard]] std::vector<std::string> names() const;
   // `name` is a path in the bundle.
   [[nodiscard]] bool has(std::string_view name) const;
   [[nodiscard]] uint64_t size_of(std::string_view name) const;

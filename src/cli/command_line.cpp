@@ -84,10 +84,10 @@ class Parser {
 
   void add_compile() {
     const auto [command, o] = add_command<CompileOptions>("compile", "Turn a model into a bundle", compile_command);
-    command->add_option("MODEL", o->model, "A hub id or a Hugging Face folder")->required();
-    command->add_option("-o,--output", o->output, "The bundle to write (default: NAME.hexcast)");
+    command->add_option("MODEL", o->model, "A hub id, a Hugging Face folder, or a bundle to add chips to")->required();
+    command->add_option("-o,--output", o->output, "The bundle to write (default: NAME.hexcast, or the bundle itself)");
     command->add_option("--soc", o->socs, "A chip, such as SM8650 or \"8 Gen 3\"; may be repeated")->allow_extra_args(false);
-    command->add_option("--quant", o->quant, "The recipe")->transform(CLI::IsMember({"auto", "16a8w"}, CLI::ignore_case));
+    command->add_option("--quant", o->quant, "For a language model: 16a8w, 16a4w, or by its size")->transform(CLI::IsMember({"auto", "16a8w", "16a4w", "8a8w", "fp16"}, CLI::ignore_case));
     command->add_option("--context", o->context, "Tokens that the model can hold (default: 2048)")->check(between(4, kLargestCount));
     command->add_option("--prefill", o->prefill, "Prompt tokens per NPU call (default: 128)")->check(between(1, kLargestCount));
     command->add_option("--shards", o->shards, "Parts to split the layers into (default: by their size)")->check(between(1, kLargestCount));
@@ -108,6 +108,8 @@ class Parser {
     command->add_option("--top-k", o->sampling.top_k, "Sample from this many tokens; 0 for all")->check(between(0, kLargestCount))->capture_default_str();
     command->add_option("--top-p", o->sampling.top_p, "And from this share of their probability")->check(between(0, 1))->capture_default_str();
     command->add_option("--seed", o->seed, "Makes sampling repeatable (default: random)");
+    CLI::Option* draft = command->add_option("--draft", o->draft, "A small model that guesses ahead (default: guess from the text)");
+    command->add_flag("!--no-guess", o->guess, "Run one token per call")->excludes(draft);
     add_device(command, o->model);
   }
 
@@ -118,6 +120,7 @@ class Parser {
     command->add_option("--tokens", o->tokens, "How many of its tokens (default: up to 512)")->check(between(1, kLargestCount));
     command->add_option("--reference", o->reference, "A checkpoint, or a bundle on the CPU (default: the bundle's hub id)");
     command->add_option("--logits", o->logits, "Save the logits as a float32 .npy file");
+    command->add_flag("--layers", o->layers, "Also show how much error each layer adds");
     command->add_option("--max-kl", o->max_kl, "Fail if the error is larger")->check(between(0, 1000));
     add_device(command, o->model);
   }

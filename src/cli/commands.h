@@ -30,6 +30,8 @@ struct RunOptions {
   size_t max_tokens = SIZE_MAX;
   Sampling sampling;
   std::optional<uint64_t> seed;
+  bool guess = true;
+  fs::path draft;
 };
 void run_command(const RunOptions& options, const Environment& environment);
 
@@ -40,6 +42,7 @@ struct EvalOptions {
   size_t tokens = 0;  // 0 for the default
   std::string reference;
   fs::path logits;
+  bool layers = false;
   std::optional<double> max_kl;
 };
 void eval_command(const EvalOptions& options, const Environment& environment);

@@ -5,6 +5,7 @@ namespace hexcast::cli {
 namespace {
 
 fs::path default_output(const std::string& model) {
+  if (Bundle::is_bundle(model)) return model;
   const fs::path whole = fs::absolute(model).lexically_normal();
   return (whole.has_filename() ? whole : whole.parent_path()).filename().string() + ".hexcast";
 }

@@ -2,13 +2,16 @@
 
 #include <algorithm>
 
+#include "backend/htp/simulator.h"
 #include "base/error.h"
 #include "base/json.h"
 #include "cli/commands.h"
 #include "cli/npy_writer.h"
 #include "cli/terminal.h"
+#include "compile/layer_errors.h"
 #include "import/checkpoint.h"
 #include "runtime/evaluate.h"
+#include "runtime/stored_first_tokens.h"
 #include "text/tokenizer.h"
 
 namespace hexcast::cli {
@@ -47,6 +50,19 @@ class Contender {
     return exact_.emplace(Session::exact(checkpoint_.graph, environment.threads, static_cast<int32_t>(tokens)));
   }
 
+  // After open, and with the same options.
+  [[nodiscard]] Streams streams(const ModelOptions& options, const Tokens& text, const Environment& environment) const {
+    ThreadPool& threads = environment.threads;
+    if (!bundle_) return checkpoint_streams(checkpoint_.graph, text, threads);
+    const Graph& graph = bundle_->graph();
+    const Target* target = model_->target();
+    if (target == nullptr) return cpu_streams(graph, stored_first_tokens(*bundle_, threads), text, threads);
+    auto executor = model_->device() == Device::Sim
+                        ? htp::make_simulator(graph, find_soc(target->soc), threads)
+                        : run_rebuilt_binaries(*bundle_, *target, htp::Qnn::open(options.qnn, environment.reporter));
+    return npu_streams(graph, stored_first_tokens(*bundle_, threads), text, *target, std::move(executor), environment.reporter);
+  }
+
  private:
   std::optional<Bundle> bundle_;
   std::optional<Model> model_;
@@ -61,6 +77,7 @@ Tokens read_tokens(const EvalOptions& options, const Contender& subject, Reporte
     reporter.notice(fmt::format("{} has only {} tokens, so those are used", options.text.string(), tokens.size()));
   }
   tokens.resize(std::min(tokens.size(), options.tokens != 0 ? options.tokens : std::min(kDefaultTokens, subject.context())));
+  if (options.layers && tokens.size() < 2) throw Error("--layers needs two tokens or more", "give a longer text");
   check_fits("the text", tokens.size(), subject.context());
   return tokens;
 }
@@ -76,7 +93,9 @@ void open_reference(std::optional<Contender>& reference, const EvalOptions& opti
       reporter.notice(fmt::format("without its reference the KL is left out: {}", error.cause()));
     }
   }
-  if (!reference && options.max_kl) throw Error("--max-kl has nothing to compare with", "give --reference MODEL");
+  if (!reference && (options.max_kl || options.layers)) {
+    throw Error(fmt::format("{} has nothing to compare with", options.layers ? "--layers" : "--max-kl"), "give --reference MODEL");
+  }
   if (reference && reference->vocabulary() != subject.vocabulary()) {
     throw Error(fmt::format("the reference has a vocabulary of {}, but the model of {}", reference->vocabulary(),
                             subject.vocabulary()),
@@ -86,19 +105,28 @@ void open_reference(std::optional<Contender>& reference, const EvalOptions& opti
 
 OrderedJson or_null(std::optional<double> value) { return value ? OrderedJson(*value) : OrderedJson(); }
 
-void report(const Evaluation& result, size_t tokens, const Contender& subject, bool json) {
-  if (json) {
-    return print_json({{"tokens", tokens},
-                       {"perplexity", or_null(result.perplexity)},
-                       {"kl", or_null(result.kl)},
-                       {"top1", or_null(result.top1)},
-                       {"device", subject.device()},
-                       {"emulated", subject.emulated()}});
+OrderedJson result_json(const Evaluation& result, const std::vector<LayerError>& layers, size_t tokens, const Contender& subject) {
+  OrderedJson json{{"tokens", tokens},
+                   {"perplexity", or_null(result.perplexity)},
+                   {"kl", or_null(result.kl)},
+                   {"top1", or_null(result.top1)},
+                   {"device", subject.device()},
+                   {"emulated", subject.emulated()}};
+  for (const LayerError& error : layers) {
+    json["layers"].push_back({{"layer", error.layer}, {"added_db", error.added_db}, {"stream_db", error.stream_db}});
   }
+  return json;
+}
+
+void print_result(const Evaluation& result, const std::vector<LayerError>& layers, size_t tokens, const Contender& subject) {
   print(fmt::format("tokens      {} on {}{}\n", tokens, subject.device(), subject.emulated() ? " (emulator)" : ""));
   if (result.perplexity) print(fmt::format("perplexity  {:.3f}\n", *result.perplexity));
   print(result.kl ? fmt::format("KL          {:.5f}\ntop-1       {:.1f}% as the reference\n", *result.kl, 100 * *result.top1)
                   : "KL          needs --reference\n");
+  if (layers.empty()) return;
+  print("\nThe residual stream against its error, in dB; lower is worse\nlayer  this layer's error  all error so far\n");
+  for (const LayerError& error : layers) print(fmt::format("{:5}{:20.1f}{:18.1f}\n", error.layer, error.added_db, error.stream_db));
+  print(fmt::format("Most enters in {}\n", name_worst_layers(layers)));
 }
 
 }  // namespace
@@ -120,7 +148,12 @@ void eval_command(const EvalOptions& options, const Environment& environment) {
   const Evaluation result = evaluate(actual, expected, tokens, chunk, save, environment.reporter);
   if (logits) logits->close();
 
-  report(result, tokens.size(), subject, environment.json);
+  std::vector<LayerError> layers;
+  if (options.layers) {
+    layers = compare_streams(reference->streams({}, tokens, environment), subject.streams(options.model, tokens, environment));
+  }
+  environment.json ? print_json(result_json(result, layers, tokens.size(), subject))
+                   : print_result(result, layers, tokens.size(), subject);
   if (options.max_kl && !(*result.kl <= *options.max_kl)) {
     throw Error(fmt::format("the KL of {:.5f} is over the limit of {}", *result.kl, *options.max_kl),
                 "compile again with --calib and text like this");

@@ -23,6 +23,18 @@ Tokens encode_prompt(const RunOptions& options, const TextAssets& text, const To
   return tokenizer.encode_bare(ChatTemplate(text).render(messages));
 }
 
+void check_same_vocabulary(const Tokenizer& tokenizer, const Bundle& draft) {
+  const Tokenizer other(draft.text().tokenizer_json, "the draft's tokenizer");
+  for (int32_t token = 0; token < std::max(tokenizer.size(), other.size()); ++token) {
+    // Models of one family may differ in the special tokens that they add at the end.
+    const bool added = token >= std::min(tokenizer.size(), other.size()) && (tokenizer.is_special(token) || other.is_special(token));
+    if (added || tokenizer.bytes_of(token) == other.bytes_of(token)) continue;
+    throw Error(fmt::format("the draft {} has another vocabulary: {} tokens against {}, differing from token {} on",
+                            draft.folder().string(), other.size(), tokenizer.size(), token),
+                "use a smaller model of the same family, or leave out --draft to guess from the text");
+  }
+}
+
 std::string_view name_of(Ending ending) {
   return ending == Ending::StopToken ? "stop" : ending == Ending::TokenLimit ? "length" : "context";
 }
@@ -37,7 +49,18 @@ void run_command(const RunOptions& options, const Environment& environment) {
   request.sampling.seed = options.seed.value_or(std::random_device()());
   check_fits("the prompt", request.prompt.size(), bundle.manifest().context);
 
+  std::optional<Model> draft;
+  if (!options.draft.empty()) {
+    const Bundle small(options.draft);
+    check_same_vocabulary(tokenizer, small);
+    draft.emplace(small, ModelOptions{.qnn = options.model.qnn}, environment.threads, environment.reporter);
+  }
+
   Model model(bundle, options.model, environment.threads, environment.reporter);
+  if (options.guess) {
+    request.guesser = draft ? guess_with_model(draft->session(), model.session().vocabulary(), model.guess_cost())
+                            : guess_from_text(model.guess_cost());
+  }
   TextStream stream(tokenizer);
   std::string text;
   const auto emit = [&](const std::string& piece) {
@@ -53,7 +76,8 @@ void run_command(const RunOptions& options, const Environment& environment) {
                        {"device", name_of(model.device())},
                        {"emulated", model.emulated()},
                        {"prompt_tokens", request.prompt.size()},
-                       {"ending", name_of(answer.ending)}};
+                       {"ending", name_of(answer.ending)},
+{"guessed", answer.guessed}, {"guessed_right", answer.guessed_right}};
     if (model.usage().cycles > 0) result["estimated_cycles"] = model.usage().cycles;
     print_json(result);
   } else if (!text.ends_with('\n')) {

@@ -7,85 +7,105 @@
 
 #include "base/error.h"
 #include "bundle/bundle_writer.h"
-#include "compile/graph_plan.h"
 #include "compile/quantize_model.h"
+#include "compile/settings.h"
 #include "compile/target_builder.h"
 
 namespace hexcast {
 namespace {
 
-constexpr int32_t kDefaultContext = 2048, kDefaultPrefill = 128;
 constexpr double kWorryingKl = 0.2;
 
-std::vector<const Soc*> chips_of(const CompileOptions& options) {
-  std::vector<const Soc*> socs;
-  for (const std::string& name : options.socs) {
-    if (const Soc* soc = &find_soc(name); std::ranges::count(socs, soc) == 0) socs.push_back(soc);
+class Compilation {
+ public:
+  Compilation(const CompileOptions& options, ThreadPool& threads, Reporter& reporter)
+      : options_(options), threads_(threads), reporter_(reporter), socs_(chips_of(options)), writer_(options.output) {
+    check_recipe(options, socs_);
+    if (!socs_.empty()) qnn_ = htp::Qnn::open(options.qnn, reporter);
   }
-  if (socs.empty() && local_soc() != nullptr) socs.push_back(local_soc());
-  return socs;
-}
 
-Manifest describe(const Checkpoint& checkpoint, const CompileOptions& options) {
-  Manifest manifest{.name = checkpoint.name, .hub_id = checkpoint.hub_id, .family = checkpoint.family,
-                    .parameters = checkpoint.parameters, .quant = "16a8w"};
-  manifest.context = options.context != 0 ? options.context : std::min(kDefaultContext, checkpoint.max_context);
-  if (manifest.context > checkpoint.max_context) {
-    throw Error(fmt::format("--context {} is past the model's own {}", manifest.context, checkpoint.max_context),
-                fmt::format("use --context {} or less", checkpoint.max_context));
-  }
-  manifest.prefill = options.prefill != 0 ? options.prefill : std::min(kDefaultPrefill, manifest.context / 2);
-  if (manifest.prefill < 1 || manifest.prefill > manifest.context / 2) {
-    throw UsageError(fmt::format("--prefill {} is over half the context of {}", manifest.prefill, manifest.context),
-                     "use a smaller --prefill or a larger --context");
-  }
-  return manifest;
-}
+  void from_checkpoint() {
+    const Checkpoint checkpoint = import_checkpoint(options_.model, reporter_);
+    manifest_ = manifest_for(checkpoint, options_);
+    check_room(checkpoint.graph, manifest_.quant == "16a4w" ? 4 : 8);
+    const CorpusWriter corpus_writer(checkpoint.text, manifest_.context, options_.calibration_text, reporter_);
 
-PlanRequest plan_request(const Manifest& manifest, const Soc& soc, const CompileOptions& options) {
-  return {manifest.context, manifest.prefill, options.shards, options.share_weights && soc.shares_weights()};
-}
+    const auto widen_until_kl = options_.quant == "auto" ? std::optional(options_.max_kl) : std::nullopt;
+    quantize_model(checkpoint, corpus_writer, writer_, manifest_, widen_until_kl, threads_, reporter_);
+    add_targets(&checkpoint.graph);
+    writer_.commit(manifest_, checkpoint.text);
+  }
 
-void judge(const Accuracy& accuracy, std::string_view device, const CompileOptions& options, Reporter& reporter) {
-  if (!(accuracy.kl <= options.max_kl)) {
-    throw Error(fmt::format("the error on the {} is a KL of {:.4f}, over the limit of {}", device, accuracy.kl, options.max_kl),
-                "try --calib with text like yours, or raise --max-kl to accept it");
+  void from_bundle() {
+    const Bundle bundle(options_.model);
+    manifest_ = manifest_for(bundle, options_, socs_);
+    check_room(bundle.graph(), 0);
+
+    for (const std::string& name : bundle.names()) {
+      const auto is_rebuilt = [&](const Soc* soc) { return name.starts_with(fmt::format("htp/{}/", soc->name)); };
+      if (std::ranges::any_of(socs_, is_rebuilt)) continue;
+      fs::create_directories((writer_.folder() / name).parent_path());
+      fs::copy_file(bundle.file(name), writer_.folder() / name);
+      fs::permissions(writer_.folder() / name, fs::perms::owner_write, fs::perm_options::add);
+    }
+    add_targets(nullptr);
+    writer_.commit(manifest_, bundle.text());
   }
-  if (accuracy.kl > kWorryingKl) {
-    reporter.notice(fmt::format("warning: with a KL of {:.2f} on the {}, answers will be noticeably worse", accuracy.kl, device));
+
+ private:
+  void check_room(const Graph& graph, int weight_bits) const {
+    for (const Soc* soc : socs_) {
+      PlanRequest request = plan_request(manifest_, *soc, options_);
+      request.weight_bits = weight_bits;
+      plan_graphs(graph, *soc, request);
+    }
   }
-}
+
+  // Every chip's error is known before QNN spends minutes on the first.
+  void add_targets(const Graph* checkpoint) {
+    TargetBuilder builder(writer_.folder(), manifest_, qnn_, threads_, reporter_);
+    if (checkpoint != nullptr) judge(builder, checkpoint, nullptr);
+    std::vector<Target> targets;
+    for (const Soc* soc : socs_) {
+      const PlanRequest request = plan_request(manifest_, *soc, options_);
+      targets.push_back(builder.design(*soc, plan_graphs(builder.graph(), *soc, request), request.share_weights));
+      judge(builder, checkpoint, &targets.back());
+    }
+    for (Target& target : targets) {
+      builder.finalize(target);
+      manifest_.targets.push_back(std::move(target));
+    }
+  }
+
+  // Without a target, the CPU's error.
+  void judge(const TargetBuilder& builder, const Graph* checkpoint, const Target* target) const {
+    const double kl = (target != nullptr ? target->accuracy : manifest_.cpu_accuracy).kl;
+    const std::string device = target != nullptr ? target->soc : "CPU";
+    if (!(kl <= options_.max_kl)) {
+      throw Error(fmt::format("the error on the {} is a KL of {:.3g}, over the limit of {}; most of it enters in {}", device,
+                              kl, options_.max_kl, name_worst_layers(builder.trace_error(checkpoint, target))),
+                  fmt::format("try {}--calib with text like yours, or raise --max-kl to accept it",
+                              manifest_.quant == "16a4w" ? "--quant 16a8w, or " : ""));
+    }
+    if (kl > kWorryingKl) {
+      reporter_.notice(fmt::format("warning: with a KL of {:.2f} on the {}, answers will be noticeably worse", kl, device));
+    }
+  }
+
+  const CompileOptions& options_;
+  ThreadPool& threads_;
+  Reporter& reporter_;
+  std::vector<const Soc*> socs_;
+  BundleWriter writer_;
+  std::optional<htp::Qnn> qnn_;
+  Manifest manifest_;
+};
 
 }  // namespace
 
 void compile(const CompileOptions& options, ThreadPool& threads, Reporter& reporter) {
-  // All that can be checked comes before any long work.
-  const std::vector<const Soc*> socs = chips_of(options);
-  std::optional<htp::Qnn> qnn;
-  if (!socs.empty()) qnn = htp::Qnn::open(options.qnn, reporter);
-  BundleWriter writer(options.output);
-  const Checkpoint checkpoint = import_checkpoint(options.model, reporter);
-  Manifest manifest = describe(checkpoint, options);
-  for (const Soc* soc : socs) {
-    PlanRequest request = plan_request(manifest, *soc, options);
-    request.weight_bits = 8;
-    plan_graphs(checkpoint.graph, *soc, request);
-  }
-  const CorpusWriter corpus_writer(checkpoint.text, manifest.context, options.calibration_text, reporter);
-
-  quantize_model(checkpoint, corpus_writer, writer, manifest, threads, reporter);
-  judge(manifest.cpu_accuracy, "CPU", options, reporter);
-
-  if (qnn) {
-    TargetBuilder builder(writer.folder(), manifest, *qnn, threads, reporter);
-    for (const Soc* soc : socs) {
-      const PlanRequest request = plan_request(manifest, *soc, options);
-      manifest.targets.push_back(builder.design(*soc, plan_graphs(builder.graph(), *soc, request), request.share_weights));
-      judge(manifest.targets.back().accuracy, soc->name, options, reporter);
-    }
-    for (Target& target : manifest.targets) builder.finalize(target);
-  }
-  writer.commit(manifest, checkpoint.text);
+  Compilation compilation(options, threads, reporter);
+  Bundle::is_bundle(options.model) ? compilation.from_bundle() : compilation.from_checkpoint();
 }
 
 }  // namespace hexcast

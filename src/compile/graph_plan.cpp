@@ -23,6 +23,7 @@ constexpr int32_t kShortestContext = 256;
 constexpr size_t kMostContexts = 4;
 
 struct Sizes {
+  int64_t layer_weights = 0;  // a count; the others are bytes
   int64_t layers = 0;
   int64_t head = 0;
   int64_t cache = 0;
@@ -37,6 +38,7 @@ Sizes sizes_of(const Graph& graph, const Layers& parts, const PlanRequest& reque
       if (i >= parts.head.first) {
         sizes.head += values.size();
       } else {
+        sizes.layer_weights += values.size();
         sizes.layers += values.size() * (request.weight_bits != 0 ? request.weight_bits : bits_of(values.dtype())) / 8;
       }
     }
@@ -44,25 +46,43 @@ Sizes sizes_of(const Graph& graph, const Layers& parts, const PlanRequest& reque
   return sizes;
 }
 
-int32_t choose_shards(const Sizes& sizes, int layers, int32_t asked) {
-  const auto needed = [&](int64_t limit) {
-    const int64_t layers_per_shard = std::max<int64_t>(1, limit / std::max<int64_t>(1, sizes.layers / layers));
+// QNN holds every graph of a binary in memory until it has written them, at about this much per weight and graph.
+// Shards keep that under a budget that grows with the model.
+int64_t most_weights_per_shard(const Sizes& sizes, int64_t graphs_per_binary) {
+  constexpr double kBytesPerWeightAndGraph = 4.3;
+  const auto budget = static_cast<double>(std::max(2400 * kMegabyte, 1400 * kMegabyte + 4 * sizes.layer_weights));
+  return static_cast<int64_t>(budget / (kBytesPerWeightAndGraph * static_cast<double>(graphs_per_binary) + 1));
+}
+
+int32_t choose_shards(const Sizes& sizes, int layers, int64_t graphs_per_binary, int32_t asked) {
+  const auto needed = [&](int64_t total, int64_t limit) {
+    const int64_t layers_per_shard = std::max<int64_t>(1, limit / std::max<int64_t>(1, total / layers));
     return static_cast<int32_t>((layers + layers_per_shard - 1) / layers_per_shard);
   };
-  if (asked == 0) return needed(kShardBytes);
-  if (asked > layers || asked < needed(kContextBytes)) {
+  if (asked == 0) {
+    return std::max(needed(sizes.layers, kShardBytes),
+                    needed(sizes.layer_weights, most_weights_per_shard(sizes, graphs_per_binary)));
+  }
+  const int32_t fewest = needed(sizes.layers, kContextBytes);
+  if (asked > layers || asked < fewest) {
     throw Error(fmt::format("{} layers of {} MB in all cannot go into {} shards", layers, sizes.layers / kMegabyte, asked),
-                fmt::format("give --shards from {} to {}, or leave it out", needed(kContextBytes), layers));
+                fmt::format("give --shards from {} to {}, or leave it out", fewest, layers));
   }
   return asked;
 }
 
-// Attention costs in proportion to a graph's context, so a short text runs in a short graph. Each is half the next.
-std::set<int32_t> context_lengths(int32_t context, int32_t tokens) {
+// Attention costs in proportion to a graph's context, so a short text runs in a short graph.
+std::set<int32_t> context_lengths(const Sizes& sizes, int32_t context, int32_t tokens) {
+  // Short calls are bound by reading memory: a step down must save this share of what their weights take.
+  constexpr int64_t kWorthwhilePercent = 4;
+  constexpr int32_t kStep = 32;
+  const bool is_short = tokens <= htp::kShortCall;
   std::set<int32_t> lengths{context};
   for (int32_t half = context / 2; half >= std::max(kShortestContext, 2 * tokens) && lengths.size() < kMostContexts; half /= 2) {
-    lengths.insert(half / 32 * 32);
+    if (is_short && 100 * sizes.cache / context * half < kWorthwhilePercent * sizes.layers) break;
+    lengths.insert(half / kStep * kStep);
   }
+  if (!is_short && lengths.size() > 1 && lengths.size() < kMostContexts) lengths.insert(context * 3 / 4 / kStep * kStep);
   return lengths;
 }
 
@@ -82,7 +102,6 @@ Error too_large(const Soc& soc, const Sizes& sizes, const PlanRequest& request, 
 std::vector<CompiledGraph> plan_graphs(const Graph& graph, const Soc& soc, const PlanRequest& request) {
   const Layers parts(graph);
   const Sizes sizes = sizes_of(graph, parts, request);
-  const int32_t shards = choose_shards(sizes, parts.count(), request.shards);
   const auto total = [&](int64_t layer_copies, int64_t head_copies) {
     return layer_copies * sizes.layers + head_copies * sizes.head + sizes.cache;
   };
@@ -98,6 +117,14 @@ std::vector<CompiledGraph> plan_graphs(const Graph& graph, const Soc& soc, const
     if (total(2, 1) <= kProcessBytes) calls.insert(request.prefill);
   }
 
+  std::vector<std::pair<int32_t, int32_t>> shapes;
+  for (const int32_t tokens : calls) {
+    for (const int32_t context : request.share_weights ? context_lengths(sizes, request.context, tokens) : std::set{request.context}) {
+      shapes.emplace_back(tokens, context);
+    }
+  }
+  const int32_t shards = choose_shards(sizes, parts.count(), request.share_weights ? std::ssize(shapes) : 1, request.shards);
+
   // Graphs that share weights must be in one binary. Every other graph gets its own, to be loaded only if it is used.
   std::vector<CompiledGraph> graphs;
   int binary = -1;
@@ -108,15 +135,9 @@ std::vector<CompiledGraph> plan_graphs(const Graph& graph, const Soc& soc, const
   };
   for (int32_t shard = 0; shard < shards; ++shard) {
     const size_t before = graphs.size();
-    for (const int32_t tokens : calls) {
-      for (const int32_t context : request.share_weights ? context_lengths(request.context, tokens) : std::set{request.context}) {
-        add({.name = fmt::format("ar{}_cl{}_{}_of_{}", tokens, context, shard + 1, shards),
-             .tokens = tokens,
-             .context = context,
-             .shard = shard,
-             .shards = shards},
-            graphs.size() == before);
-      }
+    for (const auto& [tokens, context] : shapes) {
+      const std::string name = fmt::format("ar{}_cl{}_{}_of_{}", tokens, context, shard + 1, shards);
+      add({.name = name, .tokens = tokens, .context = context, .shard = shard, .shards = shards}, graphs.size() == before);
     }
   }
   for (const int32_t tokens : heads) add({.name = fmt::format("head_ar{}", tokens), .tokens = tokens}, tokens == *heads.begin());

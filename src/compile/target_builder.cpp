@@ -10,6 +10,7 @@
 #include "bundle/graph_file.h"
 #include "bundle/layout.h"
 #include "runtime/npu_devices.h"
+#include "runtime/stored_first_tokens.h"
 
 namespace hexcast {
 namespace {
@@ -22,7 +23,7 @@ double effort(const CompiledGraph& graph) {
 
 }  // namespace
 
-TargetBuilder::TargetBuilder(fs::path folder, const Manifest& manifest, htp::Qnn qnn, ThreadPool& threads,
+TargetBuilder::TargetBuilder(fs::path folder, const Manifest& manifest, std::optional<htp::Qnn> qnn, ThreadPool& threads,
                              Reporter& reporter)
     : folder_(std::move(folder)),
       manifest_(manifest),
@@ -31,21 +32,32 @@ TargetBuilder::TargetBuilder(fs::path folder, const Manifest& manifest, htp::Qnn
       reporter_(reporter),
       graph_(read_graph(folder_)),
       yardstick_(read_safetensors(folder_ / bundle_file::kYardstick)),
-      tuner_(graph_, folder_, qnn_.folder(), threads, reporter) {}
+      tuner_(graph_, folder_, qnn_ ? qnn_->folder() : fs::path(), threads, reporter) {}
+
+FirstTokens TargetBuilder::first_tokens() const { return stored_first_tokens(graph_, folder_, threads_); }
 
 Target TargetBuilder::design(const Soc& soc, std::vector<CompiledGraph> plan, bool share_weights) {
   tuner_.choose_forms(plan, soc, share_weights);
-  Target target{.soc = std::string(soc.name), .arch = soc.arch, .qnn_build = qnn_.build(), .shared_weights = share_weights};
+  Target target{.soc = std::string(soc.name), .arch = soc.arch, .qnn_build = qnn_->build(), .shared_weights = share_weights};
   target.forms_from = estimated_by(soc).name;
   target.graphs = described_afresh(graph_, soc, std::move(plan));
 
-  FirstTokens first_tokens([this]() -> const Graph& { return graph_; }, threads_,
-                           read_safetensors(folder_ / bundle_file::kFirstTokens));
   Session session(graph_, htp::make_decoder(graph_, target.graphs, manifest_.context, htp::make_simulator(graph_, soc, threads_)),
-                  manifest_.context, std::move(first_tokens));
+                  manifest_.context, first_tokens());
   target.accuracy = yardstick_.measure(session, manifest_.prefill, fmt::format("Measuring the error on the {}", soc.name), reporter_);
   for (const Value& value : graph_.values()) value.constant.values.release_pages();
   return target;
+}
+
+std::vector<LayerError> TargetBuilder::trace_error(const Graph* checkpoint, const Target* target) const {
+  constexpr size_t kTracedTokens = 128;
+  const std::span<const int32_t> all = yardstick_.tensors().at("tokens").as<int32_t>();
+  const std::span text = all.first(std::min({kTracedTokens, all.size(), static_cast<size_t>(manifest_.context)}));
+  const Streams expected = checkpoint != nullptr ? checkpoint_streams(*checkpoint, text, threads_)
+                                                 : cpu_streams(graph_, first_tokens(), text, threads_);
+  if (target == nullptr) return compare_streams(expected, cpu_streams(graph_, first_tokens(), text, threads_));
+  auto simulator = htp::make_simulator(graph_, find_soc(target->soc), threads_);
+  return compare_streams(expected, npu_streams(graph_, first_tokens(), text, *target, std::move(simulator), reporter_));
 }
 
 void TargetBuilder::finalize(Target& target) const {
@@ -64,7 +76,7 @@ void TargetBuilder::finalize(Target& target) const {
     const std::string group = htp::is_head(first) ? "head" : fmt::format("layers_{}_of_{}", first.shard + 1, first.shards);
     const fs::path file = place / ((target.shared_weights ? group : first.name) + ".bin");
     target.binaries.push_back(file.generic_string());
-    const QnnJob job{folder_, qnn_.folder(), &find_soc(target.soc), target.shared_weights, std::move(graphs), folder_ / file};
+    const QnnJob job{folder_, qnn_->folder(), &find_soc(target.soc), target.shared_weights, std::move(graphs), folder_ / file};
     compile_with_qnn(job, reporter_, [&](const CompiledGraph& done) {
       target.graphs.push_back(done);
       progress.advance(effort(done));

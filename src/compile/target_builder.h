@@ -2,6 +2,7 @@
 
 #include "backend/htp/qnn.h"
 #include "bundle/manifest.h"
+#include "compile/layer_errors.h"
 #include "compile/tuner.h"
 #include "compile/yardstick.h"
 
@@ -10,19 +11,24 @@ namespace hexcast {
 // Compiles the quantized model in a staged bundle for one chip after another.
 class TargetBuilder {
  public:
-  TargetBuilder(fs::path folder, const Manifest& manifest, htp::Qnn qnn, ThreadPool& threads, Reporter& reporter);
+  // `qnn` may be absent if no chip is to be built.
+  TargetBuilder(fs::path folder, const Manifest& manifest, std::optional<htp::Qnn> qnn, ThreadPool& threads, Reporter& reporter);
 
   [[nodiscard]] const Graph& graph() const { return graph_; }
 
   // Chooses the planned graphs' forms and measures their error. That is quick beside the next step.
   Target design(const Soc& soc, std::vector<CompiledGraph> plan, bool share_weights);
+  // Where the error enters on a designed target, or with none on the CPU. Without the checkpoint, only the NPU's own.
+  [[nodiscard]] std::vector<LayerError> trace_error(const Graph* checkpoint, const Target* target) const;
   // Has QNN compile the graphs into context binaries.
   void finalize(Target& target) const;
 
  private:
+  [[nodiscard]] FirstTokens first_tokens() const;
+
   fs::path folder_;
   const Manifest& manifest_;
-  htp::Qnn qnn_;
+  std::optional<htp::Qnn> qnn_;
   ThreadPool& threads_;
   Reporter& reporter_;
   Graph graph_;

@@ -4,7 +4,6 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <set>
 
 #include "backend/htp/lower.h"
 #include "base/error.h"
@@ -24,7 +23,9 @@ bool suits(const Form& form, int32_t tokens) {
 // The usual winners, so that one pass over the knobs ends near the best.
 Form first_guess(int32_t tokens) {
   Form form{.norm = tokens == 1 ? Form::kLengthNorm : Form::kSquaresNorm,
-            .heads = tokens <= htp::kShortCall ? Form::kStackedHeads : Form::kSeparateHeads};
+            .rotary = Form::kProductRotary,
+.heads = tokens <= htp::kShortCall ? Form::kStackedHeads : Form::kSeparateHeads,
+.narrowing = Form::kNarrowPerHead};
   for (const int rows : {2, 4, 8, 16}) {
     if (suits({.token_rows = rows}, tokens)) form.token_rows = rows;
   }
@@ -50,13 +51,13 @@ Tuner::Tuner(const Graph& graph, fs::path graph_folder, fs::path qnn_folder, Thr
       reporter_(reporter) {}
 
 // Layers from the middle of the model: two, so that one's work can overlap the next one's, unless they are large.
-Tuner::Trial Tuner::trial_for(const CompiledGraph& planned, int32_t context, const Soc& soc, bool share_weights) const {
+Tuner::Trial Tuner::trial_for(int32_t tokens, int32_t context, const Soc& soc, bool share_weights) const {
   constexpr int64_t kLargeWidth = 2048;
   const Layers parts(graph_);
   const int32_t shards = std::max(1, parts.count() / (parts.width >= kLargeWidth ? 1 : 2));
   Trial trial{&soc, share_weights};
-  trial.graph = {.name = fmt::format("trial_ar{}_cl{}", planned.tokens, context),
-                 .tokens = planned.tokens,
+  trial.graph = {.name = fmt::format("trial_ar{}_cl{}", tokens, context),
+                 .tokens = tokens,
                  .context = context,
                  .shard = shards / 2,
                  .shards = shards};
@@ -92,10 +93,9 @@ std::vector<Tuner::Timing> Tuner::time(const Trial& trial, const std::vector<For
   return timings;
 }
 
-// Tries every single change to the best form so far, and then the changes that helped, all together.
+// Tries every single change to `start`, and then the changes that helped, all together.
 // Returns the forms that compiled, the quickest first.
-std::vector<Form> Tuner::rank(const Trial& trial, Progress& progress) {
-  const Form start = first_guess(trial.graph.tokens);
+std::vector<Form> Tuner::rank(const Trial& trial, const Form& start) {
   std::vector<Form> forms{start};
   for (const htp::Knob& knob : htp::knobs()) {
     for (const int value : knob.values) {
@@ -112,7 +112,6 @@ std::vector<Form> Tuner::rank(const Trial& trial, Progress& progress) {
     }
   };
   try_forms(forms);
-  progress.advance(0.8);
 
   std::vector<Form> combined;
   for (const auto& [cycles, form] : ranked) {
@@ -124,35 +123,37 @@ std::vector<Form> Tuner::rank(const Trial& trial, Progress& progress) {
     if (combined.empty() || next != combined.back()) combined.push_back(next);
   }
   try_forms(combined);
-  progress.advance(0.2);
 
   forms.clear();
   for (const auto& [cycles, form] : ranked) forms.push_back(form);
   return forms;
 }
 
+// The chip itself may lack something that the one with the estimates has. If it takes no form at all, the plainest is
+// kept, so that the compile fails with QNN's reason.
+Form Tuner::first_accepted(const Trial& trial, const std::vector<Form>& forms) {
+  const auto found = std::ranges::find_if(forms, [&](const Form& form) { return time(trial, {form}).front().has_value(); });
+  return found == forms.end() ? Form() : *found;
+}
+
 void Tuner::choose_forms(std::vector<CompiledGraph>& graphs, const Soc& soc, bool share_weights) {
-  std::map<int32_t, std::set<int32_t>> contexts;  // by call size
+  std::map<std::pair<int32_t, int32_t>, Form> chosen;  // by tokens and context
   for (const CompiledGraph& graph : graphs) {
-    if (!htp::is_head(graph)) contexts[graph.tokens].insert(graph.context);
+    if (!htp::is_head(graph)) chosen[{graph.tokens, graph.context}];
   }
-  Progress progress(reporter_, fmt::format("Tuning for the {}", soc.name), static_cast<double>(contexts.size()));
-  std::map<int32_t, Form> chosen;
-  for (const auto& [tokens, lengths] : contexts) {
-    const int32_t middle = *std::next(lengths.begin(), std::ssize(lengths) / 2);
-    const CompiledGraph& planned = *std::ranges::find(graphs, tokens, &CompiledGraph::tokens);
-    // The chip itself may lack something that the one with the estimates has. If it takes no form at all, the plainest
-    // is kept, so that the compile fails with QNN's reason.
-    for (const Form& form : rank(trial_for(planned, middle, estimated_by(soc), share_weights), progress)) {
-      if (!time(trial_for(planned, middle, soc, share_weights), {form}).front()) continue;
-      chosen[tokens] = form;
-      break;
-    }
+  Progress progress(reporter_, fmt::format("Tuning for the {}", soc.name), static_cast<double>(chosen.size()));
+  std::map<int32_t, Form> latest;  // by tokens: each context starts from the shorter one's winner
+  for (auto& [size, form] : chosen) {
+    const auto [tokens, context] = size;
+    const Form start = latest.try_emplace(tokens, first_guess(tokens)).first->second;
+    const std::vector<Form> ranked = rank(trial_for(tokens, context, estimated_by(soc), share_weights), start);
+    form = latest[tokens] = first_accepted(trial_for(tokens, context, soc, share_weights), ranked);
+    progress.advance();
   }
   for (CompiledGraph& graph : graphs) {
     // The head's one norm is nothing beside its weights.
-    const Form& form = chosen[graph.tokens];
-    graph.form = (htp::is_head(graph) ? Form{.token_rows = form.token_rows} : form).choices();
+    const Form head{.token_rows = latest[graph.tokens].token_rows};
+    graph.form = (htp::is_head(graph) ? head : chosen.at({graph.tokens, graph.context})).choices();
   }
 }
 

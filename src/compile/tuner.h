@@ -15,7 +15,7 @@ namespace hexcast {
 // The chip whose estimates stand in for this one's: itself if it has them, else the nearest generation that does.
 const Soc& estimated_by(const Soc& soc);
 
-// Chooses each call size's form by having QNN compile a few layers in each candidate form, and estimate their cycles.
+// Chooses each graph's form by having QNN compile a few layers in each candidate form, and estimate their cycles.
 class Tuner {
  public:
   // `graph_folder` holds `graph`.
@@ -25,7 +25,7 @@ class Tuner {
   void choose_forms(std::vector<CompiledGraph>& graphs, const Soc& soc, bool share_weights);
 
  private:
-  // What is compiled for one call size, but for the form.
+  // What is compiled for one graph size, but for the form.
   struct Trial {
     const Soc* soc;
     bool share_weights;
@@ -33,9 +33,10 @@ class Tuner {
   };
   using Timing = std::optional<uint64_t>;  // none if QNN refused or crashed; 0 if the chip has no estimates
 
-  [[nodiscard]] Trial trial_for(const CompiledGraph& planned, int32_t context, const Soc& soc, bool share_weights) const;
+  [[nodiscard]] Trial trial_for(int32_t tokens, int32_t context, const Soc& soc, bool share_weights) const;
   std::vector<Timing> time(const Trial& trial, const std::vector<htp::Form>& forms);
-  std::vector<htp::Form> rank(const Trial& trial, Progress& progress);
+  std::vector<htp::Form> rank(const Trial& trial, const htp::Form& start);
+  htp::Form first_accepted(const Trial& trial, const std::vector<htp::Form>& forms);
 
   const Graph& graph_;
   fs::path graph_folder_;

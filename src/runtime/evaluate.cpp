@@ -59,7 +59,7 @@ Evaluation evaluate(Session& subject, Session* reference, std::span<const int32_
       kl += divergence(log_softmax(row), actual);
       agreements += likeliest(row) == likeliest(logits) ? 1 : 0;
     }
-    progress.advance();
+    if ((position + 1) % chunk == 0) progress.advance(static_cast<double>(chunk));
   });
 
   Evaluation result;

@@ -10,15 +10,32 @@ Answer generate(Session& session, const Request& request, const std::function<vo
   if (request.prompt.empty()) throw Error("the prompt is empty", "give some text to continue");
   check_fits("the prompt", request.prompt.size(), session.capacity());
   Answer answer;
+  const auto ended = [&](Ending ending) {
+    answer.ending = ending;
+    return answer;
+  };
   Sampler sampler(request.sampling);
   Tokens text = request.prompt;
   while (answer.tokens.size() < request.max_tokens) {
-    if (text.size() > session.capacity()) return {answer.tokens, Ending::ContextFull};
-    const int32_t token = sampler.sample(session.catch_up(text, 1));
-    if (std::ranges::count(request.stop_tokens, token) != 0) return {answer.tokens, Ending::StopToken};
-    text.push_back(token);
-    answer.tokens.push_back(token);
-    on_token(token);
+    if (text.size() > session.capacity()) return ended(Ending::ContextFull);
+    const size_t room = std::min(session.capacity() - text.size(), request.max_tokens - answer.tokens.size() - 1);
+    Tokens guesses;
+    if (request.guesser && !answer.tokens.empty()) guesses = request.guesser(text, room);
+    answer.guessed += guesses.size();
+
+    const size_t known = text.size();
+    text.insert(text.end(), guesses.begin(), guesses.end());
+    const std::span<const float> logits = session.catch_up(text, guesses.size() + 1);
+    text.resize(known);
+    for (size_t row = 0; row <= guesses.size(); ++row) {
+      const int32_t token = sampler.sample(logits.subspan(row * session.vocabulary(), session.vocabulary()));
+      if (std::ranges::count(request.stop_tokens, token) != 0) return ended(Ending::StopToken);
+      text.push_back(token);
+      answer.tokens.push_back(token);
+      on_token(token);
+      if (row == guesses.size() || token != guesses[row]) break;
+      ++answer.guessed_right;
+    }
   }
   return answer;
 }

@@ -3,6 +3,7 @@
 #include <functional>
 #include <span>
 
+#include "runtime/guesser.h"
 #include "runtime/sampler.h"
 #include "runtime/session.h"
 
@@ -13,6 +14,7 @@ struct Request {
   size_t max_tokens = SIZE_MAX;
   Sampling sampling;
   Tokens stop_tokens;
+  Guesser guesser;  // may be empty
 };
 
 enum class Ending : uint8_t { StopToken, TokenLimit, ContextFull };
@@ -20,9 +22,13 @@ enum class Ending : uint8_t { StopToken, TokenLimit, ContextFull };
 struct Answer {
   Tokens tokens;  // without the stop token
   Ending ending = Ending::TokenLimit;
+  size_t guessed = 0;
+  size_t guessed_right = 0;
 };
 
 // Continues the prompt as the session's sequence 0, reusing what that already shares with it.
+// Guesses only save calls. Every token is still sampled from the model's own logits, and a guess counts as right only
+// if it is the token that was drawn, so the answer has the same distribution, and under one seed the same text.
 Answer generate(Session& session, const Request& request, const std::function<void(int32_t token)>& on_token);
 
 }  // namespace hexcast

@@ -7,6 +7,7 @@
 
 #include "base/progress.h"
 #include "bundle/bundle.h"
+#include "runtime/guesser.h"
 #include "runtime/npu_devices.h"
 #include "runtime/session.h"
 
@@ -25,6 +26,9 @@ struct ModelOptions {
   bool estimate_only = false;
 };
 
+// The one of the bundle's chips that the options mean; an Error if it has none that will do.
+const Target& choose_target(const Bundle& bundle, const ModelOptions& options);
+
 // A bundle, open on a device.
 class Model {
  public:
@@ -41,6 +45,7 @@ class Model {
   [[nodiscard]] bool emulated() const { return emulated_; }
   // Null on the CPU.
   [[nodiscard]] const Target* target() const { return target_; }
+  [[nodiscard]] GuessCost guess_cost() const;
   // The NPU's calls so far.
   [[nodiscard]] const Usage& usage() const { return usage_; }
 

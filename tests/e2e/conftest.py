@@ -49,9 +49,10 @@ def hexcast():
 def smollm2():
     """The real model's folder in the hub cache."""
     import huggingface_hub as hub
+    from huggingface_hub.constants import HF_HUB_OFFLINE
 
     # A mirror's "main" can name a commit that it does not serve.
-    revision = None if hub.constants.HF_HUB_OFFLINE else hub.model_info(SMOLLM2).sha
+    revision = None if HF_HUB_OFFLINE else hub.model_info(SMOLLM2).sha
     names = ["config.json", "generation_config.json", "tokenizer.json", "tokenizer_config.json", "model.safetensors"]
     paths = [hub.hf_hub_download(SMOLLM2, name, revision=revision) for name in names]
     return Path(paths[0]).parent
@@ -83,3 +84,32 @@ def sample_text(tmp_path_factory):
     path = tmp_path_factory.mktemp("text") / "sample.txt"
     path.write_text(tiny_models.SAMPLE_TEXT, encoding="utf-8")
     return path
+
+
+@pytest.fixture(scope="session")
+def tiny_bundle(hexcast, tiny_model, tmp_path_factory):
+    """tiny_bundle(family, *options) is a bundle that all tests share: context 128 and prefill 32, unless told."""
+
+    @functools.cache
+    def build(family, *options):
+        bundle = tmp_path_factory.mktemp("bundle") / f"{family}.hexcast"
+        sizes = () if "--context" in options else ("--context", 128, "--prefill", 32)
+        hexcast("compile", tiny_model(family), *sizes, *options, "-o", bundle)
+        return bundle
+
+    return build
+
+
+@pytest.fixture
+def kl_of(hexcast, tiny_model, sample_text, tmp_path):
+    """The KL divergence of a tiny bundle's logits from transformers' own."""
+    import numpy as np
+    import tiny_models
+
+    def measure(family, bundle, *options, tokens=100):
+        saved = tmp_path / "logits.npy"
+        hexcast("eval", bundle, "--text", sample_text, "--tokens", tokens, "--logits", saved, *options)
+        ids = tiny_models.token_ids(tiny_model(family))[:tokens]
+        return tiny_models.mean_kl(tiny_models.reference_logits(tiny_model(family), ids), np.load(saved))
+
+    return measure

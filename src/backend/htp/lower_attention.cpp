@@ -1,6 +1,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <cmath>
 
 #include "backend/htp/lowering.h"
 
@@ -58,14 +59,22 @@ class AttentionLowering {
     return l_.common_inputs[role];
   }
 
+  TensorId normalize_head(TensorId head, const Weight& gain) {
+    const float epsilon = node_.number("epsilon");
+    if (l_.soc.arch >= 73) return npu_.norm(NpuOpType::RmsNorm, head, gain.to_floats(), epsilon, turned_encoding());
+    // Older chips take no 16-bit weights in a norm, so the gains come after it.
+    const float largest = std::sqrt(static_cast<float>(heads_.head_size));
+    const TensorId unit = npu_.norm(NpuOpType::RmsNorm, head, std::vector<float>(heads_.head_size, 1), epsilon,
+                                    Encoding::covering({-largest, largest}));
+    return npu_.apply(NpuOpType::Multiply, {unit, npu_.channels(gain.to_floats())}, turned_encoding());
+  }
+
   TensorId normalize(TensorId q_and_k) {
     if (weight(attention::QGain) == nullptr && weight(attention::KGain) == nullptr) return q_and_k;
     Tensors heads = npu_.split(q_and_k, all_heads(), kChannelAxis);
     for (int64_t i = 0; i < all_heads(); ++i) {
       const Weight* gain = weight(i < heads_.heads ? attention::QGain : attention::KGain);
-      heads[i] = gain == nullptr ? npu_.convert(heads[i], turned_encoding())
-                                 : npu_.norm(NpuOpType::RmsNorm, heads[i], gain->to_floats(), node_.number("epsilon"),
-                                             turned_encoding());
+      heads[i] = gain == nullptr ? npu_.convert(heads[i], turned_encoding()) : normalize_head(heads[i], *gain);
     }
     return npu_.concat(heads, kChannelAxis);
   }

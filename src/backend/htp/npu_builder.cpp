@@ -69,6 +69,12 @@ TensorId NpuBuilder::conv(TensorId x, Filter filter, std::vector<float> bias, En
 
 TensorId NpuBuilder::scalar(float value, Encoding encoding) { return constant({1, 1, 1, 1}, {value}, encoding); }
 
+TensorId NpuBuilder::channels(std::vector<float> values) {
+  const auto [low, high] = std::ranges::minmax(values);
+  const Shape shape{1, 1, 1, std::ssize(values)};
+  return constant(shape, std::move(values), Encoding::covering({low, high}));
+}
+
 TensorId NpuBuilder::matmul(TensorId a, TensorId b, Encoding result) {
   Shape y = shape(a);
   y.back() = shape(b).back();

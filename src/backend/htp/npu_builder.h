@@ -23,6 +23,8 @@ class NpuBuilder {
   TensorId input(Port port, Shape shape, Encoding encoding);
   void output(TensorId id, Port port);
   TensorId scalar(float value, Encoding encoding);
+  // A constant with a value for each channel.
+  TensorId channels(std::vector<float> values);
 
   TensorId conv(TensorId x, Filter filter, std::vector<float> bias, Encoding result);
   // Says that x, which only convolutions read, lacks a factor. They make it up in their scales, for nothing.

@@ -86,6 +86,7 @@ Options::Options(std::vector<abi::Option> options) : options_(std::move(options)
 }
 
 Qnn::Qnn(fs::path folder, Reporter& reporter) : folder_(std::move(folder)), reporter_(&reporter) {
+  const OutputCapture capture = quiet();
   const fs::path file = folder_ / "libQnnHtp.so";
   for (const abi::Provider* provider : load_providers<abi::Provider>(file, "QnnInterface_getProviders")) {
     if (provider->backend_id == abi::kHtpBackendId && provider->core_version[0] == 2) provider_ = provider;
@@ -109,6 +110,10 @@ Qnn Qnn::open(const fs::path& flag, Reporter& reporter) {
     reporter.notice(cause + ", so it is passed over");
   }
   throw internal_error("no place to look for QNN");
+}
+
+OutputCapture Qnn::quiet() const {
+  return OutputCapture([reporter = reporter_](std::string_view line) { reporter->detail(line); });
 }
 
 const abi::SystemProvider& Qnn::system() const {

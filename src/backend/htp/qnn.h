@@ -8,6 +8,7 @@
 
 #include "backend/htp/qnn_abi.h"
 #include "base/files.h"
+#include "base/process.h"
 #include "base/progress.h"
 #include "soc/soc.h"
 
@@ -42,6 +43,8 @@ class Qnn {
   [[nodiscard]] const std::string& build() const { return build_; }
   [[nodiscard]] Reporter& reporter() const { return *reporter_; }
   [[nodiscard]] const abi::SystemProvider& system() const;
+  // QNN prints past its own log. While the result lives, that goes to the reporter's details instead.
+  [[nodiscard]] OutputCapture quiet() const;
 
   template <class... Arguments>
   abi::Status call(abi::Call<Arguments...> function, std::type_identity_t<Arguments>... arguments) const {

@@ -80,12 +80,12 @@ class QnnExecutor : public Executor {
  public:
   QnnExecutor(Qnn qnn, const Soc& soc, BinaryFinder find_binary)
       : qnn_(std::move(qnn)), find_binary_(std::move(find_binary)) {
-    const OutputCapture capture = quiet();
+    const OutputCapture capture = qnn_.quiet();
     device_.emplace(qnn_, soc);
   }
 
   ~QnnExecutor() override {
-    const OutputCapture capture = quiet();
+    const OutputCapture capture = qnn_.quiet();
     binaries_.clear();
     device_.reset();
   }
@@ -95,7 +95,7 @@ class QnnExecutor : public Executor {
     auto found = graphs_.find(graph.name);
     if (found == graphs_.end()) found = graphs_.emplace(graph.name, prepare(graph)).first;
     Prepared& call = found->second;
-    const OutputCapture capture = quiet();
+    const OutputCapture capture = qnn_.quiet();
     qnn_.check(qnn_.call(abi::kExecute, call.handle, call.inputs.bind(inputs), call.inputs.size(),
                          call.outputs.bind(outputs), call.outputs.size(), nullptr, nullptr),
                "running " + graph.name);
@@ -108,14 +108,9 @@ class QnnExecutor : public Executor {
     Binding outputs;
   };
 
-  // QNN prints past its own log callback.
-  [[nodiscard]] OutputCapture quiet() const {
-    return OutputCapture([&reporter = qnn_.reporter()](std::string_view line) { reporter.detail(line); });
-  }
-
   Prepared prepare(const CompiledGraph& graph) {
     const ContextBinary found = find_binary_(graph);
-    const OutputCapture capture = quiet();
+    const OutputCapture capture = qnn_.quiet();
     const LoadedBinary& binary = binaries_.try_emplace(found.name, *device_, found).first->second;
     const abi::BinaryGraph& stored = binary.graph(graph.name);
     Binding inputs({stored.inputs, stored.input_count}, graph.inputs, graph.name);

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "backend/htp/executor.h"
+#include "base/progress.h"
+#include "bundle/manifest.h"
+#include "runtime/first_token.h"
+
+// Shows where error enters, by comparing the residual stream between layers.
+namespace hexcast {
+
+// The stream before the first layer and after each one, for every token of a text but the first.
+using Streams = std::vector<std::vector<float>>;
+
+// In float, and then rotated as a bundle's stream is.
+Streams checkpoint_streams(const Graph& checkpoint, std::span<const int32_t> text, ThreadPool& threads);
+Streams cpu_streams(const Graph& graph, FirstTokens first_tokens, std::span<const int32_t> text, ThreadPool& threads);
+// Runs the target's prefill form as one graph per layer, so `executor` must take graphs that the bundle lacks.
+Streams npu_streams(const Graph& graph, FirstTokens first_tokens, std::span<const int32_t> text, const Target& target,
+                    std::unique_ptr<htp::Executor> executor, Reporter& reporter);
+
+// Signal to noise, where the signal is the stream after the layer.
+struct LayerError {
+  int layer;
+  double added_db;   // against the error in what this layer adds to the stream
+  double stream_db;  // against all the error in the stream
+};
+
+std::vector<LayerError> compare_streams(const Streams& expected, const Streams& actual);
+// Such as "layers 2, 11 and 29".
+std::string name_worst_layers(std::vector<LayerError> errors);
+
+}  // namespace hexcast

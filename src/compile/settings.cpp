@@ -1,0 +1,74 @@
+#include "compile/settings.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "base/error.h"
+
+namespace hexcast {
+namespace {
+
+constexpr int32_t kDefaultContext = 2048, kDefaultPrefill = 128;
+constexpr int64_t kParametersFor4Bits = 1'000'000'000;
+
+}  // namespace
+
+std::vector<const Soc*> chips_of(const CompileOptions& options) {
+  std::vector<const Soc*> socs;
+  for (const std::string& name : options.socs) {
+    if (const Soc* soc = &find_soc(name); std::ranges::count(socs, soc) == 0) socs.push_back(soc);
+  }
+  if (socs.empty() && local_soc() != nullptr) socs.push_back(local_soc());
+  return socs;
+}
+
+void check_recipe(const CompileOptions& options, const std::vector<const Soc*>& socs) {
+  const std::string remedy = "use --quant 16a8w or 16a4w, which every chip runs";
+  for (const Soc* soc : socs) {
+    if (options.quant == "fp16" && soc->arch < 69) {
+      throw Error(fmt::format("the {} is a Hexagon v{}, which has no fp16", soc->name, soc->arch), remedy);
+    }
+  }
+  if (options.quant == "fp16" || options.quant == "8a8w") {
+    throw Error(fmt::format("there is no {} recipe for language models", options.quant), remedy);
+  }
+}
+
+Manifest manifest_for(const Checkpoint& checkpoint, const CompileOptions& options) {
+  Manifest manifest{.name = checkpoint.name, .hub_id = checkpoint.hub_id, .family = checkpoint.family,
+                    .parameters = checkpoint.parameters, .quant = options.quant};
+  if (options.quant == "auto") manifest.quant = checkpoint.parameters < kParametersFor4Bits ? "16a8w" : "16a4w";
+  manifest.context = options.context != 0 ? options.context : std::min(kDefaultContext, checkpoint.max_context);
+  if (manifest.context > checkpoint.max_context) {
+    throw Error(fmt::format("--context {} is past the model's own {}", manifest.context, checkpoint.max_context),
+                fmt::format("use --context {} or less", checkpoint.max_context));
+  }
+  manifest.prefill = options.prefill != 0 ? options.prefill : std::min(kDefaultPrefill, manifest.context / 2);
+  if (manifest.prefill < 1 || manifest.prefill > manifest.context / 2) {
+    throw UsageError(fmt::format("--prefill {} is over half the context of {}", manifest.prefill, manifest.context),
+                     "use a smaller --prefill or a larger --context");
+  }
+  return manifest;
+}
+
+Manifest manifest_for(const Bundle& bundle, const CompileOptions& options, const std::vector<const Soc*>& socs) {
+  Manifest manifest = bundle.manifest();
+  const std::string name = bundle.folder().string();
+  if (socs.empty()) throw UsageError(fmt::format("{} is already a bundle", name), "name a chip to add with --soc");
+  if ((options.quant != "auto" && options.quant != manifest.quant) || !options.calibration_text.empty() ||
+      (options.context != 0 && options.context != manifest.context) ||
+      (options.prefill != 0 && options.prefill != manifest.prefill)) {
+    throw Error(fmt::format("{} is already calibrated as {}, with a context of {} and a prefill of {}", name,
+                            manifest.quant, manifest.context, manifest.prefill),
+                "leave out --quant, --calib, --context and --prefill, or compile the checkpoint again");
+  }
+  std::erase_if(manifest.targets, [&](const Target& target) { return std::ranges::count(socs, target.soc, &Soc::name) != 0; });
+  return manifest;
+}
+
+PlanRequest plan_request(const Manifest& manifest, const Soc& soc, const CompileOptions& options) {
+  return {manifest.context, manifest.prefill, options.shards, options.share_weights && soc.shares_weights()};
+}
+
+}  // namespace hexcast

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <vector>
+
+#include "bundle/bundle.h"
+#include "compile/compile.h"
+#include "compile/graph_plan.h"
+#include "import/checkpoint.h"
+
+// From a compile's options to what it will do. Whatever cannot work is refused here, before any long work.
+namespace hexcast {
+
+std::vector<const Soc*> chips_of(const CompileOptions& options);
+void check_recipe(const CompileOptions& options, const std::vector<const Soc*>& socs);
+
+// All of the manifest that is known beforehand.
+Manifest manifest_for(const Checkpoint& checkpoint, const CompileOptions& options);
+// The bundle's own, less the targets that are to be built again.
+Manifest manifest_for(const Bundle& bundle, const CompileOptions& options, const std::vector<const Soc*>& socs);
+
+PlanRequest plan_request(const Manifest& manifest, const Soc& soc, const CompileOptions& options);
+
+}  // namespace hexcast

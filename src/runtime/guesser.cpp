@@ -1,0 +1,67 @@
+#include "runtime/guesser.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "runtime/evaluate.h"
+#include "runtime/sampler.h"
+
+namespace hexcast {
+namespace {
+
+// A longer match is no better evidence, and this keeps the search linear in the text.
+constexpr size_t kLongestMatch = 16;
+// Where wrong guesses cost time, a match must be this long, and earns a guess for each token past that.
+constexpr size_t kConvincingMatch = 3;
+// A draft stops when the chance that all its guesses are right falls under this.
+constexpr float kLeastConfidence = 0.3F;
+
+struct Match {
+  size_t length = 0;
+  size_t end = 0;
+};
+
+// Of equally long matches, the latest.
+Match longest_match(std::span<const int32_t> text) {
+  Match best;
+  for (size_t end = text.size() - 1; end > best.length && best.length < kLongestMatch; --end) {
+    size_t length = 0;
+    while (length < std::min(end, kLongestMatch) && text[end - 1 - length] == text[text.size() - 1 - length]) ++length;
+    if (length > best.length) best = {length, end};
+  }
+  return best;
+}
+
+}  // namespace
+
+Guesser guess_from_text(GuessCost cost) {
+  return [cost](std::span<const int32_t> text, size_t room) {
+    const Match match = longest_match(text);
+    Tokens guesses;
+    if (match.length < (cost.free ? 1 : kConvincingMatch)) return guesses;
+    const size_t count = std::min({room, cost.most, cost.free ? room : match.length - kConvincingMatch + 1});
+    // A match close to the end is a loop, which goes on into the guesses themselves.
+    for (size_t from = match.end; guesses.size() < count; ++from) {
+      guesses.push_back(from < text.size() ? text[from] : guesses[from - text.size()]);
+    }
+    return guesses;
+  };
+}
+
+Guesser guess_with_model(Session& draft, size_t vocabulary, GuessCost cost) {
+  // Either model may have spare rows that the other lacks.
+  const size_t common = std::min(vocabulary, draft.vocabulary());
+  return [&draft, common, cost](std::span<const int32_t> text, size_t room) {
+    if (static_cast<size_t>(std::ranges::max(text)) >= common) return Tokens();
+    Tokens longer(text.begin(), text.end());
+    float confidence = 1;
+    while (longer.size() - text.size() < std::min(room, cost.most) && longer.size() <= draft.capacity() &&
+           confidence >= kLeastConfidence) {
+      const std::vector<float> logs = log_softmax(draft.catch_up(longer, 1).first(common));
+      confidence *= std::exp(logs[longer.emplace_back(likeliest(logs))]);
+    }
+    return Tokens(longer.begin() + std::ssize(text), longer.end());
+  };
+}
+
+}  // namespace hexcast

@@ -1,0 +1,39 @@
+#include "runtime/stored_first_tokens.h"
+
+#include <memory>
+#include <optional>
+
+#include "bundle/graph_file.h"
+#include "bundle/layout.h"
+
+namespace hexcast {
+namespace {
+
+// `file_of` is not called for the wider weights until a token needs them, since that checks the whole file.
+FirstTokens from_files(const Graph& graph, bool has_wider, const std::function<fs::path(std::string_view)>& file_of,
+                       ThreadPool& threads) {
+  const auto widened = [&graph, has_wider, file_of, copy = std::make_shared<std::optional<Graph>>()]() -> const Graph& {
+    if (!has_wider) return graph;
+    if (!*copy) {
+      Graph wider = graph;
+      load_weights(wider, file_of(bundle_file::kFirstTokenWeights));
+      *copy = std::move(wider);
+    }
+    return **copy;
+  };
+  return {widened, threads, read_safetensors(file_of(bundle_file::kFirstTokens))};
+}
+
+}  // namespace
+
+FirstTokens stored_first_tokens(const Bundle& bundle, ThreadPool& threads) {
+  const auto file_of = [bundle](std::string_view name) { return bundle.file(name); };
+  return from_files(bundle.graph(), bundle.has(bundle_file::kFirstTokenWeights), file_of, threads);
+}
+
+FirstTokens stored_first_tokens(const Graph& graph, const fs::path& folder, ThreadPool& threads) {
+  const auto file_of = [folder](std::string_view name) { return folder / name; };
+  return from_files(graph, fs::exists(file_of(bundle_file::kFirstTokenWeights)), file_of, threads);
+}
+
+}  // namespace hexcast
