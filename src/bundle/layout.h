@@ -19,7 +19,8 @@ inline constexpr std::string_view kChatTemplate = "chat_template.jinja";
 // What every manifest lists.
 inline constexpr std::array kRequired{kGraph, kRanges, kWeights, kTokenizer};
 // What a bundle may hold at its top: by these, one that has lost its manifest is told from a user's files.
-inline constexpr std::array kKnown{kManifest, kGraph, kRanges, kWeights, kFirstTokens, kFirstTokenWeights, kYardstick, kTokenizer, kChatTemplate};
+inline constexpr std::array kKnown{kManifest,          kGraph,     kRanges,    kWeights,     kFirstTokens,
+                                   kFirstTokenWeights, kYardstick, kTokenizer, kChatTemplate};
 
 // The "type" with which manifest.json and graph.json open.
 inline constexpr std::string_view kManifestType = "hexcast-bundle";

@@ -15,6 +15,8 @@ namespace {
 
 constexpr size_t kMeasuringLength = 128;
 constexpr size_t kLeastGivenTokens = 64;
+// A small budget takes fewer prompts rather than shorter texts.
+constexpr size_t kLeastOwnText = 192;
 // Long texts show the ranges that far positions reach, and cost more per token.
 constexpr size_t kLongText = 2048, kUsualText = 512;
 // Some templates write the date, and a bundle must not depend on the day of its compile.
@@ -50,7 +52,8 @@ void continue_texts(const Graph& graph, Corpus& texts, const std::vector<size_t>
 Corpus joined(std::span<const Tokens> texts, size_t first, size_t usual) {
   Corpus corpus;
   for (const Tokens& text : texts) {
-    if (corpus.empty() || corpus.back().size() + text.size() > (corpus.size() == 1 ? first : usual)) corpus.emplace_back();
+    if (corpus.empty() || corpus.back().size() + text.size() > (corpus.size() == 1 ? first : usual))
+      corpus.emplace_back();
     corpus.back().insert(corpus.back().end(), text.begin(), text.end());
   }
   return corpus;
@@ -64,7 +67,8 @@ size_t token_count(const Corpus& corpus) {
   return count;
 }
 
-CorpusWriter::CorpusWriter(const TextAssets& text, int32_t context, const fs::path& calibration_file, Reporter& reporter)
+CorpusWriter::CorpusWriter(const TextAssets& text, int32_t context, const fs::path& calibration_file,
+                           Reporter& reporter)
     : tokenizer_(text.tokenizer_json, "tokenizer.json"), context_(context), reporter_(reporter) {
   if (text.special_tokens.contains("bos_token")) bos_ = tokenizer_.find(text.special_tokens.at("bos_token"));
   try {
@@ -75,7 +79,9 @@ CorpusWriter::CorpusWriter(const TextAssets& text, int32_t context, const fs::pa
     reporter.notice(fmt::format("the chat template cannot be used, so run will need --raw: {}", error.cause()));
   }
   if (calibration_file.empty()) return;
-  given_ = tokenizer_.encode_bare(read_text(calibration_file));
+  std::string given = read_text(calibration_file);
+  std::erase(given, '\r');
+  given_ = tokenizer_.encode_bare(given);
   if (given_.size() < kLeastGivenTokens) {
     throw Error(fmt::format("{} has only {} tokens", calibration_file.string(), given_.size()),
                 fmt::format("give at least {}, better some thousands, or leave out --calib", kLeastGivenTokens));
@@ -121,14 +127,16 @@ Corpora CorpusWriter::write(const Graph& quantized, size_t calibration_tokens, T
     }
   };
   add(measuring_prompts(), kMeasuringLength);
-  if (given_.empty()) add(calibration_prompts(), calibration_tokens / calibration_prompts().size());
+  const size_t prompts = std::clamp<size_t>(calibration_tokens / kLeastOwnText, 1, calibration_prompts().size());
+  if (given_.empty()) add(calibration_prompts().first(prompts), calibration_tokens / prompts);
   continue_texts(quantized, texts, lengths, threads, reporter_);
 
   const size_t usual = std::min(context_, kUsualText);
   const std::span<const Tokens> own = std::span(texts).subspan(measuring_prompts().size());
   Corpora corpora;
   corpora.measuring = joined(std::span(texts).first(measuring_prompts().size()), usual, usual);
-  corpora.calibration = given_.empty() ? joined(own, std::min(context_, kLongText), usual) : cut_given_text(calibration_tokens);
+  corpora.calibration =
+      given_.empty() ? joined(own, std::min(context_, kLongText), usual) : cut_given_text(calibration_tokens);
   return corpora;
 }
 

@@ -1,78 +1,150 @@
 #include "compile/quantize_model.h"
 
-#include <algorithm>
+#include <fmt/format.h>
 
 #include "bundle/graph_file.h"
 #include "bundle/layout.h"
+#include "compile/calibrate.h"
 #include "compile/yardstick.h"
 #include "quantize/balance.h"
-#include "quantize/range_observer.h"
+#include "quantize/opener_weights.h"
+#include "quantize/refit.h"
 #include "quantize/rounding.h"
+#include "quantize/sensitivity.h"
 
 namespace hexcast {
 namespace {
 
-constexpr size_t kCalibrationTokens = 6144;
+// Ranges need less text than rounding to four bits does.
+constexpr size_t kRangeTokens = 6144, kFourBitTokens = 16384;
 // Balancing needs only the rough size of each channel: the start of every text shows that.
 constexpr size_t kBalancingLength = 192;
-constexpr size_t kCalibrationChunk = 256;
+// Of the layers' weights. Each one that is widened costs the NPU memory and time.
+constexpr double kWidenedShare = 0.12;
+// Of the allowed error, what the weights may take: the NPU adds its own.
+constexpr double kWeightsShareOfKl = 0.9, kNpuKl = 0.005;
+constexpr size_t kOtherOpeners = 128;
 
-FirstTokens first_tokens_of(const Graph& graph, ThreadPool& threads, TensorMap stored = {}) {
-  return {[&graph]() -> const Graph& { return graph; }, threads, std::move(stored)};
+// The first texts, up to `tokens` tokens.
+std::span<const Tokens> start_of(const Corpus& corpus, size_t tokens) {
+  size_t count = 0;
+  for (size_t taken = 0; count < corpus.size() && taken < tokens;) taken += corpus[count++].size();
+  return std::span(corpus).first(count);
 }
 
-// Gives the graph's nodes the ranges that they reach on the first `length` tokens of each text.
-void calibrate(Graph& graph, const Corpus& corpus, size_t length, std::string_view task, ThreadPool& threads,
-               Reporter& reporter) {
-  // Logits vary little from token to token, and the head is the largest weight by far.
-  constexpr size_t kLogitShare = 4;
-  size_t total = 0;
-  size_t longest = 0;
-  for (const Tokens& text : corpus) {
-    total += std::min(length, text.size());
-    longest = std::max(longest, text.size());
-  }
-  Progress progress(reporter, task, static_cast<double>(total));
-  RangeObserver observer(graph);
-  const auto cells = static_cast<int32_t>(longest);
-  const FirstTokens first_tokens = first_tokens_of(graph, threads);
-  Session session(graph, cpu::make_decoder(graph, threads, {cpu::Arithmetic::Float, cells, &observer}), cells, first_tokens);
-  for (const Tokens& text : corpus) {
-    observer.see_cell(first_tokens.get(text.front()).cell);
-    session.truncate(0);
-    for (std::span rest = std::span(text).first(std::min(length, text.size())); !rest.empty();) {
-      const std::span chunk = rest.first(std::min(kCalibrationChunk, rest.size()));
-      session.feed({chunk, (chunk.size() + kLogitShare - 1) / kLogitShare});
-      progress.advance(static_cast<double>(chunk.size()));
-      rest = rest.subspan(chunk.size());
+class Quantizer {
+ public:
+  Quantizer(const Checkpoint& checkpoint, const BundleWriter& writer, Manifest& manifest, ThreadPool& threads,
+            Reporter& reporter)
+      : checkpoint_(checkpoint),
+        model_(checkpoint.graph),
+        writer_(writer),
+        manifest_(manifest),
+        threads_(threads),
+        reporter_(reporter) {}
+
+  void run(const CorpusWriter& corpus_writer, std::optional<double> widen_until_kl) {
+    const bool four_bits = manifest_.quant == "16a4w";
+    write_texts_and_balance(corpus_writer, four_bits ? kFourBitTokens : kRangeTokens);
+    wide_ = round_model(model_, (four_bits ? writer_.scratch() : writer_.folder()) / bundle_file::kWeights, threads_,
+                        reporter_);
+    openers_ = first_tokens_of(wide_).tabulate(corpus_writer.openers());
+    write_safetensors(writer_.folder() / bundle_file::kFirstTokens, openers_);
+    const Yardstick yardstick(checkpoint_.graph, corpora_.measuring, threads_, reporter_);
+    write_safetensors(writer_.folder() / bundle_file::kYardstick, yardstick.tensors());
+
+    graph_ = opener_graph_ = wide_;
+    if (four_bits) {
+      narrow(yardstick, widen_until_kl);
+    } else {
+      measure(yardstick);
     }
+    calibrate(
+        graph_, first_tokens_of(opener_graph_, openers_),
+        {.task = "Calibrating", .texts = start_of(corpora_.calibration, kRangeTokens), .other_openers = other_openers_},
+        threads_, reporter_);
+    write_graph(graph_, writer_.folder());
   }
-  observer.store(graph);
-}
+
+ private:
+  [[nodiscard]] FirstTokens first_tokens_of(const Graph& graph, TensorMap stored = {}) const {
+    return {[&graph]() -> const Graph& { return graph; }, threads_, std::move(stored)};
+  }
+
+  // A first rounding is good enough to write text, and to show which channels are large.
+  void write_texts_and_balance(const CorpusWriter& corpus_writer, size_t tokens) {
+    const fs::path file = writer_.scratch() / "draft.safetensors";
+    Graph draft = round_model(model_, file, threads_, reporter_);
+    corpora_ = corpus_writer.write(draft, tokens, threads_);
+    calibrate(draft, first_tokens_of(draft),
+              {"Balancing channels", start_of(corpora_.calibration, kRangeTokens), kBalancingLength}, threads_,
+              reporter_);
+    balance(model_, draft);
+    fs::remove(file);
+  }
+
+  void measure(const Yardstick& yardstick) {
+    Session cpu(graph_, cpu::make_decoder(graph_, threads_, {.cells = manifest_.context}), manifest_.context,
+                first_tokens_of(opener_graph_, openers_));
+    manifest_.cpu_accuracy = yardstick.measure(cpu, manifest_.prefill, "Measuring the error on the CPU", reporter_);
+  }
+
+  void narrow(const Yardstick& yardstick, std::optional<double> widen_until_kl) {
+    std::vector<Passage> passages = to_passages(corpora_.calibration);
+    open_passages(passages, wide_, threads_);
+    Widening widening(measure_sensitivities(wide_, passages, threads_, reporter_), kWidenedShare);
+    while (true) {
+      graph_ = refit_layers(model_, wide_, widening.matrices(), passages, writer_.scratch() / "narrow.safetensors",
+                            threads_, reporter_);
+      write_opener_weights(find_opener_weights(graph_, wide_, passages, threads_, reporter_));
+      measure(yardstick);
+      if (!widen_until_kl) break;
+      const double kl = manifest_.cpu_accuracy.kl;
+      const double goal = *widen_until_kl * kWeightsShareOfKl - kNpuKl;
+      // Aiming lower than the goal saves a third round.
+      if (kl <= goal || !widening.reduce_error(kWeightsShareOfKl * goal / kl)) break;
+      reporter_.notice(
+          fmt::format("a KL of {:.3f} leaves no room under {}, so more weights keep 8 bits", kl, *widen_until_kl));
+    }
+    for (const ValueId id : widening.matrices()) manifest_.widened.push_back(graph_.value(id).name);
+    write_weights(graph_, writer_.folder() / bundle_file::kWeights);
+    other_openers_ = pieces_of(passages, kOtherOpeners, 1);
+    open_passages(other_openers_, opener_graph_, threads_);
+  }
+
+  void write_opener_weights(const std::vector<ValueId>& matrices) {
+    opener_graph_ = graph_;
+    TensorMap tensors;
+    for (const ValueId id : matrices) {
+      const Value& value = wide_.value(id);
+      opener_graph_.replace_constant(id, value.constant);
+      tensors[value.name] = value.constant.values;
+      tensors[scales_name(value)] = value.constant.scales;
+    }
+    const fs::path file = writer_.folder() / bundle_file::kFirstTokenWeights;
+    fs::remove(file);
+    if (!tensors.empty()) write_safetensors(file, tensors);
+  }
+
+  const Checkpoint& checkpoint_;
+  PreparedModel model_;
+  const BundleWriter& writer_;
+  Manifest& manifest_;
+  ThreadPool& threads_;
+  Reporter& reporter_;
+  Corpora corpora_;
+  Graph wide_;          // all at eight bits
+  Graph graph_;         // as it goes into the bundle
+  Graph opener_graph_;  // for a first token that is not among openers_
+  TensorMap openers_;
+  std::vector<Passage> other_openers_;
+};
 
 }  // namespace
 
 void quantize_model(const Checkpoint& checkpoint, const CorpusWriter& corpus_writer, const BundleWriter& writer,
-                    Manifest& manifest, ThreadPool& threads, Reporter& reporter) {
-  // A first rounding is good enough to write text, and to show which channels are large.
-  PreparedModel model(checkpoint.graph);
-  Graph graph = round_model(model, writer.scratch() / "draft.safetensors", threads, reporter);
-  const Corpora corpora = corpus_writer.write(graph, kCalibrationTokens, threads);
-  calibrate(graph, corpora.calibration, kBalancingLength, "Balancing channels", threads, reporter);
-  balance(model, graph);
-
-  graph = round_model(model, writer.folder() / bundle_file::kWeights, threads, reporter);
-  fs::remove(writer.scratch() / "draft.safetensors");
-  calibrate(graph, corpora.calibration, SIZE_MAX, "Calibrating", threads, reporter);
-  write_graph(graph, writer.folder());
-  const TensorMap openers = first_tokens_of(graph, threads).tabulate(corpus_writer.openers());
-  write_safetensors(writer.folder() / bundle_file::kFirstTokens, openers);
-
-  const Yardstick yardstick(checkpoint.graph, corpora.measuring, threads, reporter);
-  write_safetensors(writer.folder() / bundle_file::kYardstick, yardstick.tensors());
-  Session cpu(graph, cpu::make_decoder(graph, threads, {.cells = manifest.context}), manifest.context,
-              first_tokens_of(graph, threads, openers));
-  manifest.cpu_accuracy = yardstick.measure(cpu, manifest.prefill, "Measuring the error on the CPU", reporter);
+                    Manifest& manifest, std::optional<double> widen_until_kl, ThreadPool& threads, Reporter& reporter) {
+  Quantizer(checkpoint, writer, manifest, threads, reporter).run(corpus_writer, widen_until_kl);
 }
 
 }  // namespace hexcast

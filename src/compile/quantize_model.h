@@ -1,5 +1,7 @@
 #pragma once
 
+#include <optional>
+
 #include "bundle/bundle_writer.h"
 #include "compile/compile.h"
 #include "compile/corpus.h"
@@ -7,9 +9,10 @@
 
 namespace hexcast {
 
-// Writes all of a bundle that is the same for every chip: the quantized graph with its ranges, the first tokens and
-// the yardstick. Fills in the manifest's error on the CPU.
+// Writes all of a bundle that is the same for every chip, in the manifest's recipe: the quantized graph with its
+// ranges, the first tokens and the yardstick. Fills in the manifest's widened weights and its error on the CPU.
+// With `widen_until_kl`, more and more of a 4-bit model keeps eight bits, until the error is safely under it.
 void quantize_model(const Checkpoint& checkpoint, const CorpusWriter& corpus_writer, const BundleWriter& writer,
-                    Manifest& manifest, ThreadPool& threads, Reporter& reporter);
+                    Manifest& manifest, std::optional<double> widen_until_kl, ThreadPool& threads, Reporter& reporter);
 
 }  // namespace hexcast

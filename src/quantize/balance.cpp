@@ -54,7 +54,8 @@ void balance_attention(PreparedModel& model, const Node& node) {
     return column / (size * heads.heads / heads.kv_heads) * size + column % size;
   };
 
-  const Floats values = evening_factors(magnitudes(node, inner::kV, heads.kv_heads * size, std::identity()), kValueStrength);
+  const Floats values =
+      evening_factors(magnitudes(node, inner::kV, heads.kv_heads * size, std::identity()), kValueStrength);
   model.scale_rows(node.inputs[V], values);
   model.scale_rows(node.inputs[VBias], values);
   model.scale_columns(node.inputs[Out], inverses(values, heads.heads * size, shared_column));

@@ -23,6 +23,9 @@ class PreparedModel {
   // Its constants only hold the places of the prepared ones.
   [[nodiscard]] const Graph& outline() const { return outline_; }
 
+  // Takes a row of the checkpoint's residual stream to the prepared model's.
+  [[nodiscard]] const Rotation& stream_rotation() const { return stream_; }
+
   // Rows of a constant. A vector comes as one column.
   [[nodiscard]] Matrix rows(ValueId constant, int64_t first, int64_t count, ThreadPool& threads) const;
   // Whether some rows can be had without working out all of them.

@@ -14,8 +14,6 @@ namespace {
 
 constexpr int64_t kValuesPerPass = int64_t{1} << 22;
 
-std::string scales_name(const Value& value) { return value.name + ".scales"; }
-
 Tensor to_halves(const Matrix& matrix, const std::string& name) {
   constexpr float kLargestHalf = 65504;
   if (std::ranges::any_of(matrix.values, [](float value) { return std::abs(value) > kLargestHalf; })) {
@@ -27,6 +25,8 @@ Tensor to_halves(const Matrix& matrix, const std::string& name) {
 }
 
 }  // namespace
+
+std::string scales_name(const Value& value) { return value.name + ".scales"; }
 
 Weight round_to_8_bits(const Matrix& matrix, ThreadPool& threads) {
   std::vector<int8_t> values(matrix.values.size());
@@ -72,7 +72,8 @@ Graph round_model(const PreparedModel& model, const fs::path& file, ThreadPool& 
         writer.add(value.name, rounded.values);
         writer.add(scales_name(value), rounded.scales);
       } else {
-        writer.add(value.name, dtype == DType::F16 ? to_halves(matrix, value.name) : Tensor(dtype, {rows}, matrix.values));
+        writer.add(value.name,
+                   dtype == DType::F16 ? to_halves(matrix, value.name) : Tensor(dtype, {rows}, matrix.values));
       }
       progress.advance(static_cast<double>(matrix.values.size()));
     }

@@ -5,6 +5,9 @@
 
 namespace hexcast {
 
+// Under which a file holds a constant's scales.
+std::string scales_name(const Value& value);
+
 // Eight bits with a scale per row, each value rounded to the nearest.
 Weight round_to_8_bits(const Matrix& matrix, ThreadPool& threads);
 

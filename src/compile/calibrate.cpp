@@ -1,0 +1,39 @@
+#include "compile/calibrate.h"
+
+#include <algorithm>
+
+#include "quantize/range_observer.h"
+
+namespace hexcast {
+
+void calibrate(Graph& graph, const FirstTokens& first_tokens, const Calibration& calibration, ThreadPool& threads,
+               Reporter& reporter) {
+  constexpr size_t kChunk = 256;
+  // Logits vary little from token to token, and the head is the largest weight by far.
+  constexpr size_t kLogitShare = 4;
+  size_t total = 0;
+  size_t longest = 0;
+  for (const Tokens& text : calibration.texts) {
+    total += std::min(calibration.length, text.size());
+    longest = std::max(longest, text.size());
+  }
+  Progress progress(reporter, calibration.task, static_cast<double>(total));
+  RangeObserver observer(graph);
+  for (const Passage& passage : calibration.other_openers) observer.see_cell(passage.opener_cell);
+  const auto cells = static_cast<int32_t>(longest);
+  Session session(graph, cpu::make_decoder(graph, threads, {cpu::Arithmetic::Float, cells, &observer}), cells,
+                  first_tokens);
+  for (const Tokens& text : calibration.texts) {
+    observer.see_cell(first_tokens.get(text.front()).cell);
+    session.truncate(0);
+    for (std::span rest = std::span(text).first(std::min(calibration.length, text.size())); !rest.empty();) {
+      const std::span chunk = rest.first(std::min(kChunk, rest.size()));
+      session.feed({chunk, (chunk.size() + kLogitShare - 1) / kLogitShare});
+      progress.advance(static_cast<double>(chunk.size()));
+      rest = rest.subspan(chunk.size());
+    }
+  }
+  observer.store(graph);
+}
+
+}  // namespace hexcast

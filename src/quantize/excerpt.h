@@ -1,0 +1,55 @@
+#pragma once
+
+#include <map>
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include "backend/cpu/cpu_decoder.h"
+#include "graph/layers.h"
+#include "quantize/matrix.h"
+
+// Runs a part of a model on given hidden states. States have a row per token, passage after passage, and none for
+// position 0.
+namespace hexcast {
+
+// Where a layer's nodes stand, from its first.
+namespace layer_node {
+inline constexpr size_t kAttentionNorm = 0, kAttention = 1, kMlpNorm = 3, kMlp = 4;
+}
+
+struct Passage {
+  int32_t opener;
+  std::vector<float> opener_cell;  // as Decoder::write_cell takes it
+  std::vector<int32_t> rest;
+};
+
+// `texts` must not be empty ones. Their openers are left for `open_passages`.
+std::vector<Passage> to_passages(std::span<const std::vector<int32_t>> texts);
+// `count` pieces of up to `length` tokens, from evenly spaced places.
+std::vector<Passage> pieces_of(std::span<const Passage> passages, size_t count, size_t length);
+// Computes the openers' cells with `graph`, and returns what its head reads for each.
+Matrix open_passages(std::span<Passage> passages, const Graph& graph, ThreadPool& threads);
+
+Matrix embed(const Graph& graph, std::span<const Passage> passages);
+
+// A value to keep from a run: a node of the graph, and one of the names in `inner`.
+using Tap = std::pair<size_t, std::string_view>;
+
+struct ExcerptRun {
+  NodeSpan nodes;
+  cpu::Arithmetic arithmetic = cpu::Arithmetic::Float;
+  std::map<Tap, Matrix>* taps = nullptr;  // each gets its rows appended
+};
+
+// The last node's result. `states` may hold several versions of the passages, one after another.
+Matrix run_excerpt(const Graph& graph, const ExcerptRun& run, const Matrix& states, std::span<const Passage> passages,
+                   ThreadPool& threads);
+
+// From a layer up to what the head reads.
+NodeSpan nodes_before_head(const Layers& parts, int first_layer);
+
+// For each row of the residual stream, 1 / sqrt(its mean square + epsilon): what a norm multiplies it by.
+std::vector<float> norm_factors(const Matrix& states, const Node& norm);
+
+}  // namespace hexcast
