@@ -2,7 +2,7 @@
 # make demo    compiles a real model for the Snapdragon 8 Gen 3, and runs it
 # make test    the unit tests under the sanitizers, then the end-to-end tests
 # make lint    clang-format, clang-tidy, ruff and mypy
-# make bench   every benchmark in bench/
+# make bench   measures the figures in docs/performance.md again; PARTS="cycles cpu" picks some
 # make clean   removes the build folders; downloads stay in the cache
 
 JOBS ?= $(shell nproc)
@@ -34,7 +34,7 @@ lint: sanitize-folder oracles
 	@scripts/lint.sh "$(PYTHON)" $(JOBS)
 
 bench: all oracles
-	@set -e; for script in bench/*.py; do echo "== $$script"; "$(PYTHON)" "$$script"; done
+	"$(PYTHON)" bench/figures.py $(PARTS)
 
 clean:
 	rm -rf build build-sanitize

@@ -103,7 +103,7 @@ def median(speeds: list[Speed]) -> Speed:
     return Speed(statistics.median(s.prefill for s in speeds), statistics.median(s.decode for s in speeds))
 
 
-def parse_arguments() -> argparse.Namespace:
+def parse_arguments(words: list[str] | None = None) -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("checkpoint", type=Path, help="the model's Hugging Face folder")
     parser.add_argument("bundle", type=Path, help="the same model, compiled by hexcast")
@@ -114,7 +114,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("-n", "--generate", type=int, default=128)
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=5)
-    args = parser.parse_args()
+    args = parser.parse_args(words)
     for path in (args.checkpoint / "model.safetensors", args.bundle, args.hexcast, args.converter):
         if not path.exists():
             parser.error(f"{path} does not exist")
@@ -123,20 +123,23 @@ def parse_arguments() -> argparse.Namespace:
     return args
 
 
-def main() -> None:
-    args = parse_arguments()
+def compare(args: argparse.Namespace) -> str:
+    """The result, as Markdown."""
     CACHE.mkdir(parents=True, exist_ok=True)
     programs = build_llama_cpp(args.threads)
     gguf = make_gguf(programs, args.checkpoint, args.converter, args.quant)
     rounds = [(time_hexcast(args), time_llama_cpp(programs, gguf, args)) for _ in range(args.rounds)]
     ours, theirs = median([pair[0] for pair in rounds]), median([pair[1] for pair in rounds])
-
-    print(f"{describe_host()}, {args.threads} threads; tokens/s, median of {args.rounds}")
-    print(f"{'':16}{f'prefill {args.prompt}':>14}{f'decode {args.generate}':>14}")
-    for name, speed in (("hexcast", ours), (f"llama.cpp {args.quant}", theirs)):
-        print(f"{name:16}{speed.prefill:14.1f}{speed.decode:14.1f}")
-    print(f"{'ratio':16}{ours.prefill / theirs.prefill:14.2f}{ours.decode / theirs.decode:14.2f}")
+    lines = [
+        f"{describe_host()}, {args.threads} threads, median of {args.rounds} alternating runs.\n",
+        f"| Tokens a second | Prefill of {args.prompt} | Decode of {args.generate} |",
+        "|---|---|---|",
+        f"| hexcast | {ours.prefill:.0f} | {ours.decode:.0f} |",
+        f"| llama.cpp {args.quant} | {theirs.prefill:.0f} | {theirs.decode:.0f} |",
+        f"| Ratio | {ours.prefill / theirs.prefill:.2f} | {ours.decode / theirs.decode:.2f} |",
+    ]
+    return "\n".join(lines)
 
 
 if __name__ == "__main__":
-    main()
+    print(compare(parse_arguments()))

@@ -41,7 +41,7 @@ class InputFile {
   InputFile& operator=(const InputFile&) = delete;
 
   int descriptor;
-  struct stat status {};
+  struct stat status{};
 };
 
 }  // namespace

@@ -45,9 +45,10 @@ Stopwatch::Reading median(std::vector<Stopwatch::Reading> readings) {
 
 void require_estimates(const Model& model) {
   if (model.target()->graphs.front().cycles) return;
-  throw Error(fmt::format("there is no Hexagon here to time, and QNN gives no estimates for the {}", model.target()->soc),
-              fmt::format("compile for the {} too, its nearest chip that has them, and name that with --soc",
-                          model.target()->forms_from));
+  throw Error(
+      fmt::format("there is no Hexagon here to time, and QNN gives no estimates for the {}", model.target()->soc),
+      fmt::format("compile for the {} too, its nearest chip that has them, and name that with --soc",
+                  model.target()->forms_from));
 }
 
 }  // namespace
@@ -96,18 +97,23 @@ void bench_command(BenchOptions options, const Environment& environment) {
   const double prefill_speed = static_cast<double>(prompt) / prefill.seconds;
   const double decode_speed = static_cast<double>(generated) / decode.seconds;
   if (environment.json) {
-    OrderedJson result{{"prefill_tps", prefill_speed}, {"decode_tps", decode_speed},
-                       {"prompt_tokens", prompt},      {"new_tokens", generated},
-                       {"device", name_of(model.device())}, {"threads", environment.threads.threads()},
-                       {"estimated", estimated}};
+    OrderedJson result{
+        {"prefill_tps", prefill_speed}, {"decode_tps", decode_speed},        {"prompt_tokens", prompt},
+        {"new_tokens", generated},      {"device", name_of(model.device())}, {"threads", environment.threads.threads()},
+        {"estimated", estimated}};
     if (estimated) {
-      result.update({{"soc", model.target()->soc}, {"prefill_cycles", prefill.cycles}, {"decode_cycles_per_token", decode.cycles / generated}});
+      result.update({{"soc", model.target()->soc},
+                     {"prefill_cycles", prefill.cycles},
+                     {"decode_cycles_per_token", decode.cycles / generated}});
     }
     return print_json(result);
   }
-  print(estimated ? fmt::format("QNN's estimate for the {}, without the host's share; nothing was timed\n", model.target()->soc)
-                  : fmt::format("{} with {} threads, median of {}\n", name_of(model.device()), environment.threads.threads(), repetitions));
-  print(fmt::format("prefill {:5} tokens {:10.1f} tokens/s\ndecode  {:5} tokens {:10.1f} tokens/s\n", prompt, prefill_speed, generated, decode_speed));
+  print(estimated ? fmt::format("QNN's estimate for the {}, without the host's share; nothing was timed\n",
+                                model.target()->soc)
+                  : fmt::format("{} with {} threads, median of {}\n", name_of(model.device()),
+                                environment.threads.threads(), repetitions));
+  print(fmt::format("prefill {:5} tokens {:10.1f} tokens/s\ndecode  {:5} tokens {:10.1f} tokens/s\n", prompt,
+                    prefill_speed, generated, decode_speed));
 }
 
 }  // namespace hexcast::cli

@@ -16,7 +16,9 @@ CLI::Validator between(double least, double most) {
   const auto check = [=](std::string& text) {
     double value = 0;
     const bool fits = CLI::detail::lexical_cast(text, value) && value >= least && value <= most;
-    return fits ? std::string() : CLI::detail::to_string(text) + " is not a number from " + CLI::detail::to_string(least) + " to " + std::to_string(std::lround(most));
+    return fits ? std::string()
+                : CLI::detail::to_string(text) + " is not a number from " + CLI::detail::to_string(least) + " to " +
+                      std::to_string(std::lround(most));
   };
   return {check, ""};
 }
@@ -51,7 +53,8 @@ class Parser {
  private:
   // The options outlive the parser, inside the command.
   template <class Options, class Function>
-  std::pair<CLI::App*, Options*> add_command(const std::string& name, const std::string& description, Function function) {
+  std::pair<CLI::App*, Options*> add_command(const std::string& name, const std::string& description,
+                                             Function function) {
     CLI::App* command = app_.add_subcommand(name, description);
     const auto options = std::make_shared<Options>();
     command->callback([this, options, function] {
@@ -60,7 +63,9 @@ class Parser {
     const std::string group = "Options of every command";
     command->add_flag("--json", invocation_.json, "Print the result as JSON")->group(group);
     command->add_flag("-v,--verbose", invocation_.verbose, "Print all details, and QNN's own log")->group(group);
-    command->add_option("--threads", invocation_.threads, "CPU threads (default: all)")->check(between(1, 1024))->group(group);
+    command->add_option("--threads", invocation_.threads, "CPU threads (default: all)")
+        ->check(between(1, 1024))
+        ->group(group);
     return {command, options.get()};
   }
 
@@ -78,7 +83,8 @@ class Parser {
             "--device", [&options, devices](const std::string& name) { options.device = devices.at(name); },
             "htp is the NPU, or else its emulator; sim is the NPU's rounding on the CPU")
         ->transform(CLI::IsMember(devices, CLI::ignore_case));
-    command->add_option("--soc", options.soc, "Which of the bundle's chips to emulate or simulate (default: the first)");
+    command->add_option("--soc", options.soc,
+                        "Which of the bundle's chips to emulate or simulate (default: the first)");
     add_qnn(command, options.qnn);
   }
 
@@ -86,14 +92,21 @@ class Parser {
     const auto [command, o] = add_command<CompileOptions>("compile", "Turn a model into a bundle", compile_command);
     command->add_option("MODEL", o->model, "A hub id, a Hugging Face folder, or a bundle to add chips to")->required();
     command->add_option("-o,--output", o->output, "The bundle to write (default: NAME.hexcast, or the bundle itself)");
-    command->add_option("--soc", o->socs, "A chip, such as SM8650 or \"8 Gen 3\"; may be repeated")->allow_extra_args(false);
-    command->add_option("--quant", o->quant, "For a language model: 16a8w, 16a4w, or by its size")->transform(CLI::IsMember({"auto", "16a8w", "16a4w", "8a8w", "fp16"}, CLI::ignore_case));
-    command->add_option("--context", o->context, "Tokens that the model can hold (default: 2048)")->check(between(4, kLargestCount));
-    command->add_option("--prefill", o->prefill, "Prompt tokens per NPU call (default: 128)")->check(between(1, kLargestCount));
-    command->add_option("--shards", o->shards, "Parts to split the layers into (default: by their size)")->check(between(1, kLargestCount));
+    command->add_option("--soc", o->socs, "A chip, such as SM8650 or \"8 Gen 3\"; may be repeated")
+        ->allow_extra_args(false);
+    command->add_option("--quant", o->quant, "For a language model: 16a8w, 16a4w, or by its size")
+        ->transform(CLI::IsMember({"auto", "16a8w", "16a4w", "8a8w", "fp16"}, CLI::ignore_case));
+    command->add_option("--context", o->context, "Tokens that the model can hold (default: 2048)")
+        ->check(between(4, kLargestCount));
+    command->add_option("--prefill", o->prefill, "Prompt tokens per NPU call (default: 128)")
+        ->check(between(1, kLargestCount));
+    command->add_option("--shards", o->shards, "Parts to split the layers into (default: by their size)")
+        ->check(between(1, kLargestCount));
     command->add_option("--calib", o->calibration_text, "Text to calibrate on, instead of the model's own");
-    command->add_option("--max-kl", o->max_kl, "Refuse a result with a larger error (default: 0.5)")->check(between(0, 1000));
-    command->add_flag("!--no-share", o->share_weights, "Give each graph its own weights, so that the emulator can load it");
+    command->add_option("--max-kl", o->max_kl, "Refuse a result with a larger error (default: 0.5)")
+        ->check(between(0, 1000));
+    command->add_flag("!--no-share", o->share_weights,
+                      "Give each graph its own weights, so that the emulator can load it");
     add_qnn(command, o->qnn);
   }
 
@@ -103,12 +116,20 @@ class Parser {
     command->add_option("-p,--prompt", o->prompt, "What to answer")->required();
     CLI::Option* raw = command->add_flag("--raw", o->raw, "Continue the text, without the chat template");
     command->add_option("--system", o->system, "A system message")->excludes(raw);
-    command->add_option("-n,--max-tokens", o->max_tokens, "Stop after this many tokens")->check(between(0, kLargestCount));
-    command->add_option("--temperature", o->sampling.temperature, "0 takes the likeliest token")->check(between(0, 100))->capture_default_str();
-    command->add_option("--top-k", o->sampling.top_k, "Sample from this many tokens; 0 for all")->check(between(0, kLargestCount))->capture_default_str();
-    command->add_option("--top-p", o->sampling.top_p, "And from this share of their probability")->check(between(0, 1))->capture_default_str();
+    command->add_option("-n,--max-tokens", o->max_tokens, "Stop after this many tokens")
+        ->check(between(0, kLargestCount));
+    command->add_option("--temperature", o->sampling.temperature, "0 takes the likeliest token")
+        ->check(between(0, 100))
+        ->capture_default_str();
+    command->add_option("--top-k", o->sampling.top_k, "Sample from this many tokens; 0 for all")
+        ->check(between(0, kLargestCount))
+        ->capture_default_str();
+    command->add_option("--top-p", o->sampling.top_p, "And from this share of their probability")
+        ->check(between(0, 1))
+        ->capture_default_str();
     command->add_option("--seed", o->seed, "Makes sampling repeatable (default: random)");
-    CLI::Option* draft = command->add_option("--draft", o->draft, "A small model that guesses ahead (default: guess from the text)");
+    CLI::Option* draft =
+        command->add_option("--draft", o->draft, "A small model that guesses ahead (default: guess from the text)");
     command->add_flag("!--no-guess", o->guess, "Run one token per call")->excludes(draft);
     add_device(command, o->model);
   }
@@ -117,8 +138,10 @@ class Parser {
     const auto [command, o] = add_command<EvalOptions>("eval", "Measure the error on a text", eval_command);
     command->add_option("BUNDLE", o->subject, "A compiled model, or a checkpoint to run in float")->required();
     command->add_option("--text", o->text, "A UTF-8 file")->required();
-    command->add_option("--tokens", o->tokens, "How many of its tokens (default: up to 512)")->check(between(1, kLargestCount));
-    command->add_option("--reference", o->reference, "A checkpoint, or a bundle on the CPU (default: the bundle's hub id)");
+    command->add_option("--tokens", o->tokens, "How many of its tokens (default: up to 512)")
+        ->check(between(1, kLargestCount));
+    command->add_option("--reference", o->reference,
+                        "A checkpoint, or a bundle on the CPU (default: the bundle's hub id)");
     command->add_option("--logits", o->logits, "Save the logits as a float32 .npy file");
     command->add_flag("--layers", o->layers, "Also show how much error each layer adds");
     command->add_option("--max-kl", o->max_kl, "Fail if the error is larger")->check(between(0, 1000));
@@ -129,8 +152,11 @@ class Parser {
     const auto [command, o] = add_command<BenchOptions>("bench", "Measure the speed", bench_command);
     command->add_option("BUNDLE", o->bundle, "A compiled model")->required();
     command->add_option("-p", o->prompt_tokens, "Tokens of prompt (default: 512)")->check(between(2, kLargestCount));
-    command->add_option("-n", o->new_tokens, "Tokens to generate, from an empty context (default: 128)")->check(between(1, kLargestCount));
-    command->add_option("-r,--repetitions", o->repetitions, "Report the median of this many runs")->check(between(1, 1000))->capture_default_str();
+    command->add_option("-n", o->new_tokens, "Tokens to generate, from an empty context (default: 128)")
+        ->check(between(1, kLargestCount));
+    command->add_option("-r,--repetitions", o->repetitions, "Report the median of this many runs")
+        ->check(between(1, 1000))
+        ->capture_default_str();
     add_device(command, o->model);
   }
 

@@ -18,6 +18,8 @@ struct Environment {
 };
 
 void print_json(const OrderedJson& result);
+// The file of --text. Its line ends are tokens like any other, so CRLF is kept, with a notice.
+std::string read_text_to_tokenize(const fs::path& file, Reporter& reporter);
 
 void compile_command(CompileOptions options, const Environment& environment);
 

@@ -60,7 +60,8 @@ class Contender {
     auto executor = model_->device() == Device::Sim
                         ? htp::make_simulator(graph, find_soc(target->soc), threads)
                         : run_rebuilt_binaries(*bundle_, *target, htp::Qnn::open(options.qnn, environment.reporter));
-    return npu_streams(graph, stored_first_tokens(*bundle_, threads), text, *target, std::move(executor), environment.reporter);
+    return npu_streams(graph, stored_first_tokens(*bundle_, threads), text, *target, std::move(executor),
+                       environment.reporter);
   }
 
  private:
@@ -71,12 +72,13 @@ class Contender {
 };
 
 Tokens read_tokens(const EvalOptions& options, const Contender& subject, Reporter& reporter) {
-  Tokens tokens = subject.tokenizer().encode(read_text(options.text));
+  Tokens tokens = subject.tokenizer().encode(read_text_to_tokenize(options.text, reporter));
   if (tokens.empty()) throw Error(fmt::format("{} holds no text", options.text.string()), "give another file");
   if (options.tokens > tokens.size()) {
     reporter.notice(fmt::format("{} has only {} tokens, so those are used", options.text.string(), tokens.size()));
   }
-  tokens.resize(std::min(tokens.size(), options.tokens != 0 ? options.tokens : std::min(kDefaultTokens, subject.context())));
+  tokens.resize(
+      std::min(tokens.size(), options.tokens != 0 ? options.tokens : std::min(kDefaultTokens, subject.context())));
   if (options.layers && tokens.size() < 2) throw Error("--layers needs two tokens or more", "give a longer text");
   check_fits("the text", tokens.size(), subject.context());
   return tokens;
@@ -94,7 +96,8 @@ void open_reference(std::optional<Contender>& reference, const EvalOptions& opti
     }
   }
   if (!reference && (options.max_kl || options.layers)) {
-    throw Error(fmt::format("{} has nothing to compare with", options.layers ? "--layers" : "--max-kl"), "give --reference MODEL");
+    throw Error(fmt::format("{} has nothing to compare with", options.layers ? "--layers" : "--max-kl"),
+                "give --reference MODEL");
   }
   if (reference && reference->vocabulary() != subject.vocabulary()) {
     throw Error(fmt::format("the reference has a vocabulary of {}, but the model of {}", reference->vocabulary(),
@@ -105,27 +108,29 @@ void open_reference(std::optional<Contender>& reference, const EvalOptions& opti
 
 OrderedJson or_null(std::optional<double> value) { return value ? OrderedJson(*value) : OrderedJson(); }
 
-OrderedJson result_json(const Evaluation& result, const std::vector<LayerError>& layers, size_t tokens, const Contender& subject) {
-  OrderedJson json{{"tokens", tokens},
-                   {"perplexity", or_null(result.perplexity)},
-                   {"kl", or_null(result.kl)},
-                   {"top1", or_null(result.top1)},
-                   {"device", subject.device()},
-                   {"emulated", subject.emulated()}};
+OrderedJson result_json(const Evaluation& result, const std::vector<LayerError>& layers, size_t tokens,
+                        const Contender& subject) {
+  OrderedJson json{{"tokens", tokens},           {"perplexity", or_null(result.perplexity)},
+                   {"kl", or_null(result.kl)},   {"top1", or_null(result.top1)},
+                   {"device", subject.device()}, {"emulated", subject.emulated()}};
   for (const LayerError& error : layers) {
     json["layers"].push_back({{"layer", error.layer}, {"added_db", error.added_db}, {"stream_db", error.stream_db}});
   }
   return json;
 }
 
-void print_result(const Evaluation& result, const std::vector<LayerError>& layers, size_t tokens, const Contender& subject) {
+void print_result(const Evaluation& result, const std::vector<LayerError>& layers, size_t tokens,
+                  const Contender& subject) {
   print(fmt::format("tokens      {} on {}{}\n", tokens, subject.device(), subject.emulated() ? " (emulator)" : ""));
   if (result.perplexity) print(fmt::format("perplexity  {:.3f}\n", *result.perplexity));
-  print(result.kl ? fmt::format("KL          {:.5f}\ntop-1       {:.1f}% as the reference\n", *result.kl, 100 * *result.top1)
-                  : "KL          needs --reference\n");
+  print(result.kl
+            ? fmt::format("KL          {:.5f}\ntop-1       {:.1f}% as the reference\n", *result.kl, 100 * *result.top1)
+            : "KL          needs --reference\n");
   if (layers.empty()) return;
-  print("\nThe residual stream against its error, in dB; lower is worse\nlayer  this layer's error  all error so far\n");
-  for (const LayerError& error : layers) print(fmt::format("{:5}{:20.1f}{:18.1f}\n", error.layer, error.added_db, error.stream_db));
+  print(
+      "\nThe residual stream against its error, in dB; lower is worse\nlayer  this layer's error  all error so far\n");
+  for (const LayerError& error : layers)
+    print(fmt::format("{:5}{:20.1f}{:18.1f}\n", error.layer, error.added_db, error.stream_db));
   print(fmt::format("Most enters in {}\n", name_worst_layers(layers)));
 }
 
@@ -150,7 +155,8 @@ void eval_command(const EvalOptions& options, const Environment& environment) {
 
   std::vector<LayerError> layers;
   if (options.layers) {
-    layers = compare_streams(reference->streams({}, tokens, environment), subject.streams(options.model, tokens, environment));
+    layers = compare_streams(reference->streams({}, tokens, environment),
+                             subject.streams(options.model, tokens, environment));
   }
   environment.json ? print_json(result_json(result, layers, tokens.size(), subject))
                    : print_result(result, layers, tokens.size(), subject);

@@ -68,9 +68,11 @@ void print_target(const Bundle& bundle, const Target& target) {
                     target.shared_weights ? "weights shared between graphs" : "each graph with its own weights"));
   print(target.forms_from == target.soc
             ? "  forms     tuned by QNN's estimates for this chip\n"
-            : fmt::format("  forms     tuned on the {}, the nearest chip for which QNN gives estimates\n", target.forms_from));
+            : fmt::format("  forms     tuned on the {}, the nearest chip for which QNN gives estimates\n",
+                          target.forms_from));
   for (const CompiledGraph& graph : target.graphs) {
-    print(graph.cycles ? fmt::format("  graph     {:<24} {:>11} cycles (estimate)\n", graph.name, fmt::to_string(fmt::group_digits(*graph.cycles)))
+    print(graph.cycles ? fmt::format("  graph     {:<24} {:>11} cycles (estimate)\n", graph.name,
+                                     fmt::to_string(fmt::group_digits(*graph.cycles)))
                        : fmt::format("  graph     {}\n", graph.name));
   }
 }
@@ -84,8 +86,9 @@ void inspect_command(const fs::path& file, const Environment& environment) {
   const Manifest& manifest = bundle.manifest();
   print(fmt::format("{}: {}, {}, {:.1f} M parameters\n", file.string(), manifest.name, manifest.family,
                     static_cast<double>(manifest.parameters) / 1e6));
-  print(fmt::format("  recipe    {}{}\n", manifest.quant,
-                    manifest.widened.empty() ? "" : fmt::format(", with {} weights kept at 8 bits", manifest.widened.size())));
+  print(fmt::format(
+      "  recipe    {}{}\n", manifest.quant,
+      manifest.widened.empty() ? "" : fmt::format(", with {} weights kept at 8 bits", manifest.widened.size())));
   print(fmt::format("  context   {} tokens, prefill {}\n", manifest.context, manifest.prefill));
   print(fmt::format("\nCPU\n  error     {}\n", error_text(manifest.cpu_accuracy)));
   for (const Target& target : manifest.targets) print_target(bundle, target);

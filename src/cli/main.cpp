@@ -45,7 +45,9 @@ int run(int argc, char** argv) {
 
 }  // namespace
 
-void print_json(const OrderedJson& result) { print(result.dump(-1, ' ', false, Json::error_handler_t::replace) + "\n"); }
+void print_json(const OrderedJson& result) {
+  print(result.dump(-1, ' ', false, Json::error_handler_t::replace) + "\n");
+}
 
 }  // namespace hexcast::cli
 

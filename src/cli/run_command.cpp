@@ -27,7 +27,8 @@ void check_same_vocabulary(const Tokenizer& tokenizer, const Bundle& draft) {
   const Tokenizer other(draft.text().tokenizer_json, "the draft's tokenizer");
   for (int32_t token = 0; token < std::max(tokenizer.size(), other.size()); ++token) {
     // Models of one family may differ in the special tokens that they add at the end.
-    const bool added = token >= std::min(tokenizer.size(), other.size()) && (tokenizer.is_special(token) || other.is_special(token));
+    const bool added =
+        token >= std::min(tokenizer.size(), other.size()) && (tokenizer.is_special(token) || other.is_special(token));
     if (added || tokenizer.bytes_of(token) == other.bytes_of(token)) continue;
     throw Error(fmt::format("the draft {} has another vocabulary: {} tokens against {}, differing from token {} on",
                             draft.folder().string(), other.size(), tokenizer.size(), token),
@@ -77,14 +78,16 @@ void run_command(const RunOptions& options, const Environment& environment) {
                        {"emulated", model.emulated()},
                        {"prompt_tokens", request.prompt.size()},
                        {"ending", name_of(answer.ending)},
-{"guessed", answer.guessed}, {"guessed_right", answer.guessed_right}};
+                       {"guessed", answer.guessed},
+                       {"guessed_right", answer.guessed_right}};
     if (model.usage().cycles > 0) result["estimated_cycles"] = model.usage().cycles;
     print_json(result);
   } else if (!text.ends_with('\n')) {
     print("\n");
   }
   if (answer.ending == Ending::ContextFull) {
-    environment.reporter.notice(fmt::format("the answer stops here: the context of {} tokens is full", bundle.manifest().context));
+    environment.reporter.notice(
+        fmt::format("the answer stops here: the context of {} tokens is full", bundle.manifest().context));
   }
 }
 

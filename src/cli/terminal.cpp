@@ -28,7 +28,7 @@ void to_stderr(std::string_view text) { std::fwrite(text.data(), 1, text.size(),
 }  // namespace
 
 void catch_interrupts() {
-  struct sigaction action {};
+  struct sigaction action{};
   action.sa_handler = [](int signal) { caught_signal = signal; };
   action.sa_flags = static_cast<int>(SA_RESETHAND | SA_RESTART);
   ::sigaction(SIGINT, &action, nullptr);
@@ -65,8 +65,10 @@ void Terminal::update(double done) {
   visible_ = true;
   constexpr int kBarWidth = 20;
   const auto filled = static_cast<size_t>(done * kBarWidth);
-  const std::string left = done > 0 ? fmt::format(", {} left", duration_text((now - started_) * (1 - done) / done)) : "";
-  const std::string line = fmt::format("{:<36.36} [{:<{}}] {:3.0f}%{}", task_, std::string(filled, '#'), kBarWidth, 100 * done, left);
+  const std::string left =
+      done > 0 ? fmt::format(", {} left", duration_text((now - started_) * (1 - done) / done)) : "";
+  const std::string line =
+      fmt::format("{:<36.36} [{:<{}}] {:3.0f}%{}", task_, std::string(filled, '#'), kBarWidth, 100 * done, left);
   const std::scoped_lock lock(mutex_);
   to_stderr(interactive_ ? fmt::format("\r{}\x1b[K", line) : line + "\n");
 }

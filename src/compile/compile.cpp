@@ -82,13 +82,14 @@ class Compilation {
     const double kl = (target != nullptr ? target->accuracy : manifest_.cpu_accuracy).kl;
     const std::string device = target != nullptr ? target->soc : "CPU";
     if (!(kl <= options_.max_kl)) {
-      throw Error(fmt::format("the error on the {} is a KL of {:.3g}, over the limit of {}; most of it enters in {}", device,
-                              kl, options_.max_kl, name_worst_layers(builder.trace_error(checkpoint, target))),
+      throw Error(fmt::format("the error on the {} is a KL of {:.3g}, over the limit of {}; most of it enters in {}",
+                              device, kl, options_.max_kl, name_worst_layers(builder.trace_error(checkpoint, target))),
                   fmt::format("try {}--calib with text like yours, or raise --max-kl to accept it",
                               manifest_.quant == "16a4w" ? "--quant 16a8w, or " : ""));
     }
     if (kl > kWorryingKl) {
-      reporter_.notice(fmt::format("warning: with a KL of {:.2f} on the {}, answers will be noticeably worse", kl, device));
+      reporter_.notice(
+          fmt::format("warning: with a KL of {:.2f} on the {}, answers will be noticeably worse", kl, device));
     }
   }
 

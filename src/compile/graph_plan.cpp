@@ -65,8 +65,9 @@ int32_t choose_shards(const Sizes& sizes, int layers, int64_t graphs_per_binary,
   }
   const int32_t fewest = needed(sizes.layers, kContextBytes);
   if (asked > layers || asked < fewest) {
-    throw Error(fmt::format("{} layers of {} MB in all cannot go into {} shards", layers, sizes.layers / kMegabyte, asked),
-                fmt::format("give --shards from {} to {}, or leave it out", fewest, layers));
+    throw Error(
+        fmt::format("{} layers of {} MB in all cannot go into {} shards", layers, sizes.layers / kMegabyte, asked),
+        fmt::format("give --shards from {} to {}, or leave it out", fewest, layers));
   }
   return asked;
 }
@@ -78,11 +79,13 @@ std::set<int32_t> context_lengths(const Sizes& sizes, int32_t context, int32_t t
   constexpr int32_t kStep = 32;
   const bool is_short = tokens <= htp::kShortCall;
   std::set<int32_t> lengths{context};
-  for (int32_t half = context / 2; half >= std::max(kShortestContext, 2 * tokens) && lengths.size() < kMostContexts; half /= 2) {
+  for (int32_t half = context / 2; half >= std::max(kShortestContext, 2 * tokens) && lengths.size() < kMostContexts;
+       half /= 2) {
     if (is_short && 100 * sizes.cache / context * half < kWorthwhilePercent * sizes.layers) break;
     lengths.insert(half / kStep * kStep);
   }
-  if (!is_short && lengths.size() > 1 && lengths.size() < kMostContexts) lengths.insert(context * 3 / 4 / kStep * kStep);
+  if (!is_short && lengths.size() > 1 && lengths.size() < kMostContexts)
+    lengths.insert(context * 3 / 4 / kStep * kStep);
   return lengths;
 }
 
@@ -119,11 +122,13 @@ std::vector<CompiledGraph> plan_graphs(const Graph& graph, const Soc& soc, const
 
   std::vector<std::pair<int32_t, int32_t>> shapes;
   for (const int32_t tokens : calls) {
-    for (const int32_t context : request.share_weights ? context_lengths(sizes, request.context, tokens) : std::set{request.context}) {
+    for (const int32_t context :
+         request.share_weights ? context_lengths(sizes, request.context, tokens) : std::set{request.context}) {
       shapes.emplace_back(tokens, context);
     }
   }
-  const int32_t shards = choose_shards(sizes, parts.count(), request.share_weights ? std::ssize(shapes) : 1, request.shards);
+  const int32_t shards =
+      choose_shards(sizes, parts.count(), request.share_weights ? std::ssize(shapes) : 1, request.shards);
 
   // Graphs that share weights must be in one binary. Every other graph gets its own, to be loaded only if it is used.
   std::vector<CompiledGraph> graphs;
@@ -137,10 +142,12 @@ std::vector<CompiledGraph> plan_graphs(const Graph& graph, const Soc& soc, const
     const size_t before = graphs.size();
     for (const auto& [tokens, context] : shapes) {
       const std::string name = fmt::format("ar{}_cl{}_{}_of_{}", tokens, context, shard + 1, shards);
-      add({.name = name, .tokens = tokens, .context = context, .shard = shard, .shards = shards}, graphs.size() == before);
+      add({.name = name, .tokens = tokens, .context = context, .shard = shard, .shards = shards},
+          graphs.size() == before);
     }
   }
-  for (const int32_t tokens : heads) add({.name = fmt::format("head_ar{}", tokens), .tokens = tokens}, tokens == *heads.begin());
+  for (const int32_t tokens : heads)
+    add({.name = fmt::format("head_ar{}", tokens), .tokens = tokens}, tokens == *heads.begin());
   return graphs;
 }
 

@@ -96,9 +96,8 @@ Streams checkpoint_streams(const Graph& checkpoint, std::span<const int32_t> tex
 
 Streams npu_streams(const Graph& graph, FirstTokens first_tokens, std::span<const int32_t> text, const Target& target,
                     std::unique_ptr<htp::Executor> executor, Reporter& reporter) {
-  const CompiledGraph widest = std::ranges::max(target.graphs, {}, [](const CompiledGraph& compiled) {
-    return std::pair(compiled.context, compiled.tokens);
-  });
+  const CompiledGraph widest = std::ranges::max(
+      target.graphs, {}, [](const CompiledGraph& compiled) { return std::pair(compiled.context, compiled.tokens); });
   const int layers = Layers(graph).count();
   std::vector graphs{*std::ranges::find_if(target.graphs, htp::is_head)};
   for (int layer = 0; layer < layers; ++layer) {
@@ -124,7 +123,8 @@ Streams npu_streams(const Graph& graph, FirstTokens first_tokens, std::span<cons
 
 std::vector<LayerError> compare_streams(const Streams& expected, const Streams& actual) {
   if (expected.size() != actual.size() || expected[0].size() != actual[0].size()) {
-    throw Error("the reference has other layers than the model", "give --reference the checkpoint that it was compiled from");
+    throw Error("the reference has other layers than the model",
+                "give --reference the checkpoint that it was compiled from");
   }
   std::vector<LayerError> errors;
   for (size_t after = 1; after < expected.size(); ++after) {

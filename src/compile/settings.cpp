@@ -36,8 +36,11 @@ void check_recipe(const CompileOptions& options, const std::vector<const Soc*>& 
 }
 
 Manifest manifest_for(const Checkpoint& checkpoint, const CompileOptions& options) {
-  Manifest manifest{.name = checkpoint.name, .hub_id = checkpoint.hub_id, .family = checkpoint.family,
-                    .parameters = checkpoint.parameters, .quant = options.quant};
+  Manifest manifest{.name = checkpoint.name,
+                    .hub_id = checkpoint.hub_id,
+                    .family = checkpoint.family,
+                    .parameters = checkpoint.parameters,
+                    .quant = options.quant};
   if (options.quant == "auto") manifest.quant = checkpoint.parameters < kParametersFor4Bits ? "16a8w" : "16a4w";
   manifest.context = options.context != 0 ? options.context : std::min(kDefaultContext, checkpoint.max_context);
   if (manifest.context > checkpoint.max_context) {
@@ -63,7 +66,8 @@ Manifest manifest_for(const Bundle& bundle, const CompileOptions& options, const
                             manifest.quant, manifest.context, manifest.prefill),
                 "leave out --quant, --calib, --context and --prefill, or compile the checkpoint again");
   }
-  std::erase_if(manifest.targets, [&](const Target& target) { return std::ranges::count(socs, target.soc, &Soc::name) != 0; });
+  std::erase_if(manifest.targets,
+                [&](const Target& target) { return std::ranges::count(socs, target.soc, &Soc::name) != 0; });
   return manifest;
 }
 

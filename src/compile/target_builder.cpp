@@ -23,8 +23,8 @@ double effort(const CompiledGraph& graph) {
 
 }  // namespace
 
-TargetBuilder::TargetBuilder(fs::path folder, const Manifest& manifest, std::optional<htp::Qnn> qnn, ThreadPool& threads,
-                             Reporter& reporter)
+TargetBuilder::TargetBuilder(fs::path folder, const Manifest& manifest, std::optional<htp::Qnn> qnn,
+                             ThreadPool& threads, Reporter& reporter)
     : folder_(std::move(folder)),
       manifest_(manifest),
       qnn_(std::move(qnn)),
@@ -38,13 +38,16 @@ FirstTokens TargetBuilder::first_tokens() const { return stored_first_tokens(gra
 
 Target TargetBuilder::design(const Soc& soc, std::vector<CompiledGraph> plan, bool share_weights) {
   tuner_.choose_forms(plan, soc, share_weights);
-  Target target{.soc = std::string(soc.name), .arch = soc.arch, .qnn_build = qnn_->build(), .shared_weights = share_weights};
+  Target target{
+      .soc = std::string(soc.name), .arch = soc.arch, .qnn_build = qnn_->build(), .shared_weights = share_weights};
   target.forms_from = estimated_by(soc).name;
   target.graphs = described_afresh(graph_, soc, std::move(plan));
 
-  Session session(graph_, htp::make_decoder(graph_, target.graphs, manifest_.context, htp::make_simulator(graph_, soc, threads_)),
-                  manifest_.context, first_tokens());
-  target.accuracy = yardstick_.measure(session, manifest_.prefill, fmt::format("Measuring the error on the {}", soc.name), reporter_);
+  Session session(
+      graph_, htp::make_decoder(graph_, target.graphs, manifest_.context, htp::make_simulator(graph_, soc, threads_)),
+      manifest_.context, first_tokens());
+  target.accuracy =
+      yardstick_.measure(session, manifest_.prefill, fmt::format("Measuring the error on the {}", soc.name), reporter_);
   for (const Value& value : graph_.values()) value.constant.values.release_pages();
   return target;
 }
@@ -73,10 +76,12 @@ void TargetBuilder::finalize(Target& target) const {
   Progress progress(reporter_, fmt::format("Compiling for the {}", target.soc), total);
   for (auto& [index, graphs] : binaries) {
     const CompiledGraph& first = graphs.front();
-    const std::string group = htp::is_head(first) ? "head" : fmt::format("layers_{}_of_{}", first.shard + 1, first.shards);
+    const std::string group =
+        htp::is_head(first) ? "head" : fmt::format("layers_{}_of_{}", first.shard + 1, first.shards);
     const fs::path file = place / ((target.shared_weights ? group : first.name) + ".bin");
     target.binaries.push_back(file.generic_string());
-    const QnnJob job{folder_, qnn_->folder(), &find_soc(target.soc), target.shared_weights, std::move(graphs), folder_ / file};
+    const QnnJob job{folder_,           qnn_->folder(), &find_soc(target.soc), target.shared_weights,
+                     std::move(graphs), folder_ / file};
     compile_with_qnn(job, reporter_, [&](const CompiledGraph& done) {
       target.graphs.push_back(done);
       progress.advance(effort(done));

@@ -24,8 +24,8 @@ bool suits(const Form& form, int32_t tokens) {
 Form first_guess(int32_t tokens) {
   Form form{.norm = tokens == 1 ? Form::kLengthNorm : Form::kSquaresNorm,
             .rotary = Form::kProductRotary,
-.heads = tokens <= htp::kShortCall ? Form::kStackedHeads : Form::kSeparateHeads,
-.narrowing = Form::kNarrowPerHead};
+            .heads = tokens <= htp::kShortCall ? Form::kStackedHeads : Form::kSeparateHeads,
+            .narrowing = Form::kNarrowPerHead};
   for (const int rows : {2, 4, 8, 16}) {
     if (suits({.token_rows = rows}, tokens)) form.token_rows = rows;
   }
@@ -88,7 +88,8 @@ std::vector<Tuner::Timing> Tuner::time(const Trial& trial, const std::vector<For
   });
   for (size_t i = 0; i < forms.size(); ++i) {
     if (!timings_.emplace(key(forms[i]), timings[i]).second) continue;
-    reporter_.detail(fmt::format("{} on the {} as {}: {}", trial.graph.name, trial.soc->name, forms[i].choices(), outcomes[i]));
+    reporter_.detail(
+        fmt::format("{} on the {} as {}: {}", trial.graph.name, trial.soc->name, forms[i].choices(), outcomes[i]));
   }
   return timings;
 }
@@ -132,7 +133,8 @@ std::vector<Form> Tuner::rank(const Trial& trial, const Form& start) {
 // The chip itself may lack something that the one with the estimates has. If it takes no form at all, the plainest is
 // kept, so that the compile fails with QNN's reason.
 Form Tuner::first_accepted(const Trial& trial, const std::vector<Form>& forms) {
-  const auto found = std::ranges::find_if(forms, [&](const Form& form) { return time(trial, {form}).front().has_value(); });
+  const auto found =
+      std::ranges::find_if(forms, [&](const Form& form) { return time(trial, {form}).front().has_value(); });
   return found == forms.end() ? Form() : *found;
 }
 

@@ -6,9 +6,9 @@
 #include <array>
 
 #include "backend/cpu/cpu_decoder.h"
+#include "backend/htp/lower.h"
 #include "backend/htp/npu_decoder.h"
 #include "backend/htp/simulator.h"
-#include "backend/htp/lower.h"
 #include "base/error.h"
 #include "runtime/stored_first_tokens.h"
 
@@ -41,9 +41,10 @@ const Target& choose_target(const Bundle& bundle, const ModelOptions& options) {
   const Manifest& manifest = bundle.manifest();
   if (wanted == nullptr && !manifest.targets.empty()) return manifest.targets.front();
   if (const Target* target = wanted != nullptr ? find_target(manifest, *wanted) : nullptr) return *target;
-  throw Error(fmt::format("{} is not compiled for {}", bundle.folder().string(), wanted != nullptr ? wanted->name : "any NPU"),
-              fmt::format("add the chip with: hexcast compile {} --soc {}", bundle.folder().string(),
-                          wanted != nullptr ? wanted->name : "SOC"));
+  throw Error(
+      fmt::format("{} is not compiled for {}", bundle.folder().string(), wanted != nullptr ? wanted->name : "any NPU"),
+      fmt::format("add the chip with: hexcast compile {} --soc {}", bundle.folder().string(),
+                  wanted != nullptr ? wanted->name : "SOC"));
 }
 
 std::string_view name_of(Device device) {
@@ -54,8 +55,9 @@ std::string_view name_of(Device device) {
 Model::Model(Bundle bundle, const ModelOptions& options, ThreadPool& threads, Reporter& reporter)
     : bundle_(std::move(bundle)), device_(resolve(options.device, bundle_.manifest(), reporter)) {
   const int32_t cells = bundle_.manifest().context;
-  std::unique_ptr<Decoder> decoder = device_ == Device::Cpu ? cpu::make_decoder(bundle_.graph(), threads, {.cells = cells})
-                                                            : open_npu(options, threads, reporter);
+  std::unique_ptr<Decoder> decoder = device_ == Device::Cpu
+                                         ? cpu::make_decoder(bundle_.graph(), threads, {.cells = cells})
+                                         : open_npu(options, threads, reporter);
   session_.emplace(bundle_.graph(), std::move(decoder), cells, stored_first_tokens(bundle_, threads));
 }
 
@@ -86,7 +88,8 @@ std::unique_ptr<Decoder> Model::open_npu(const ModelOptions& options, ThreadPool
   } else if (on_chip || emulated_) {
     executor = run_stored_binaries(bundle_, *target_, htp::Qnn::open(options.qnn, reporter));
   }
-  if (emulated_) reporter.notice(fmt::format("no Hexagon here: running on Qualcomm's emulator of the {}, slowly", soc.name));
+  if (emulated_)
+    reporter.notice(fmt::format("no Hexagon here: running on Qualcomm's emulator of the {}, slowly", soc.name));
   return htp::make_decoder(graph, std::move(graphs), bundle_.manifest().context, metered(std::move(executor), usage_));
 }
 

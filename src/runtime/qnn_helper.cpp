@@ -81,7 +81,8 @@ Error crash(const ProcessResult& result, std::string_view step) {
   }
   const std::string how = result.signal != 0 ? fmt::format("signal {}, {}", result.signal, ::strsignal(result.signal))
                                              : fmt::format("exit status {}", result.exit_code);
-  return {fmt::format("QNN crashed ({}) while {}", how, step), "run again with -v to see its log, or try another --qnn"};
+  return {fmt::format("QNN crashed ({}) while {}", how, step),
+          "run again with -v to see its log, or try another --qnn"};
 }
 
 }  // namespace

@@ -19,14 +19,14 @@ namespace {
 constexpr auto kSocs = std::to_array<Soc>({
     // name      marketing name   QNN arch VTCM estimates kernel ids       aliases
     {"SM8350",   "888",           30, 68,  4,   false,    {415}},
-    {"QCM6490",  "",              93, 68,  2,   false,    {497, 498},      {"QCS6490"}},
+    {"QCS6490",  "",              93, 68,  2,   false,    {497, 498},      {"QCM6490"}},
     {"SA8295",   "",              39, 68,  8,   false,    {460},           {"SA8295P"}},
     {"SM8450",   "8 Gen 1",       36, 69,  8,   false,    {457, 480, 482}},
     {"SM8475",   "8+ Gen 1",      42, 69,  8,   false,    {530, 531, 540}, {"8 Plus Gen 1"}},
     {"SM8550",   "8 Gen 2",       43, 73,  8,   false,    {519}},
     {"SA8255",   "",              52, 73,  8,   true,     {532},           {"SA8255P"}},
     {"QCS9100",  "",              77, 73,  8,   true,     {667}},
-    {"X1E80100", "X Elite",       60, 73,  8,   false,    {555},           {"SC8380XP"}},
+    {"SC8380XP", "X Elite",       60, 73,  8,   false,    {555},           {"X1E80100"}},
     {"SM8650",   "8 Gen 3",       57, 75,  8,   false,    {557}},
     {"SM8750",   "8 Elite",       69, 79,  8,   false,    {618, 639},      {"SM8750P"}},
     {"SM8845",   "8 Gen 5",       97, 81,  8,   false,    {}},
@@ -65,7 +65,10 @@ size_t edit_distance(std::string_view a, std::string_view b) {
 size_t distance_to(const Soc& soc, std::string_view key) {
   size_t least = SIZE_MAX;
   for (const std::string_view name : {soc.name, soc.marketing_name, soc.aliases[0], soc.aliases[1]}) {
-    if (!name.empty()) least = std::min(least, edit_distance(key, normalized(name)));
+    if (name.empty()) continue;
+    const std::string known = normalized(name);
+    // Swapped digits are one slip, not two.
+    least = std::min(least, std::ranges::is_permutation(key, known) && key != known ? 1 : edit_distance(key, known));
   }
   return least;
 }

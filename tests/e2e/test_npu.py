@@ -31,6 +31,7 @@ def test_every_generation_in_two_shards(soc, tiny_bundle, kl_of, hexcast):
     bundle = tiny_bundle("qwen3", "--shards", 2, *(word for name in GENERATIONS for word in ("--soc", name)))
     target = hexcast.json("inspect", bundle)["targets"][GENERATIONS.index(soc)]
     assert {"ar32_cl128_1_of_2", "ar32_cl128_2_of_2"} <= {graph["name"] for graph in target["graphs"]}
+    assert target["soc"] == soc
     assert target["shared_weights"] == (target["arch"] >= 73)
     assert target["forms_from"] == ("SA8797" if target["arch"] >= 79 else "SA8255")
     assert all(graph["cycles"] is None for graph in target["graphs"])

@@ -159,7 +159,8 @@ class AttentionLowering {
   [[nodiscard]] static Range score_range(const Lowering& lowering, const Node& node) {
     Range seen = range_of(node, inner::kScores);
     const float spare = (lowering.with_headroom({0, 1}).range().high - 1) * (seen.high - seen.low) / 2;
-    return Range{std::min(seen.low - spare, 0.0F) - kMaskDepth, seen.high + spare}.times(1 / node.number("score_scale"));
+    return Range{std::min(seen.low - spare, 0.0F) - kMaskDepth, seen.high + spare}.times(1 /
+                                                                                         node.number("score_scale"));
   }
 
   // One mask serves every layer, so it must reach from the top of the widest range to its bottom.
@@ -181,7 +182,8 @@ class AttentionLowering {
     const Encoding encoding = npu_.encoding(scores);
     if (l_.form.mask == Form::kAddedMask) return npu_.apply(NpuOpType::Add, {scores, mask}, encoding);
 
-    const TensorId visible = npu_.apply(NpuOpType::Equal, {mask, npu_.scalar(0, npu_.encoding(mask))}, Encoding::truth());
+    const TensorId visible =
+        npu_.apply(NpuOpType::Equal, {mask, npu_.scalar(0, npu_.encoding(mask))}, Encoding::truth());
     const float depth = -kMaskDepth / node_.number("score_scale");
     const TensorId floor = npu_.apply(
         NpuOpType::Add, {npu_.reduce_min(scores), npu_.scalar(depth, Encoding::covering({depth, 0}))}, encoding);

@@ -48,7 +48,8 @@ void NpuBuilder::output(TensorId id, Port port) {
 }
 
 TensorId NpuBuilder::constant(Shape shape, std::vector<float> values, Encoding encoding) {
-  return add_tensor({.kind = Kind::Values, .shape = std::move(shape), .encoding = encoding, .values = std::move(values)});
+  return add_tensor(
+      {.kind = Kind::Values, .shape = std::move(shape), .encoding = encoding, .values = std::move(values)});
 }
 
 TensorId NpuBuilder::conv(TensorId x, Filter filter, std::vector<float> bias, Encoding result) {
@@ -60,8 +61,11 @@ TensorId NpuBuilder::conv(TensorId x, Filter filter, std::vector<float> bias, En
   Shape y = shape(x);
   std::vector inputs{x, add_tensor({.kind = Kind::Weights, .shape = {1, 1, y.back(), channels}, .filter = filter})};
   if (!bias.empty()) {
-    inputs.push_back(add_tensor(
-        {.kind = Kind::Bias, .shape = {channels}, .encoding = encoding(x), .values = std::move(bias), .filter = filter}));
+    inputs.push_back(add_tensor({.kind = Kind::Bias,
+                                 .shape = {channels},
+                                 .encoding = encoding(x),
+                                 .values = std::move(bias),
+                                 .filter = filter}));
   }
   y.back() = channels;
   return add_op({.type = NpuOpType::Conv, .inputs = std::move(inputs)}, y, result);
@@ -84,7 +88,8 @@ TensorId NpuBuilder::matmul(TensorId a, TensorId b, Encoding result) {
 TensorId NpuBuilder::norm(NpuOpType type, TensorId x, std::vector<float> gains, float epsilon, Encoding result) {
   const auto [low, high] = std::ranges::minmax(gains);
   // Eight bits hold a gain that is the same everywhere, and before v73 LayerNorm takes no more.
-  const TensorId gain = constant({shape(x).back()}, std::move(gains), Encoding::covering({low, high}, low == high ? 8 : 16));
+  const TensorId gain =
+      constant({shape(x).back()}, std::move(gains), Encoding::covering({low, high}, low == high ? 8 : 16));
   return add_op({.type = type, .inputs = {x, gain}, .number = epsilon}, shape(x), result);
 }
 

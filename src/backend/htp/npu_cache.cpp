@@ -15,7 +15,9 @@ NpuCache::NpuCache(const HeadLayout& heads, int layers, int32_t capacity)
   }
 }
 
-NpuCache::Side& NpuCache::side(const Port& port) { return sides_.at(2 * port.layer + (port.role == role::kKeys ? 0 : 1)); }
+NpuCache::Side& NpuCache::side(const Port& port) {
+  return sides_.at(2 * port.layer + (port.role == role::kKeys ? 0 : 1));
+}
 
 void NpuCache::adopt(const Port& port) { side(port).encoding = Encoding::of(port); }
 

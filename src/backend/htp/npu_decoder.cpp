@@ -101,7 +101,8 @@ class NpuDecoder : public Decoder {
   }
 
   // The stored 0 is the most negative value, and hides a cell. A padding row sees only itself.
-  void write_mask(const Port& port, const Chain& chain, std::span<const Row> rows, const CellPool& pool, std::byte* out) {
+  void write_mask(const Port& port, const Chain& chain, std::span<const Row> rows, const CellPool& pool,
+                  std::byte* out) {
     const auto open = static_cast<uint16_t>(-port.offset);
     const size_t width = port.shape.back();
     const std::span mask(reinterpret_cast<uint16_t*>(out), chain.tokens * width);

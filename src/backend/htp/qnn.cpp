@@ -148,7 +148,8 @@ Device::Device(Qnn qnn, const Soc& soc) : qnn_(std::move(qnn)), soc_(&soc) {
 
   // Versions of QNN differ on which of the two words holds the id.
   const Options options({{0, soc.qnn_id, soc.qnn_id}});
-  qnn_.check(qnn_.call(abi::kCreateDevice, log.get(), options.list(), &handle), fmt::format("opening the {}", soc.name));
+  qnn_.check(qnn_.call(abi::kCreateDevice, log.get(), options.list(), &handle),
+             fmt::format("opening the {}", soc.name));
   device_ = adopt(qnn_, handle, abi::kFreeDevice, backend_);
 }
 

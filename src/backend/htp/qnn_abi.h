@@ -190,7 +190,8 @@ struct BinaryInfo {
   uint64_t between;
   Graphs graphs_before_version_3;
 };
-static_assert(offsetof(BinaryInfo, graphs_from_version_3) == 96 && offsetof(BinaryInfo, graphs_before_version_3) == 120);
+static_assert(offsetof(BinaryInfo, graphs_from_version_3) == 96 &&
+              offsetof(BinaryInfo, graphs_before_version_3) == 120);
 
 struct SystemProvider {
   std::array<uint64_t, 4> header;

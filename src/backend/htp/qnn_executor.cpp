@@ -25,7 +25,8 @@ class LoadedBinary {
     uint64_t size = 0;
     device.qnn().check(system.binary_info(handle, file_->bytes().data(), file_->bytes().size(), &info, &size),
                        "reading " + name_);
-    const abi::BinaryInfo::Graphs graphs = info->version >= 3 ? info->graphs_from_version_3 : info->graphs_before_version_3;
+    const abi::BinaryInfo::Graphs graphs =
+        info->version >= 3 ? info->graphs_from_version_3 : info->graphs_before_version_3;
     graphs_ = {graphs.first, graphs.count};
     context_ = device.load_context(*file_, name_);
     file_->release(file_->bytes());

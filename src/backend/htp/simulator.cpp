@@ -30,14 +30,20 @@ int64_t row_start(const Shape& shape, const Strides& strides, int64_t row) {
 }
 
 float mean_square(std::span<const float> row) {
-  return static_cast<float>(std::inner_product(row.begin(), row.end(), row.begin(), 0.0) / static_cast<double>(row.size()));
+  return static_cast<float>(std::inner_product(row.begin(), row.end(), row.begin(), 0.0) /
+                            static_cast<double>(row.size()));
 }
 
 // One call of one graph.
 class Run {
  public:
   Run(const NpuGraph& graph, const Soc& soc, ThreadPool& threads, std::vector<Floats>& spare)
-      : graph_(graph), soc_(soc), threads_(threads), spare_(spare), values_(graph.tensors.size()), readers_(graph.tensors.size()) {
+      : graph_(graph),
+        soc_(soc),
+        threads_(threads),
+        spare_(spare),
+        values_(graph.tensors.size()),
+        readers_(graph.tensors.size()) {
     for (const NpuOp& op : graph.ops) {
       for (const TensorId id : op.inputs) ++readers_[id];
     }
@@ -146,7 +152,8 @@ class Run {
     each_row(op, [&](int64_t index, std::span<float> row) {
       std::array<const float*, 3> in{};
       for (size_t i = 0; i < 3; ++i) in[i] = data[i] + row_start(result, strides[i], index);
-      for (size_t c = 0; c < row.size(); ++c) row[c] = in[0][c] != 0 ? in[1][c * strides[1][3]] : in[2][c * strides[2][3]];
+      for (size_t c = 0; c < row.size(); ++c)
+        row[c] = in[0][c] != 0 ? in[1][c * strides[1][3]] : in[2][c * strides[2][3]];
     });
   }
 

@@ -3,80 +3,10 @@
 
 #include "backend/cpu/cpu_decoder.h"
 #include "base/error.h"
-#include "cpu/support.h"
+#include "cpu/random_model.h"
 
 namespace hexcast::cpu {
 namespace {
-
-using Tokens = std::vector<int32_t>;
-constexpr int64_t kVocabulary = 37;
-
-struct Design {
-  int64_t width = 22;
-  int64_t heads = 6;
-  int64_t kv_heads = 2;
-  int64_t head_size = 10;
-  bool extras = true;  // biases and gains
-  int layers = 2;
-  size_t nodes = SIZE_MAX;  // where to stop
-  std::vector<DType> dtypes{DType::I8, DType::I4, DType::I8};
-};
-
-Graph make_graph(const Design& design) {
-  std::mt19937 random(7);
-  Graph graph;
-  size_t matrices = 0;
-  const auto matrix = [&](int64_t rows, int64_t columns) {
-    return graph.add_constant("w",
-                              random_matrix(random, design.dtypes[matrices++ % design.dtypes.size()], rows, columns));
-  };
-  const auto list = [&](int64_t size, float mean) {
-    Floats values = random_floats(random, size, 0.2F);
-    for (float& value : values) value += mean;
-    return graph.add_constant("list", {Tensor(DType::F32, {size}, values)});
-  };
-  const auto extra = [&](int64_t size, float mean) { return design.extras ? list(size, mean) : kAbsent; };
-  const Attributes attributes{{"epsilon", 1e-5},
-                              {"heads", design.heads},
-                              {"kv_heads", design.kv_heads},
-                              {"head_size", design.head_size},
-                              {"score_scale", 1 / std::sqrt(design.head_size)}};
-  const auto node = [&](Op op, const std::vector<ValueId>& inputs) {
-    return graph.nodes().size() < design.nodes ? graph.add_node(op, "node", inputs, attributes) : kAbsent;
-  };
-
-  const int64_t width = design.width;
-  const int64_t q_width = design.heads * design.head_size;
-  const int64_t kv_width = design.kv_heads * design.head_size;
-  const ValueId tokens = graph.add_input("tokens", {kTokens});
-  const ValueId positions = graph.add_input("positions", {kTokens});
-  ValueId x =
-      node(Op::Embedding, {tokens, graph.add_constant("e", random_matrix(random, DType::F16, kVocabulary, width))});
-  const ValueId angles = node(Op::RotaryAngles, {positions, list(design.head_size / 2, 0.3F)});
-  const auto normed = [&] { return node(Op::RmsNorm, {x, extra(width, 1)}); };
-  for (int layer = 0; layer < design.layers; ++layer) {
-    x = node(Op::Add, {x, node(Op::SelfAttention, {normed(), angles, matrix(q_width, width), matrix(kv_width, width),
-                                                   matrix(kv_width, width), matrix(width, q_width), extra(q_width, 0),
-                                                   extra(kv_width, 0), extra(kv_width, 0), extra(width, 0),
-                                                   extra(design.head_size, 1), extra(design.head_size, 1)})});
-    x = node(Op::Add, {x, node(Op::GatedMlp, {normed(), matrix(34, width), matrix(34, width), matrix(width, 34)})});
-  }
-  x = node(Op::Add, {x, x});
-  node(Op::Linear, {normed(), matrix(kVocabulary, width), extra(kVocabulary, 0)});
-  return graph;
-}
-
-Tokens random_tokens(size_t count, unsigned seed) {
-  std::mt19937 random(seed);
-  Tokens tokens(count);
-  for (int32_t& token : tokens) token = static_cast<int32_t>(random() % kVocabulary);
-  return tokens;
-}
-
-Floats expected_rows(const Graph& graph, const Tokens& tokens, int64_t first = 0) {
-  const Floats all = run_reference(graph, tokens).to_floats();
-  return {all.begin() + first * graph.width(graph.output()), all.end()};
-}
 
 // A decoder with its cells. Rows are queued, then run as one call.
 struct Runner {

@@ -1,0 +1,156 @@
+#!/usr/bin/env python3
+"""Measure the figures of docs/performance.md, and write each into its place there.
+
+Name some parts to measure only those. All but `compile` use the bundles that it left in build/bench.
+"""
+
+import json
+import os
+import re
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import cpu_vs_llama_cpp as cpu
+import guessing
+import huggingface_hub
+
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+HEXCAST = cpu.REPOSITORY / "build" / "hexcast"
+BUNDLES = {quant: cpu.REPOSITORY / "build" / "bench" / f"{quant}.hexcast" for quant in ("16a8w", "16a4w")}
+PAGE = cpu.REPOSITORY / "docs" / "performance.md"
+WIKITEXT = cpu.REPOSITORY.parent / "shared" / "data" / "eval.txt"
+TEXTS = {
+    "WikiText-2": WIKITEXT,
+    "Technical prose": cpu.REPOSITORY / "bench" / "texts" / "technical.txt",
+    "Chinese": cpu.REPOSITORY / "bench" / "texts" / "chinese.txt",
+}
+# ExecuTorch 1.6.0's estimates for the same model, chip and sizes.
+PEER_PROMPT_CYCLES = 8 * 17_447_160
+PEER_TOKEN_CYCLES = 7_863_100
+
+
+def hexcast(*arguments: object) -> Any:
+    return json.loads(cpu.run(HEXCAST, *arguments, "--json"))
+
+
+def table(*rows: list[str]) -> str:
+    header, *body = rows
+    return "\n".join(f"| {' | '.join(row)} |" for row in [header, ["---"] * len(header), *body])
+
+
+def checkpoint() -> Path:
+    revision = huggingface_hub.model_info(MODEL).sha
+    names = ["config.json", "tokenizer.json", "tokenizer_config.json", "model.safetensors"]
+    return [Path(huggingface_hub.hf_hub_download(MODEL, name, revision=revision)) for name in names][0].parent
+
+
+def resident_bytes(pid: int) -> int:
+    """Of a process and its children, now."""
+    try:
+        pages = int(Path(f"/proc/{pid}/statm").read_text().split()[1])
+        children = [
+            word for task in Path(f"/proc/{pid}/task").iterdir() for word in (task / "children").read_text().split()
+        ]
+    except (FileNotFoundError, ProcessLookupError):
+        return 0
+    return pages * os.sysconf("SC_PAGE_SIZE") + sum(resident_bytes(int(child)) for child in children)
+
+
+def measure_compile() -> str:
+    checkpoint()  # so that the download is not timed
+    rows = [["Recipe", "Time", "Peak memory", "Context binaries"]]
+    for quant, bundle in BUNDLES.items():
+        bundle.parent.mkdir(exist_ok=True)
+        options = ["--soc", "SA8255", "--context", "1024", "--prefill", "128", "--quant", quant, "-o", str(bundle)]
+        start, peak = time.monotonic(), 0
+        with subprocess.Popen([str(HEXCAST), "compile", MODEL, *options], stdout=subprocess.DEVNULL) as process:
+            while process.poll() is None:
+                peak = max(peak, resident_bytes(process.pid))
+                time.sleep(0.05)
+        seconds = time.monotonic() - start
+        if process.returncode != 0:
+            sys.exit(f"the {quant} compile failed")
+        size = hexcast("inspect", bundle)["targets"][0]["bytes"]
+        rows.append([quant, f"{seconds:.0f} s", f"{peak / 1e9:.2f} GB", f"{size / 1e6:.0f} MB"])
+    return f"{cpu.describe_host()}, {os.cpu_count()} cores.\n\n{table(*rows)}"
+
+
+def measure_cycles() -> str:
+    rows = [["Estimated cycles", "A prompt of 1024 tokens", "One token"]]
+    rows.append(["ExecuTorch, 8 bits", f"{PEER_PROMPT_CYCLES:,}", f"{PEER_TOKEN_CYCLES:,}"])
+    for quant, bundle in BUNDLES.items():
+        result = hexcast("bench", bundle, "--device", "htp", "-p", 1024, "-n", 1024)
+        pairs = [(result["prefill_cycles"], PEER_PROMPT_CYCLES), (result["decode_cycles_per_token"], PEER_TOKEN_CYCLES)]
+        rows.append([f"hexcast, {quant}", *(f"{ours:,} ({theirs / ours:.2f}× faster)" for ours, theirs in pairs)])
+    return table(*rows)
+
+
+def kl(bundle: Path, text: Path, tokens: int, *device: str) -> str:
+    return f"{hexcast('eval', bundle, '--text', text, '--tokens', tokens, *device)['kl']:.4f}"
+
+
+def measure_accuracy() -> str:
+    rows = [["KL over 512 tokens", *TEXTS]]
+    for quant, bundle in BUNDLES.items():
+        for device in ("cpu", "sim"):
+            rows.append([f"{quant}, {device}", *(kl(bundle, text, 512, "--device", device) for text in TEXTS.values())])
+    return table(*rows)
+
+
+def measure_emulator() -> str:
+    rows = [["KL over 256 tokens", "Text", "Emulator", "`--device sim`"]]
+    for quant, bundle in BUNDLES.items():
+        wider = bundle.with_name(f"{quant}-older-chips.hexcast")
+        hexcast("compile", bundle, "--soc", "SM8475", "--soc", "SA8295", "-o", wider)
+        cases = [(soc, "WikiText-2") for soc in ("SM8475", "SA8295")]
+        if quant == "16a8w":
+            cases = [("SA8255", name) for name in TEXTS] + cases
+        for soc, name in cases:
+            figures = [kl(wider, TEXTS[name], 256, "--soc", soc, "--device", device) for device in ("htp", "sim")]
+            rows.append([f"{quant}, {soc}", name, *figures])
+    return table(*rows)
+
+
+def measure_guessing() -> str:
+    rows = [["Estimated cycles a token", "Tokens", "Plain", "Guessing", "Plain ÷ guessing", "Equal answers"]]
+    for name, prompts in guessing.tasks(WIKITEXT).items():
+        result = guessing.measure(lambda *options: hexcast("run", BUNDLES["16a8w"], *options), prompts)
+        per_token = [f"{cycles // result.tokens:,}" for cycles in (result.plain_cycles, result.guessing_cycles)]
+        ratio = f"{result.plain_cycles / result.guessing_cycles:.2f}"
+        rows.append([name, str(result.tokens), *per_token, ratio, f"{result.equal_answers} of {len(prompts)}"])
+    return table(*rows)
+
+
+def measure_cpu() -> str:
+    return cpu.compare(cpu.parse_arguments([str(checkpoint()), str(BUNDLES["16a8w"])]))
+
+
+PARTS: dict[str, Callable[[], str]] = {
+    "compile": measure_compile,
+    "cpu": measure_cpu,
+    "cycles": measure_cycles,
+    "accuracy": measure_accuracy,
+    "guessing": measure_guessing,
+    "emulator": measure_emulator,
+}
+
+
+def main() -> None:
+    chosen = sys.argv[1:] or list(PARTS)
+    if not set(chosen) <= set(PARTS):
+        sys.exit(f"the parts are: {', '.join(PARTS)}")
+    if not WIKITEXT.exists():
+        sys.exit(f"{WIKITEXT} is missing: put paragraphs from the test split of WikiText-2 there")
+    for name in chosen:
+        figures = PARTS[name]()
+        print(f"\n{figures}\n", flush=True)
+        before, _, after = re.split(rf"<!-- /?{name} -->", PAGE.read_text())
+        PAGE.write_text(f"{before}<!-- {name} -->\n{figures}\n<!-- /{name} -->{after}")
+
+
+if __name__ == "__main__":
+    main()

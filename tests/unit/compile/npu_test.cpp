@@ -1,0 +1,191 @@
+// The NPU's lowering and host side, on the simulator and the emulator, against the plain float ops.
+#include <fmt/format.h>
+#include <gmock/gmock.h>
+
+#include "backend/htp/lower.h"
+#include "backend/htp/npu_decoder.h"
+#include "backend/htp/qnn_compiler.h"
+#include "backend/htp/qnn_executor.h"
+#include "backend/htp/simulator.h"
+#include "base/refusal.h"
+#include "compile/graph_plan.h"
+#include "compile/tuner.h"
+#include "cpu/random_model.h"
+#include "quantize/range_observer.h"
+#include "runtime/npu_devices.h"
+#include "runtime/session.h"
+
+// QNN keeps some memory until the process ends.
+extern "C" const char* __lsan_default_suppressions() { return "leak:libQnnHtp.so\nleak:libQnnSystem.so\n"; }
+
+namespace hexcast {
+namespace {
+
+using cpu::distance;
+using cpu::expected_rows;
+using cpu::Floats;
+using cpu::random_tokens;
+using testing::HasSubstr;
+
+// Logits have a deviation of about 1, and the 8-bit cache moves them by a few hundredths.
+constexpr float kTolerance = 0.12F;
+constexpr int32_t kContext = 64;
+
+class Npu : public testing::Test {
+ protected:
+  Npu() {
+    RangeObserver observer(graph);
+    Session session(graph, cpu::make_decoder(graph, threads, {cpu::Arithmetic::Float, kContext, &observer}), kContext,
+                    {});
+    for (unsigned seed = 0; seed < 8; ++seed) {
+      session.truncate(0);
+      session.feed({random_tokens(kContext, 100 + seed), kContext});
+    }
+    observer.store(graph);
+  }
+
+  static CompiledGraph sized(int32_t tokens, int32_t context, int32_t shard = 0, int32_t shards = 1) {
+    return {.name = fmt::format("ar{}_cl{}_{}", tokens, context, shard),
+            .tokens = tokens,
+            .context = context,
+            .shard = shard,
+            .shards = shards};
+  }
+
+  Session open(const Soc& soc, const std::vector<CompiledGraph>& graphs, std::unique_ptr<htp::Executor> executor) {
+    return {graph, htp::make_decoder(graph, described_afresh(graph, soc, graphs), kContext, std::move(executor)),
+            kContext, FirstTokens([this]() -> const Graph& { return graph; }, threads)};
+  }
+
+  std::unique_ptr<htp::Executor> emulator(const Soc& soc) {
+    const htp::Qnn qnn = htp::Qnn::open({}, silence);
+    return htp::make_qnn_executor(qnn, soc, [this, qnn, &soc](const CompiledGraph& wanted) {
+      const TemporaryFolder folder;
+      const OutputCapture capture = qnn.quiet();
+      htp::QnnCompiler compiler(htp::Device(qnn, soc), false, [](std::string_view /*step*/) {});
+      compiler.add(htp::lower(graph, soc, wanted));
+      compiler.save(folder.path() / "graph.bin");
+      return htp::ContextBinary{wanted.name, std::make_shared<MappedFile>(folder.path() / "graph.bin")};
+    });
+  }
+
+  Reporter silence;
+  ThreadPool threads{2};
+  Graph graph = cpu::make_graph({.width = 32, .heads = 4, .head_size = 16, .norm_gains = false});
+};
+
+// The tuner goes by cycles alone, so every choice that it can make must be right on every generation.
+TEST_F(Npu, EveryChoiceOfFormGivesTheSameLogits) {
+  const Tokens text = random_tokens(33, 1);
+  const Floats expected = expected_rows(graph, text);
+  for (const char* name : {"SA8295", "SM8475", "SA8255", "SM8650", "SM8750", "SM8850"}) {
+    const Soc& soc = find_soc(name);
+    for (size_t pick = 0; pick < 4; ++pick) {
+      htp::Form form;
+      for (const htp::Knob& knob : htp::knobs()) form.*knob.choice = knob.values[pick % knob.values.size()];
+      std::vector graphs{sized(16, kContext), sized(8, 0)};
+      graphs[0].form = form.choices();
+      SCOPED_TRACE(fmt::format("{}, choice {}", name, pick));
+      EXPECT_LT(
+          distance(open(soc, graphs, htp::make_simulator(graph, soc, threads)).feed({text, text.size()}), expected),
+          kTolerance);
+      EXPECT_LT(distance(open(soc, graphs, emulator(soc)).feed({text, text.size()}), expected), kTolerance);
+    }
+  }
+}
+
+TEST_F(Npu, AnyMixOfCallsAndRollBacksKeepsTheCacheRight) {
+  const Soc& soc = find_soc("SA8255");
+  std::vector graphs{sized(1, 0), sized(8, 0)};
+  for (const int32_t tokens : {1, 8, 16}) {
+    for (const int32_t context : {32, kContext})
+      graphs.insert(graphs.end(), {sized(tokens, context, 0, 2), sized(tokens, context, 1, 2)});
+  }
+  Session session = open(soc, graphs, htp::make_simulator(graph, soc, threads));
+  std::mt19937 random(3);
+  for (int step = 0; step < 60; ++step) {
+    const size_t kept = random() % 4 == 0 ? random() % kContext : kContext - 1;
+    session.truncate(kept);
+    const size_t before = session.tokens().size();
+    const Tokens more =
+        random_tokens(std::min<size_t>(1 + random() % (step % 2 == 0 ? 3 : 40), kContext - before), step);
+    const size_t rows = 1 + random() % more.size();
+    const std::span<const float> logits = session.feed({more, rows});
+    const auto first = static_cast<int64_t>(before + more.size() - rows);
+    ASSERT_LT(distance(logits, expected_rows(graph, session.tokens(), first)), kTolerance) << "step " << step;
+  }
+}
+
+TEST_F(Npu, SequencesShareACallWithoutSeeingEachOther) {
+  const Soc& soc = find_soc("SA8255");
+  Session session = open(soc, {sized(8, kContext), sized(8, 0)}, htp::make_simulator(graph, soc, threads));
+  for (unsigned step = 0; step < 4; ++step) {
+    const Tokens one = random_tokens(3, step);
+    const Tokens other = random_tokens(5, 50 + step);
+    const std::span<const float> logits =
+        session.feed(std::array{Session::Feed{one, 1, 0}, Session::Feed{other, 1, 1}});
+    for (const int32_t sequence : {0, 1}) {
+      const Tokens& text = session.tokens(sequence);
+      EXPECT_LT(distance(logits.subspan(sequence * cpu::kVocabulary, cpu::kVocabulary),
+                         expected_rows(graph, text, std::ssize(text) - 1)),
+                kTolerance);
+    }
+  }
+}
+
+// The outline of a model of real size: its weights are never touched, so all of them are one sparse file.
+Graph large_model(int64_t width, int layers) {
+  const TemporaryFolder folder;
+  write_file(folder.path() / "zeros", "");
+  fs::resize_file(folder.path() / "zeros", 8 * width * width);
+  const auto zeros = std::make_shared<MappedFile>(folder.path() / "zeros");
+  Graph graph;
+  const auto weight = [&](Shape shape) {
+    return graph.add_constant("w", {Tensor(DType::F16, std::move(shape), zeros, 0)});
+  };
+  const Attributes attributes{
+      {"epsilon", 1}, {"heads", width / 64}, {"kv_heads", 4}, {"head_size", 64}, {"score_scale", 1}};
+  const auto node = [&](Op op, const std::vector<ValueId>& inputs) {
+    return graph.add_node(op, "node", inputs, attributes);
+  };
+  ValueId x = node(Op::Embedding, {graph.add_input("tokens", {kTokens}), weight({width, width})});
+  const ValueId angles = node(Op::RotaryAngles, {graph.add_input("positions", {kTokens}), weight({32})});
+  for (int layer = 0; layer < layers; ++layer) {
+    x = node(Op::SelfAttention, {node(Op::RmsNorm, {x}), angles, weight({width, width}), weight({256, width}),
+                                 weight({256, width}), weight({width, width})});
+    x = node(Op::GatedMlp, {x, weight({4 * width, width}), weight({4 * width, width}), weight({width, 4 * width})});
+  }
+  node(Op::Linear, {node(Op::RmsNorm, {x}), weight({width, width})});
+  return graph;
+}
+
+std::vector<int32_t> call_sizes(const std::vector<CompiledGraph>& plan) {
+  std::vector<int32_t> sizes;
+  for (const CompiledGraph& graph : plan) {
+    if (!htp::is_head(graph) && graph.shard == 0) sizes.push_back(graph.tokens);
+  }
+  return sizes;
+}
+
+TEST(Plan, ChipsThatCannotShareGetAsManyCopiesAsFit) {
+  const auto plan = [](int layers) {
+    return plan_graphs(large_model(2048, layers), find_soc("SA8295"), {1024, 128, 0, false, 8});
+  };
+  EXPECT_THAT(call_sizes(plan(2)), testing::ElementsAre(1, 8, 128));
+  EXPECT_THAT(call_sizes(plan(16)), testing::ElementsAre(8, 128));
+  EXPECT_THAT(call_sizes(plan(40)), testing::ElementsAre(8));
+  EXPECT_EQ(plan(2).front().shards, 1);
+  EXPECT_EQ(plan(16).front().shards, 3);
+}
+
+TEST(Plan, WhatCannotFitIsRefusedWithWhatWould) {
+  const Graph graph = large_model(4096, 24);
+  const Soc& soc = find_soc("SM8650");
+  EXPECT_THAT(refusal([&] { plan_graphs(graph, soc, {1024, 128, 0, true, 8}); }), HasSubstr("--quant 16a4w"));
+  EXPECT_THAT(refusal([&] { plan_graphs(graph, soc, {131072, 128, 0, true, 4}); }), HasSubstr("use --context"));
+  EXPECT_THAT(refusal([&] { plan_graphs(graph, soc, {1024, 128, 1, true, 4}); }), HasSubstr("--shards from 2 to 24"));
+  EXPECT_EQ(refusal([&] { plan_graphs(graph, soc, {1024, 128, 0, true, 4}); }), "");
+}
+
+}  // namespace
+}  // namespace hexcast
