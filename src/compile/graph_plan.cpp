@@ -74,14 +74,14 @@ int32_t choose_shards(const Sizes& sizes, int layers, int64_t graphs_per_binary,
 
 // Attention costs in proportion to a graph's context, so a short text runs in a short graph.
 std::set<int32_t> context_lengths(const Sizes& sizes, int32_t context, int32_t tokens) {
-  // Short calls are bound by reading memory: a step down must save this share of what their weights take.
+  // Short calls are bound by reading memory: a step down must save this many bytes per hundred weights.
   constexpr int64_t kWorthwhilePercent = 4;
   constexpr int32_t kStep = 32;
   const bool is_short = tokens <= htp::kShortCall;
   std::set<int32_t> lengths{context};
   for (int32_t half = context / 2; half >= std::max(kShortestContext, 2 * tokens) && lengths.size() < kMostContexts;
        half /= 2) {
-    if (is_short && 100 * sizes.cache / context * half < kWorthwhilePercent * sizes.layers) break;
+    if (is_short && 100 * sizes.cache / context * half < kWorthwhilePercent * sizes.layer_weights) break;
     lengths.insert(half / kStep * kStep);
   }
   if (!is_short && lengths.size() > 1 && lengths.size() < kMostContexts)

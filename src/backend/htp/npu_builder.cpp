@@ -8,13 +8,8 @@ namespace hexcast::htp {
 
 using Kind = NpuTensor::Kind;
 
-void NpuBuilder::enter(std::string scope) {
-  scope_ = std::move(scope);
-  count_ = 0;
-}
-
 TensorId NpuBuilder::add_tensor(NpuTensor tensor) {
-  tensor.name = fmt::format("{}.{}", scope_, count_++);
+  tensor.name = fmt::format("{}.{}", scope_, graph_.tensors.size());
   graph_.tensors.push_back(std::move(tensor));
   return static_cast<TensorId>(graph_.tensors.size() - 1);
 }

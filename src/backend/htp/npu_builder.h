@@ -14,7 +14,7 @@ class NpuBuilder {
   static constexpr uint32_t kLastAxis = 3;
 
   // Ops from here on are named after `scope`, so that QNN's errors point to the node that they came from.
-  void enter(std::string scope);
+  void enter(std::string scope) { scope_ = std::move(scope); }
 
   [[nodiscard]] Shape shape(TensorId id) const { return graph_.tensor(id).shape; }
   [[nodiscard]] Encoding encoding(TensorId id) const { return graph_.tensor(id).encoding; }
@@ -53,7 +53,6 @@ class NpuBuilder {
 
   NpuGraph graph_;
   std::string scope_;
-  int count_ = 0;
   std::map<TensorId, float> owed_;
 };
 
