@@ -26,6 +26,9 @@ class FirstTokens {
   // `graph` gives the graph to compute with, and is called only when a token is not among those `stored`.
   FirstTokens(std::function<const Graph&()> graph, ThreadPool& threads, TensorMap stored = {})
       : graph_(std::move(graph)), threads_(&threads), stored_(std::move(stored)) {}
+  // `graph` must outlive it.
+  FirstTokens(const Graph& graph, ThreadPool& threads, TensorMap stored = {})
+      : FirstTokens([&graph] { return std::cref(graph); }, threads, std::move(stored)) {}
 
   [[nodiscard]] FirstToken get(int32_t token) const;
   // One of the tokens that are stored.

@@ -12,8 +12,9 @@ namespace {
 // `file_of` is not called for the wider weights until a token needs them, since that checks the whole file.
 FirstTokens from_files(const Graph& graph, bool has_wider, const std::function<fs::path(std::string_view)>& file_of,
                        ThreadPool& threads) {
-  const auto widened = [&graph, has_wider, file_of, copy = std::make_shared<std::optional<Graph>>()]() -> const Graph& {
-    if (!has_wider) return graph;
+  TensorMap stored = read_safetensors(file_of(bundle_file::kFirstTokens));
+  if (!has_wider) return {graph, threads, std::move(stored)};
+  const auto widened = [&graph, file_of, copy = std::make_shared<std::optional<Graph>>()]() -> const Graph& {
     if (!*copy) {
       Graph wider = graph;
       load_weights(wider, file_of(bundle_file::kFirstTokenWeights));
@@ -21,7 +22,7 @@ FirstTokens from_files(const Graph& graph, bool has_wider, const std::function<f
     }
     return **copy;
   };
-  return {widened, threads, read_safetensors(file_of(bundle_file::kFirstTokens))};
+  return {widened, threads, std::move(stored)};
 }
 
 }  // namespace

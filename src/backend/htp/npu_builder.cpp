@@ -110,7 +110,7 @@ TensorId NpuBuilder::convert(TensorId x, Encoding result) {
   return encoding(x) == result ? x : apply(NpuOpType::Convert, {x}, result);
 }
 
-TensorId NpuBuilder::reshape(TensorId x, Shape y) {
+TensorId NpuBuilder::reshape(TensorId x, const Shape& y) {
   return shape(x) == y ? x : add_op({.type = NpuOpType::Reshape, .inputs = {x}}, y, encoding(x));
 }
 

@@ -38,7 +38,7 @@ class NpuBuilder {
 
   // Each of these gives back its input where there is nothing to do.
   TensorId convert(TensorId x, Encoding result);
-  TensorId reshape(TensorId x, Shape shape);
+  TensorId reshape(TensorId x, const Shape& y);
   TensorId transpose(TensorId x, std::vector<uint32_t> order);
   TensorId concat(std::vector<TensorId> parts, uint32_t axis);
   std::vector<TensorId> split(TensorId x, int64_t parts, uint32_t axis);

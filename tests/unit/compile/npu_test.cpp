@@ -54,7 +54,7 @@ class Npu : public testing::Test {
 
   Session open(const Soc& soc, const std::vector<CompiledGraph>& graphs, std::unique_ptr<htp::Executor> executor) {
     return {graph, htp::make_decoder(graph, described_afresh(graph, soc, graphs), kContext, std::move(executor)),
-            kContext, FirstTokens([this]() -> const Graph& { return graph; }, threads)};
+            kContext, FirstTokens(graph, threads)};
   }
 
   std::unique_ptr<htp::Executor> emulator(const Soc& soc) {

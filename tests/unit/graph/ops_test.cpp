@@ -17,7 +17,7 @@ using testing::HasSubstr;
 using testing::ThrowsMessage;
 
 Weight f32(Shape shape, Floats values) { return {Tensor(DType::F32, std::move(shape), std::move(values))}; }
-Weight i32(std::vector<int32_t> values) { return {Tensor(DType::I32, {std::ssize(values)}, values)}; }
+Weight i32(const std::vector<int32_t>& values) { return {Tensor(DType::I32, {std::ssize(values)}, values)}; }
 auto near(const Floats& expected) { return testing::Pointwise(testing::FloatNear(1e-5F), expected); }
 
 Floats run(Op op, const std::vector<Weight>& inputs, const Attributes& attributes = {}) {

@@ -2,6 +2,7 @@
 
 #include <gmock/gmock.h>
 
+#include "backend/cpu/cpu_decoder.h"
 #include "base/refusal.h"
 #include "cpu/random_model.h"
 
