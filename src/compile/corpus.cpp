@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <numeric>
 
 #include "backend/cpu/cpu_decoder.h"
 #include "base/error.h"
@@ -17,21 +18,22 @@ constexpr size_t kMeasuringLength = 128;
 constexpr size_t kLeastGivenTokens = 64;
 // A small budget takes fewer prompts rather than shorter texts.
 constexpr size_t kLeastOwnText = 192;
+// Enough to keep the processor busy; more would only make the cache larger.
+constexpr size_t kTextsAtOnce = 40;
 // Long texts show the ranges that far positions reach, and cost more per token.
 constexpr size_t kLongText = 2048, kUsualText = 512;
 // Some templates write the date, and a bundle must not depend on the day of its compile.
 constexpr std::time_t kTemplateTime = 1'750'000'000;
 
 // Brings every text to its length. A stop token is passed over, so that the model goes on to another turn or document.
-void continue_texts(const Graph& graph, Corpus& texts, const std::vector<size_t>& lengths, ThreadPool& threads,
-                    Reporter& reporter) {
+void continue_texts(const Graph& graph, std::span<Tokens> texts, std::span<const size_t> lengths, ThreadPool& threads,
+                    Progress& progress) {
   int32_t cells = 0;
   for (const size_t length : lengths) cells += static_cast<int32_t>(length) + CellPool::kPageCells;
   Session session(graph, cpu::make_decoder(graph, threads, {.cells = cells}), cells,
                   FirstTokens([&]() -> const Graph& { return graph; }, threads));
   // Sampling the model's own distribution keeps the text varied; the cut keeps it from derailing.
   Sampler sampler({.temperature = 1, .top_k = 200, .top_p = 1, .seed = 1});
-  Progress progress(reporter, "Writing calibration text", cells);
   while (true) {
     std::vector<Session::Feed> feeds;
     for (int32_t i = 0; i < std::ssize(texts); ++i) {
@@ -129,7 +131,12 @@ Corpora CorpusWriter::write(const Graph& quantized, size_t calibration_tokens, T
   add(measuring_prompts(), kMeasuringLength);
   const size_t prompts = std::clamp<size_t>(calibration_tokens / kLeastOwnText, 1, calibration_prompts().size());
   if (given_.empty()) add(calibration_prompts().first(prompts), calibration_tokens / prompts);
-  continue_texts(quantized, texts, lengths, threads, reporter_);
+  Progress progress(reporter_, "Writing calibration text", std::accumulate(lengths.begin(), lengths.end(), 0.0));
+  for (size_t first = 0; first < texts.size(); first += kTextsAtOnce) {
+    const size_t count = std::min(kTextsAtOnce, texts.size() - first);
+    continue_texts(quantized, std::span(texts).subspan(first, count), std::span(lengths).subspan(first, count), threads,
+                   progress);
+  }
 
   const size_t usual = std::min(context_, kUsualText);
   const std::span<const Tokens> own = std::span(texts).subspan(measuring_prompts().size());

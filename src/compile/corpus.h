@@ -25,7 +25,7 @@ class CorpusWriter {
   // `calibration_file`, unless it is empty, is read and checked here, and takes the place of the model's own text.
   CorpusWriter(const TextAssets& text, int32_t context, const fs::path& calibration_file, Reporter& reporter);
 
-  // Has the model continue the seeded prompts, all in one batch. No text is longer than the context.
+  // Has the model continue the seeded prompts, many at once. No text is longer than the context.
   [[nodiscard]] Corpora write(const Graph& quantized, size_t calibration_tokens, ThreadPool& threads) const;
 
   // The tokens that texts usually start with: the BOS, and the chat template's opener.

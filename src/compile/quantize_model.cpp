@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include <cmath>
+
 #include "bundle/graph_file.h"
 #include "bundle/layout.h"
 #include "compile/calibrate.h"
@@ -16,7 +18,7 @@ namespace hexcast {
 namespace {
 
 // Ranges need less text than rounding to four bits does.
-constexpr size_t kRangeTokens = 6144, kFourBitTokens = 16384;
+constexpr size_t kRangeTokens = 6144, kFourBitTokens = 16384, kFewTokens = 4096;
 // Balancing needs only the rough size of each channel: the start of every text shows that.
 constexpr size_t kBalancingLength = 192;
 // Of the layers' weights. Each one that is widened costs the NPU memory and time.
@@ -90,6 +92,10 @@ class Quantizer {
   }
 
   void narrow(const Yardstick& yardstick, std::optional<double> widen_until_kl) {
+    if (const size_t tokens = token_count(corpora_.calibration); tokens < kFewTokens) {
+      reporter_.notice(fmt::format("four bits want about {} tokens of calibration text, and there are only {}",
+                                   kFourBitTokens, tokens));
+    }
     std::vector<Passage> passages = to_passages(corpora_.calibration);
     open_passages(passages, wide_, threads_);
     Widening widening(measure_sensitivities(wide_, passages, threads_, reporter_), kWidenedShare);
@@ -102,7 +108,7 @@ class Quantizer {
       const double kl = manifest_.cpu_accuracy.kl;
       const double goal = *widen_until_kl * kWeightsShareOfKl - kNpuKl;
       // Aiming lower than the goal saves a third round.
-      if (kl <= goal || !widening.reduce_error(kWeightsShareOfKl * goal / kl)) break;
+      if (!std::isfinite(kl) || kl <= goal || !widening.reduce_error(kWeightsShareOfKl * goal / kl)) break;
       reporter_.notice(
           fmt::format("a KL of {:.3f} leaves no room under {}, so more weights keep 8 bits", kl, *widen_until_kl));
     }

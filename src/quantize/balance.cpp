@@ -10,8 +10,8 @@ using Floats = std::vector<float>;
 
 // How far each kind of channel is evened out: 1 is fully. Keys cost nothing, since Q and K have a scale per row.
 // The others make the reading weight uneven instead, so they meet it part of the way.
-float tune(const char* n, float d) { return getenv(n) ? atof(getenv(n)) : d; }
-const float kKeyStrength = tune("KS", 0.9F), kValueStrength = tune("VS", 0.5F), kProductStrength = tune("PS", 0.3F);
+// Rounding to four bits evens out the products again, for its own ends.
+constexpr float kKeyStrength = 0.9F, kValueStrength = 0.5F, kProductStrength = 0.3F;
 // A channel that calibration hardly woke may still be large on other text.
 constexpr float kQuietestShare = 1.0F / 256;
 

@@ -15,7 +15,7 @@ namespace {
 constexpr int64_t kBlock = 64, kRowsPerTask = 16;
 constexpr float kTiny = 1e-12F;
 // Added to the diagonal, as a share of its mean, so that what the sample never showed still counts.
-const float kDamping = getenv("DAMP") ? atof(getenv("DAMP")) : 0.01F;
+constexpr float kLeastDamping = 0.002F, kDamping = 0.3F;
 // Making up for errors spreads a row's values, so its best scale is somewhat over the best for plain rounding.
 constexpr std::array kStretches{1.06F, 0.98F, 1.14F, 1.24F};
 
@@ -78,9 +78,10 @@ struct Gptq::Attempt {
   std::vector<float> losses;  // by row: the squared error of its outputs
 };
 
-Gptq::Gptq(const Matrix& moments, ThreadPool& threads)
+Gptq::Gptq(const Matrix& moments, int64_t tokens, ThreadPool& threads)
     : threads_(threads), order_(moments.rows), factor_(moments.rows, moments.rows) {
-  float damping = kDamping * mean_diagonal(moments);
+  const float columns_per_token = static_cast<float>(moments.rows) / static_cast<float>(tokens + 1);
+  float damping = (kLeastDamping + kDamping * columns_per_token) * mean_diagonal(moments);
   std::iota(order_.begin(), order_.end(), 0);
   std::ranges::sort(order_, {}, [&](int64_t i) { return std::pair(moments.row(i)[i], i); });
   // Rounding errors in the moments of a wide input can outweigh the damping.

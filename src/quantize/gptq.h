@@ -12,8 +12,8 @@ namespace hexcast {
 // still to come make up for the error so far (GPTQ, Frantar et al. 2022). Serves all matrices that read one input.
 class Gptq {
  public:
-  // `moments` is X'X, for sample inputs X with a row per token. Any number of tokens will do.
-  Gptq(const Matrix& moments, ThreadPool& threads);
+  // `moments` is X'X, for sample inputs X with a row per token. The fewer the tokens, the less they are trusted.
+  Gptq(const Matrix& moments, int64_t tokens, ThreadPool& threads);
 
   enum class Effort : uint8_t { Quick, Full };
 

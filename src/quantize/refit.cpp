@@ -11,11 +11,10 @@
 namespace hexcast {
 namespace {
 
-float tune(const char* n, float d) { return getenv(n) ? atof(getenv(n)) : d; }
 // How much of the best correction on the sample is made; the whole of it would fit the sample's noise.
-const float kCorrection = tune("AL", 0.6F);
+constexpr float kCorrection = 0.7F;
 // How much of the residual stream's error so far a branch is asked to take back, besides its own.
-const float kStreamShare = tune("BE", 0.5F);
+constexpr float kStreamShare = 0.3F;
 
 Matrix normalized(Matrix states, const Node& norm) {
   scale_rows(states, norm_factors(states, norm));
@@ -78,7 +77,7 @@ class Refitter {
     Matrix error = exact_x;
     add_scaled(error, x, -1);
     const Matrix drift = correlate(x, error, threads_);
-    const Gptq gptq(correlate(x, x, threads_), threads_);
+    const Gptq gptq(correlate(x, x, threads_), x.rows, threads_);
     for (const ValueId id : matrices) {
       const Matrix weights = to_matrix(exact(id));
       Matrix pull = project(weights, drift, threads_);
@@ -116,7 +115,7 @@ class Refitter {
       std::ranges::transform(scales, inverses, scales.begin(), std::multiplies());
       rounded_.replace_constant(source, {rounded(source).values, Tensor(DType::F32, {x.columns}, std::move(scales))});
     }
-    rounded_.replace_constant(id, Gptq(moments, threads_).round(weights, dtype_of(id), &pull));
+    rounded_.replace_constant(id, Gptq(moments, x.rows, threads_).round(weights, dtype_of(id), &pull));
 
     Matrix output = project(x, rounded(id), threads_);
     scale_rows(output, reciprocals(token_weights));

@@ -11,8 +11,8 @@ namespace hexcast {
 namespace {
 
 constexpr size_t kProbes = 6, kProbeLength = 72;
-// A rough rounding will do here: this many tokens for each column of the widest matrix.
-constexpr int64_t kTokensPerColumn = 3;
+// A rough rounding will do here: this many tokens for each column of the widest matrix, up to a limit.
+constexpr int64_t kTokensPerColumn = 3, kMostTokens = 8192;
 
 // Matrices that read one value, in their groups. Q and K are one convolution on the NPU.
 struct Readers {
@@ -92,7 +92,7 @@ class Survey {
     const std::vector<float> inverses = reciprocals(factors);
     scale_rows(moments, inverses);
     scale_columns(moments, inverses);
-    const Gptq gptq(moments, threads_);
+    const Gptq gptq(moments, sample_states_.rows, threads_);
 
     std::vector<Graph> graphs;
     for (const std::vector<ValueId>& group : readers.groups) {
@@ -131,7 +131,7 @@ std::vector<Sensitivity> measure_sensitivities(const Graph& wide, std::span<cons
   int64_t tokens = 0;
   do {
     tokens += std::ssize(passages[taken++].rest);
-  } while (tokens < kTokensPerColumn * widest && taken < passages.size() * 3 / 4);
+  } while (tokens < std::min(kTokensPerColumn * widest, kMostTokens) && taken < passages.size() * 3 / 4);
   std::vector<Passage> probes = pieces_of(passages.subspan(taken < passages.size() ? taken : 0), kProbes, kProbeLength);
   open_passages(probes, wide, threads);
 

@@ -1,0 +1,235 @@
+#include <fmt/format.h>
+#include <gmock/gmock.h>
+#include <unistd.h>
+
+#include <algorithm>
+
+#include "quantize/balance.h"
+#include "quantize/opener_weights.h"
+#include "quantize/range_observer.h"
+#include "quantize/refit.h"
+#include "quantize/rounding.h"
+#include "quantize/sensitivity.h"
+#include "quantize/support.h"
+
+namespace hexcast {
+namespace {
+
+using testing::ElementsAre;
+using Text = std::vector<int32_t>;
+
+constexpr int64_t kVocabulary = 80, kHeads = 4, kKvHeads = 2, kHeadSize = 12, kLayers = 3;
+
+struct Design {
+  const char* name = "plain";
+  bool biases = false;
+  bool head_gains = false;
+  bool tied = false;
+  int64_t width = 40;
+  int64_t mlp_width = 56;
+};
+
+Graph random_model(const Design& design) {
+  std::mt19937 random(1);
+  Graph graph;
+  const auto matrix = [&](const std::string& name, int64_t rows, int64_t columns) {
+    return graph.add_constant(name,
+                              to_weight(noise(random, rows, columns, 1 / std::sqrt(static_cast<float>(columns)))));
+  };
+  const auto vector = [&](bool present, int64_t size, float mean) {
+    if (!present) return kAbsent;
+    return graph.add_constant(fmt::format("vector{}", graph.values().size()),
+                              {Tensor(DType::F32, {size}, noise(random, 1, size, 0.3F, mean).values)});
+  };
+  const auto norm = [&](const std::string& name, ValueId x) {
+    return graph.add_node(Op::RmsNorm, name, {x, vector(true, design.width, 1)}, {{"epsilon", 1e-5}});
+  };
+  const ValueId tokens = graph.add_input("tokens", {kTokens});
+  const ValueId positions = graph.add_input("positions", {kTokens});
+  const ValueId table = matrix("table", kVocabulary, design.width);
+  ValueId x = graph.add_node(Op::Embedding, "embedding", {tokens, table});
+  const ValueId angles = graph.add_node(Op::RotaryAngles, "angles", {positions, vector(true, kHeadSize / 2, 0)});
+  const int64_t queries = kHeads * kHeadSize;
+  const int64_t keys = kKvHeads * kHeadSize;
+  for (int layer = 0; layer < kLayers; ++layer) {
+    const auto name = [&](const char* part) { return fmt::format("{}.{}", layer, part); };
+    ValueId branch = graph.add_node(
+        Op::SelfAttention, name("attention"),
+        {norm(name("norm1"), x), angles, matrix(name("q"), queries, design.width),
+         matrix(name("k"), keys, design.width), matrix(name("v"), keys, design.width),
+         matrix(name("out"), design.width, queries), vector(design.biases, queries, 0), vector(design.biases, keys, 0),
+         vector(design.biases, keys, 0), vector(design.biases, design.width, 0),
+         vector(design.head_gains, kHeadSize, 1), vector(design.head_gains, kHeadSize, 1)},
+        {{"heads", kHeads}, {"kv_heads", kKvHeads}, {"head_size", kHeadSize}, {"score_scale", 0.3}, {"epsilon", 1e-5}});
+    x = graph.add_node(Op::Add, name("add1"), {x, branch});
+    branch = graph.add_node(
+        Op::GatedMlp, name("mlp"),
+        {norm(name("norm2"), x), matrix(name("gate"), design.mlp_width, design.width),
+         matrix(name("up"), design.mlp_width, design.width), matrix(name("down"), design.width, design.mlp_width)});
+    x = graph.add_node(Op::Add, name("add2"), {x, branch});
+  }
+  graph.add_node(Op::Linear, "head",
+                 {norm("norm", x), design.tied ? table : matrix("unembedding", kVocabulary, design.width)});
+  return graph;
+}
+
+ValueId find(const Graph& graph, std::string_view name) {
+  return static_cast<ValueId>(std::ranges::find(graph.values(), name, &Value::name) - graph.values().begin());
+}
+
+void multiply(Graph& graph, std::string_view name, float factor) {
+  Matrix matrix = to_matrix(graph.value(find(graph, name)).constant);
+  for (float& value : matrix.values) value *= factor;
+  graph.replace_constant(find(graph, name), to_weight(matrix));
+}
+
+class Quantizing : public testing::TestWithParam<Design> {
+ protected:
+  void SetUp() override { fs::create_directories(folder); }
+  void TearDown() override { fs::remove_all(folder); }
+
+  Text random_text(size_t length) {
+    Text tokens(length);
+    for (int32_t& token : tokens) token = static_cast<int32_t>(random() % kVocabulary);
+    return tokens;
+  }
+
+  std::vector<Passage> sample(const Graph& graph, size_t count = 24, size_t length = 32) {
+    std::vector<Text> texts(count);
+    for (Text& each : texts) each = random_text(length);
+    std::vector<Passage> passages = to_passages(texts);
+    open_passages(passages, graph, threads);
+    return passages;
+  }
+
+  Graph in_floats(const PreparedModel& model) {
+    Graph graph = model.outline();
+    for (ValueId id = 0; id < std::ssize(graph.values()); ++id) {
+      const Value& value = graph.value(id);
+      if (!value.is_constant()) continue;
+      graph.replace_constant(id, {Tensor(DType::F32, value.shape, model.rows(id, 0, value.shape[0], threads).values)});
+    }
+    return graph;
+  }
+
+  Graph with_ranges(Graph graph) {
+    RangeObserver observer(graph);
+    CellPool pool(static_cast<int32_t>(text.size()));
+    std::vector<Row> rows;
+    for (int32_t i = 0; i < std::ssize(text); ++i) rows.push_back({text[i], i, 0, true, pool.claim(0, i)});
+    std::vector<float> logits(rows.size() * kVocabulary);
+    cpu::make_decoder(graph, threads, {cpu::Arithmetic::Float, pool.capacity(), &observer})
+        ->forward(rows, pool, logits);
+    observer.store(graph);
+    return graph;
+  }
+
+  [[nodiscard]] double logit_error(const Graph& graph, const Graph& checkpoint) const {
+    return relative_error(run_reference(graph, text).to_floats(), run_reference(checkpoint, text).to_floats());
+  }
+
+  Graph in_8_bits(const PreparedModel& model) { return round_model(model, folder / "wide", threads, reporter); }
+  Graph refit(const PreparedModel& model, const Graph& wide, const Widening& widening,
+              std::span<const Passage> passages) {
+    return refit_layers(model, wide, widening.matrices(), passages, folder / "narrow", threads, reporter);
+  }
+
+  fs::path folder = fs::temp_directory_path() / fmt::format("hexcast-quantize-{}", getpid());
+  std::mt19937 random{2};
+  ThreadPool threads{2};
+  Reporter reporter;
+  Text text = random_text(24);
+};
+
+TEST_P(Quantizing, APreparedAndBalancedModelComputesTheCheckpointsFunction) {
+  const Graph checkpoint = random_model(GetParam());
+  PreparedModel model(checkpoint);
+  const Graph prepared = in_floats(model);
+  EXPECT_LT(logit_error(prepared, checkpoint), 1e-4);
+
+  balance(model, with_ranges(prepared));
+  const Graph balanced = in_floats(model);
+  EXPECT_LT(logit_error(balanced, checkpoint), 1e-4);
+  const ValueId up = find(balanced, "1.up");
+  EXPECT_GT(relative_error(balanced.value(up).constant.to_floats(), prepared.value(up).constant.to_floats()), 0.02);
+  EXPECT_LT(logit_error(in_8_bits(model), checkpoint), 0.05);
+}
+
+TEST_P(Quantizing, ExcerptsChainToTheWholeModel) {
+  const Graph graph = random_model(GetParam());
+  const Layers parts(graph);
+  std::vector<Passage> passages = to_passages(std::vector{random_text(5), random_text(1), text});
+  const Matrix openers = open_passages(passages, graph, threads);
+  Matrix states = run_excerpt(graph, {parts.layers[0]}, embed(graph, passages), passages, threads);
+  states = run_excerpt(graph, {nodes_before_head(parts, 1)}, states, passages, threads);
+
+  const Weight& head = *graph.weight(graph.nodes().back(), 1);
+  const std::vector<float> expected = run_reference(graph, text).to_floats();
+  const std::span rest = std::span(expected).subspan(kVocabulary);
+  EXPECT_LT(relative_error(project(openers, head, threads).row(2), std::span(expected).first(kVocabulary)), 1e-4);
+  const Matrix logits = project(states, head, threads);
+  EXPECT_LT(relative_error(std::span(logits.values).last(rest.size()), rest), 1e-4);
+}
+
+TEST_P(Quantizing, WideningLowersTheErrorDownToThatOfEightBits) {
+  const Graph checkpoint = random_model(GetParam());
+  const PreparedModel model(checkpoint);
+  const Graph wide = in_8_bits(model);
+  const std::vector<Passage> passages = sample(wide);
+  Widening widening(measure_sensitivities(wide, passages, threads, reporter), 0);
+  const Graph narrow = refit(model, wide, widening, passages);
+  for (const char* name : {"0.q", "1.out", "2.up", "2.down"}) {
+    const Tensor& values = narrow.value(find(narrow, name)).constant.values;
+    EXPECT_EQ(values.dtype(), values.columns() % 2 == 0 ? DType::I4 : DType::I8) << name;
+  }
+  const double error = logit_error(narrow, checkpoint);
+  EXPECT_LT(error, 0.45);
+
+  ASSERT_TRUE(widening.reduce_error(0.2));
+  EXPECT_LT(logit_error(refit(model, wide, widening, passages), checkpoint), 0.75 * error);
+  while (widening.reduce_error(0)) continue;
+  EXPECT_LT(logit_error(refit(model, wide, widening, passages), checkpoint), 0.05);
+}
+
+INSTANTIATE_TEST_SUITE_P(Designs, Quantizing,
+                         testing::Values(Design{.name = "tied", .tied = true}, Design{.name = "biases", .biases = true},
+                                         Design{.name = "gains", .biases = true, .head_gains = true},
+                                         Design{.name = "odd", .width = 45, .mlp_width = 51}),
+                         [](const auto& each) { return each.param.name; });
+
+TEST_F(Quantizing, ASampleOfTwoTokensStillGivesAModel) {
+  const Graph checkpoint = random_model({});
+  const PreparedModel model(checkpoint);
+  const Graph wide = in_8_bits(model);
+  const std::vector<Passage> passages = sample(wide, 1, 2);
+  const Graph narrow = refit(model, wide, {measure_sensitivities(wide, passages, threads, reporter), 0}, passages);
+  EXPECT_LT(logit_error(narrow, checkpoint), 0.6);
+}
+
+// With one branch far louder than the rest, only its rounding matters.
+TEST_F(Quantizing, TheBranchThatMattersIsFound) {
+  Graph checkpoint = random_model({});
+  for (const char* name : {"0.out", "0.down", "1.out", "2.out", "2.down"}) multiply(checkpoint, name, 1e-3F);
+  multiply(checkpoint, "unembedding", 6);
+  const PreparedModel model(checkpoint);
+  const Graph wide = in_8_bits(model);
+  const std::vector<Passage> passages = sample(wide);
+  const std::vector<ValueId> loud{find(wide, "1.gate"), find(wide, "1.up"), find(wide, "1.down")};
+
+  const std::vector<Sensitivity> ranked = measure_sensitivities(wide, passages, threads, reporter);
+  EXPECT_THAT(Widening(ranked, 0.19).matrices(), testing::ElementsAreArray(loud));
+  const Graph narrow = refit(model, wide, {ranked, 0}, passages);
+  EXPECT_EQ(find_opener_weights(narrow, wide, passages, threads, reporter), loud);
+}
+
+TEST(Widening, FillsItsShareAndThenGoesDownTheRanking) {
+  Widening widening({{{1}, 10, 8}, {{2, 3}, 50, 4}, {{4}, 10, 0.5}, {{5}, 15, 0.5}, {{6}, 15, 0.1}}, 0.25);
+  EXPECT_THAT(widening.matrices(), ElementsAre(1, 4));
+  EXPECT_TRUE(widening.reduce_error(0.1));
+  EXPECT_THAT(widening.matrices(), ElementsAre(1, 2, 3, 4, 5));
+  EXPECT_TRUE(widening.reduce_error(1));
+  EXPECT_FALSE(widening.reduce_error(0));
+}
+
+}  // namespace
+}  // namespace hexcast
