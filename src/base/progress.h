@@ -17,6 +17,9 @@ class Reporter {
   virtual void detail(std::string_view /*text*/) {}
   [[nodiscard]] virtual bool wants_detail() const { return false; }
 
+  // Throws if the user has asked the work to stop. Any thread may call it.
+  virtual void stop_if_asked() const {}
+
   // One task runs at a time. `done` goes from 0 to 1.
   virtual void begin(std::string_view /*task*/) {}
   virtual void update(double /*done*/) {}
@@ -34,6 +37,7 @@ class Progress {
   Progress& operator=(const Progress&) = delete;
 
   void advance(double amount = 1) {
+    reporter_.stop_if_asked();
     done_ += amount;
     reporter_.update(done_ < total_ ? done_ / total_ : 1);
   }

@@ -23,6 +23,21 @@ CLI::Validator between(double least, double most) {
   return {check, ""};
 }
 
+// An unset shell variable gives an empty argument, which must not pass for an option left out.
+// CLI11 would also read a number with a leading zero as octal.
+void guard_arguments(CLI::App& command) {
+  for (CLI::Option* option : command.get_options()) {
+    const std::string type = option->get_type_name();
+    if (option->get_expected_min() == 0 || option->check_lname("prompt") || option->check_lname("system")) continue;
+    option->check([](const std::string& text) { return text.empty() ? "the value is empty" : ""; });
+    if (!type.starts_with("INT") && !type.starts_with("UINT")) continue;
+    option->transform([](std::string text) {
+      while (text.size() > 1 && text[0] == '0') text.erase(0, 1);
+      return text;
+    });
+  }
+}
+
 class Parser {
  public:
   Parser() {
@@ -34,6 +49,7 @@ class Parser {
     add_bench();
     add_tokenize();
     add_inspect();
+    for (CLI::App* command : app_.get_subcommands({})) guard_arguments(*command);
   }
 
   Invocation parse(int argc, char** argv) {

@@ -71,15 +71,18 @@ class Contender {
   std::optional<Session> exact_;
 };
 
-Tokens read_tokens(const EvalOptions& options, const Contender& subject, Reporter& reporter) {
-  Tokens tokens = subject.tokenizer().encode(read_text_to_tokenize(options.text, reporter));
-  if (tokens.empty()) throw Error(fmt::format("{} holds no text", options.text.string()), "give another file");
+Tokens read_tokens(const EvalOptions& options, const std::string& text, const Contender& subject, Reporter& reporter) {
+  Tokens tokens = subject.tokenizer().encode(text);
+  if (text.empty() || tokens.empty())
+    throw Error(fmt::format("{} holds no text", options.text.string()), "give another file");
   if (options.tokens > tokens.size()) {
     reporter.notice(fmt::format("{} has only {} tokens, so those are used", options.text.string(), tokens.size()));
   }
   tokens.resize(
       std::min(tokens.size(), options.tokens != 0 ? options.tokens : std::min(kDefaultTokens, subject.context())));
-  if (options.layers && tokens.size() < 2) throw Error("--layers needs two tokens or more", "give a longer text");
+  if ((options.layers || options.max_kl) && tokens.size() < 2) {
+    throw Error("one token tests nothing, since no device runs the first", "give a longer text");
+  }
   check_fits("the text", tokens.size(), subject.context());
   return tokens;
 }
@@ -137,15 +140,18 @@ void print_result(const Evaluation& result, const std::vector<LayerError>& layer
 }  // namespace
 
 void eval_command(const EvalOptions& options, const Environment& environment) {
+  const std::string text = read_text_to_tokenize(options.text, environment.reporter);
   Contender subject(options.subject, environment.reporter);
-  const Tokens tokens = read_tokens(options, subject, environment.reporter);
-  std::optional<Contender> reference;
-  open_reference(reference, options, subject, environment.reporter);
-  Session* expected = reference ? &reference->open({.device = Device::Cpu}, tokens.size(), environment) : nullptr;
-  Session& actual = subject.open(options.model, tokens.size(), environment);
-
+  const Tokens tokens = read_tokens(options, text, subject, environment.reporter);
   std::optional<NpyWriter> logits;
   if (!options.logits.empty()) logits.emplace(options.logits, tokens.size(), subject.vocabulary());
+  Session& actual = subject.open(options.model, tokens.size(), environment);
+
+  std::optional<Contender> reference;
+  open_reference(reference, options, subject, environment.reporter);
+  if (reference) check_fits("for the reference, the text", tokens.size(), reference->context());
+  Session* expected = reference ? &reference->open({.device = Device::Cpu}, tokens.size(), environment) : nullptr;
+
   const auto save = [&](std::span<const float> row) {
     if (logits) logits->append(row);
   };

@@ -1,3 +1,4 @@
+#include <fcntl.h>
 #include <fmt/format.h>
 
 #include <csignal>
@@ -53,6 +54,10 @@ void print_json(const OrderedJson& result) {
 
 int main(int argc, char** argv) {
   using namespace hexcast;
+  // A standard descriptor that is closed would go to the next file opened, and messages into that file.
+  for (int descriptor = 0; descriptor <= 2; ++descriptor) {
+    if (::fcntl(descriptor, F_GETFD) < 0) ::open("/dev/null", O_RDONLY);
+  }
   // A file past the size limit is then a failed write, with its error.
   std::signal(SIGXFSZ, SIG_IGN);
   if (argc > 1 && argv[1] == kQnnHelperCommand) return run_qnn_helper(std::span(argv, argc).subspan(2));

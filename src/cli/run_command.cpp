@@ -20,7 +20,14 @@ Tokens encode_prompt(const RunOptions& options, const TextAssets& text, const To
   std::vector<Message> messages;
   if (!options.system.empty()) messages.push_back({"system", options.system});
   messages.push_back({"user", options.prompt});
-  return tokenizer.encode_bare(ChatTemplate(text).render(messages));
+  std::string rendered;
+  try {
+    rendered = ChatTemplate(text).render(messages);
+  } catch (const Error& error) {
+    // A bundle's files cannot be mended in place.
+    throw Error(error.cause(), "write the prompt in the model's own format, and give it with --raw");
+  }
+  return tokenizer.encode_bare(rendered);
 }
 
 void check_same_vocabulary(const Tokenizer& tokenizer, const Bundle& draft) {

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 #include <unistd.h>
 
+#include <atomic>
 #include <cerrno>
 #include <cmath>
 #include <csignal>
@@ -16,7 +17,7 @@ namespace {
 
 using namespace std::chrono_literals;
 
-volatile std::sig_atomic_t caught_signal = 0;
+std::atomic<int> caught_signal = 0;
 
 std::string duration_text(std::chrono::duration<double> duration) {
   const auto seconds = std::lround(duration.count());
@@ -56,8 +57,11 @@ void Terminal::begin(std::string_view task) {
   if (interactive_) update(0);
 }
 
-void Terminal::update(double done) {
+void Terminal::stop_if_asked() const {
   if (interrupt() != 0) throw Interrupted();
+}
+
+void Terminal::update(double done) {
   const Clock::time_point now = Clock::now();
   if (now - shown_ < (interactive_ ? 100ms : 10s) && done > 0) return;
   if (done == 0 && !interactive_) return;

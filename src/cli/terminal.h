@@ -25,6 +25,7 @@ class Terminal : public Reporter {
   void notice(std::string_view text) override;
   void detail(std::string_view text) override;
   [[nodiscard]] bool wants_detail() const override { return verbose_; }
+  void stop_if_asked() const override;
   void begin(std::string_view task) override;
   void update(double done) override;
   void end() override;

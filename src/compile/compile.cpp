@@ -20,7 +20,7 @@ class Compilation {
  public:
   Compilation(const CompileOptions& options, ThreadPool& threads, Reporter& reporter)
       : options_(options), threads_(threads), reporter_(reporter), socs_(chips_of(options)), writer_(options.output) {
-    check_recipe(options, socs_);
+    check_options(options, socs_, reporter);
     if (!socs_.empty()) qnn_ = htp::Qnn::open(options.qnn, reporter);
   }
 

@@ -113,10 +113,11 @@ Streams npu_streams(const Graph& graph, FirstTokens first_tokens, std::span<cons
   auto decoder = htp::make_decoder(graph, described_afresh(graph, find_soc(target.soc), graphs), widest.context,
                                    std::make_unique<StreamTap>(std::move(executor), streams, rows, progress));
   Session session(graph, std::move(decoder), widest.context, std::move(first_tokens));
-  for (size_t first = 0; first < text.size(); first += widest.tokens) {
-    const std::span chunk = text.subspan(first, std::min<size_t>(widest.tokens, text.size() - first));
-    rows = chunk.size() - (first == 0 ? 1 : 0);
-    session.feed({chunk, 0});
+  session.feed({text.first(1), 0});
+  // One call at a time, with the odd rows first as in a prompt.
+  for (text = text.subspan(1); !text.empty(); text = text.subspan(rows)) {
+    rows = (text.size() - 1) % widest.tokens + 1;
+    session.feed({text.first(rows), 0});
   }
   return streams;
 }

@@ -12,6 +12,12 @@ namespace {
 constexpr int32_t kDefaultContext = 2048, kDefaultPrefill = 128;
 constexpr int64_t kParametersFor4Bits = 1'000'000'000;
 
+void check_prefill(int32_t prefill, int32_t context) {
+  if (prefill >= 1 && prefill <= context / 2) return;
+  throw UsageError(fmt::format("--prefill {} is over half the context of {}", prefill, context),
+                   "use a smaller --prefill or a larger --context");
+}
+
 }  // namespace
 
 std::vector<const Soc*> chips_of(const CompileOptions& options) {
@@ -23,7 +29,14 @@ std::vector<const Soc*> chips_of(const CompileOptions& options) {
   return socs;
 }
 
-void check_recipe(const CompileOptions& options, const std::vector<const Soc*>& socs) {
+void check_options(const CompileOptions& options, const std::vector<const Soc*>& socs, Reporter& reporter) {
+  if (options.context != 0 && options.prefill != 0) check_prefill(options.prefill, options.context);
+  if (!options.calibration_text.empty() && !fs::exists(options.calibration_text)) {
+    throw Error(fmt::format("{} does not exist", options.calibration_text.string()), "check the path of --calib");
+  }
+  if (socs.empty() && (options.shards != 0 || !options.share_weights)) {
+    reporter.notice("--shards and --no-share change nothing without --soc");
+  }
   const std::string remedy = "use --quant 16a8w or 16a4w, which every chip runs";
   for (const Soc* soc : socs) {
     if (options.quant == "fp16" && soc->arch < 69) {
@@ -48,10 +61,7 @@ Manifest manifest_for(const Checkpoint& checkpoint, const CompileOptions& option
                 fmt::format("use --context {} or less", checkpoint.max_context));
   }
   manifest.prefill = options.prefill != 0 ? options.prefill : std::min(kDefaultPrefill, manifest.context / 2);
-  if (manifest.prefill < 1 || manifest.prefill > manifest.context / 2) {
-    throw UsageError(fmt::format("--prefill {} is over half the context of {}", manifest.prefill, manifest.context),
-                     "use a smaller --prefill or a larger --context");
-  }
+  check_prefill(manifest.prefill, manifest.context);
   return manifest;
 }
 

@@ -11,7 +11,8 @@
 namespace hexcast {
 
 std::vector<const Soc*> chips_of(const CompileOptions& options);
-void check_recipe(const CompileOptions& options, const std::vector<const Soc*>& socs);
+// What can be judged without the model, which may take long to fetch.
+void check_options(const CompileOptions& options, const std::vector<const Soc*>& socs, Reporter& reporter);
 
 // All of the manifest that is known beforehand.
 Manifest manifest_for(const Checkpoint& checkpoint, const CompileOptions& options);

@@ -33,7 +33,14 @@ Form first_guess(int32_t tokens) {
 }
 
 // A trial's log is of use only if it fails, and then its error says enough.
-class Silence : public Reporter {};
+class Silence : public Reporter {
+ public:
+  explicit Silence(const Reporter& user) : user_(user) {}
+  void stop_if_asked() const override { user_.stop_if_asked(); }
+
+ private:
+  const Reporter& user_;
+};
 
 }  // namespace
 
@@ -79,7 +86,7 @@ std::vector<Tuner::Timing> Tuner::time(const Trial& trial, const std::vector<For
     job.graphs.push_back(trial.graph);
     job.graphs[0].form = forms[i].choices();
     try {
-      Silence silence;
+      Silence silence(reporter_);
       timings[i] = compile_with_qnn(job, silence).front().cycles.value_or(0);
       outcomes[i] = fmt::format("an estimate of {} cycles", *timings[i]);
     } catch (const Error& error) {
@@ -131,11 +138,13 @@ std::vector<Form> Tuner::rank(const Trial& trial, const Form& start) {
 }
 
 // The chip itself may lack something that the one with the estimates has. If it takes no form at all, the plainest is
-// kept, so that the compile fails with QNN's reason.
+// kept, so that a compile that cannot work fails with QNN's reason.
 Form Tuner::first_accepted(const Trial& trial, const std::vector<Form>& forms) {
   const auto found =
       std::ranges::find_if(forms, [&](const Form& form) { return time(trial, {form}).front().has_value(); });
-  return found == forms.end() ? Form() : *found;
+  if (found != forms.end()) return *found;
+  reporter_.notice(fmt::format("QNN took no form of {}, so that graph is left untuned", trial.graph.name));
+  return {};
 }
 
 void Tuner::choose_forms(std::vector<CompiledGraph>& graphs, const Soc& soc, bool share_weights) {

@@ -54,6 +54,9 @@ std::string_view name_of(Device device) {
 
 Model::Model(Bundle bundle, const ModelOptions& options, ThreadPool& threads, Reporter& reporter)
     : bundle_(std::move(bundle)), device_(resolve(options.device, bundle_.manifest(), reporter)) {
+  if (device_ == Device::Cpu && !options.soc.empty()) {
+    reporter.notice(fmt::format("running on the CPU: for the {}, add --device htp or sim", find_soc(options.soc).name));
+  }
   const int32_t cells = bundle_.manifest().context;
   std::unique_ptr<Decoder> decoder = device_ == Device::Cpu
                                          ? cpu::make_decoder(bundle_.graph(), threads, {.cells = cells})

@@ -96,6 +96,7 @@ std::vector<CompiledGraph> compile_with_qnn(const QnnJob& job, Reporter& reporte
                                          job.graph_folder,  job.qnn_folder,
                                          job.binary,        settings_of(job, reporter.wants_detail()).dump()};
   const ProcessResult result = run_process(command, [&](std::string_view line) {
+    reporter.stop_if_asked();
     const size_t mark = std::min(line.find(kMark), line.size());
     if (mark > 0) reporter.detail(line.substr(0, mark));
     if (mark == line.size()) return;
@@ -109,6 +110,7 @@ std::vector<CompiledGraph> compile_with_qnn(const QnnJob& job, Reporter& reporte
     graph.microseconds = estimate(message["microseconds"]);
     if (on_finished) on_finished(graph);
   });
+  reporter.stop_if_asked();
   if (failure) throw Error(*failure);
   if (result.exit_code != 0 || done.size() != job.graphs.size()) throw crash(result, step);
   return done;

@@ -117,6 +117,15 @@ def test_layers_shows_where_error_enters(device, hexcast, tiny_bundle, tiny_mode
     assert second["added_db"] < 10
 
 
+def test_layers_with_a_prefill_that_does_not_divide_the_context(hexcast, tiny_bundle, tiny_model, sample_text):
+    bundle = tiny_bundle("qwen2", "--context", 100, "--prefill", 33, "--soc", "SA8255")
+    options = ("--text", sample_text, "--reference", tiny_model("qwen2"), "--device", "sim", "--layers")
+    result = hexcast.json("eval", bundle, *options)
+    assert result["tokens"] == 100
+    assert result["kl"] < KL_BOUND
+    assert min(layer["stream_db"] for layer in result["layers"]) > 25
+
+
 def test_only_verbose_shows_qnns_noise(hexcast, tiny_bundle):
     command = ("run", tiny_bundle("llama", "--soc", "SA8255"), "-p", "Hello", "-n", 2, "--device", "htp", "--json")
     quiet, verbose = hexcast(*command), hexcast(*command, "-v")

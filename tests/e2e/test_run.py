@@ -1,5 +1,8 @@
 """run, eval and bench on the CPU."""
 
+import os
+import shutil
+
 import numpy as np
 import pytest
 import tiny_models
@@ -92,6 +95,28 @@ def test_evals_figures_are_those_of_its_logits(hexcast, tiny_bundle, tiny_model,
     assert "vocabulary" in hexcast.error(*command, "--reference", tiny_model("qwen2"))
 
 
+def test_eval_passes_no_gate_that_it_did_not_measure(hexcast, tiny_bundle, tiny_model, sample_text, tmp_path):
+    from safetensors.numpy import load_file, save_file
+
+    huge = shutil.copytree(tiny_model("llama"), tmp_path / "huge")
+    weights = {name: w * 1e25 if "mlp" in name else w for name, w in load_file(huge / "model.safetensors").items()}
+    save_file(weights, huge / "model.safetensors")
+    kept, empty = tmp_path / "logits.npy", tmp_path / "empty.txt"
+    kept.write_text("earlier")
+    empty.write_text("")
+    command = ("eval", tiny_bundle("llama"), "--max-kl", 0.01, "--logits", kept)
+    assert "overflow" in hexcast.error(*command, "--text", sample_text, "--reference", huge)
+    assert "no text" in hexcast.error(*command, "--text", empty, "--reference", tiny_model("llama"))
+    assert kept.read_text() == "earlier"
+    assert not list(tmp_path.glob("*.partial"))
+
+
+def test_a_closed_stderr_does_not_spoil_a_file(hexcast, tiny_bundle, sample_text, tmp_path):
+    options = ("--text", sample_text, "--tokens", "010", "--logits", tmp_path / "logits.npy", "-v")
+    hexcast("eval", tiny_bundle("llama"), *options, preexec_fn=lambda: os.close(2))
+    assert np.load(tmp_path / "logits.npy").shape == (10, 512)
+
+
 def test_bench_reports_both_speeds(hexcast, tiny_bundle):
     result = hexcast.json("bench", tiny_bundle("llama"), "-p", 64, "-n", 16, "--threads", 1)
     assert min(result["prefill_tps"], result["decode_tps"]) > 0
@@ -100,7 +125,14 @@ def test_bench_reports_both_speeds(hexcast, tiny_bundle):
 
 @pytest.mark.parametrize(
     "arguments",
-    [(), ("walk",), ("run", "x"), ("run", "x", "-p", "y", "--top-p", "nan"), ("run", "x", "-p", "y", "-n", "-1")],
+    [
+        (),
+        ("walk",),
+        ("compile", "x", "--calib", ""),
+        ("run", "x"),
+        ("run", "x", "-p", "y", "--top-p", "nan"),
+        ("run", "x", "-p", "y", "-n", "-1"),
+    ],
 )
 def test_wrong_usage_is_status_2(arguments, hexcast):
     result = hexcast(*arguments, check=False)
