@@ -70,7 +70,7 @@ class Quantizer {
 
  private:
   [[nodiscard]] FirstTokens first_tokens_of(const Graph& graph, TensorMap stored = {}) const {
-    return {[&graph]() -> const Graph& { return graph; }, threads_, std::move(stored)};
+    return {graph, threads_, std::move(stored)};
   }
 
   // A first rounding is good enough to write text, and to show which channels are large.

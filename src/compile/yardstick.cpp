@@ -23,7 +23,8 @@ Tensor integers(std::vector<int32_t> values) {
 
 Yardstick::Yardstick(const Graph& checkpoint, const Corpus& texts, ThreadPool& threads, Reporter& reporter) {
   Progress progress(reporter, "Running the float model", static_cast<double>(token_count(texts)));
-  Session session = Session::exact(checkpoint, threads, static_cast<int32_t>(std::ranges::max(texts, {}, &Tokens::size).size()));
+  Session session =
+      Session::exact(checkpoint, threads, static_cast<int32_t>(std::ranges::max(texts, {}, &Tokens::size).size()));
   Random random(1);
   Tokens tokens, text_ends, favourites, successors, row_ends;
   std::vector<float> log_probabilities;

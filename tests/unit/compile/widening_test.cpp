@@ -1,0 +1,33 @@
+#include <gtest/gtest.h>
+
+#include "base/process.h"
+#include "compile/quantize_model.h"
+#include "quantize/random_model.h"
+
+namespace hexcast {
+namespace {
+
+// `auto` chooses four bits only from a billion parameters on, so no small model reaches this through the program.
+TEST(AutoRecipe, WidensUntilTheErrorHolds) {
+  Checkpoint checkpoint{.graph = random_model({})};
+  checkpoint.text.tokenizer_json = R"({"pre_tokenizer": {"type": "ByteLevel", "add_prefix_space": false},
+    "model": {"type": "BPE", "vocab": {"?": 0, "a": 1, "e": 2, "t": 3}, "merges": [], "unk_token": "?"}})";
+  Reporter silence;
+  ThreadPool threads(2);
+  const auto quantize = [&](std::optional<double> limit) {
+    const TemporaryFolder folder;
+    Manifest manifest{.quant = "16a4w", .context = 48, .prefill = 16};
+    quantize_model(checkpoint, CorpusWriter(checkpoint.text, manifest.context, {}, silence),
+                   BundleWriter(folder.path() / "out"), manifest, limit, threads, silence);
+    return manifest;
+  };
+  const Manifest plain = quantize(std::nullopt);
+  const double limit = 0.7 * plain.cpu_accuracy.kl;
+  const Manifest widened = quantize(limit);
+  EXPECT_LT(widened.cpu_accuracy.kl, limit);
+  EXPECT_GT(widened.widened.size(), plain.widened.size());
+  EXPECT_LT(widened.widened.size(), 7 * kLayers) << "some matrices should still have four bits";
+}
+
+}  // namespace
+}  // namespace hexcast
