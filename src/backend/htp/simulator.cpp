@@ -37,13 +37,8 @@ float mean_square(std::span<const float> row) {
 // One call of one graph.
 class Run {
  public:
-  Run(const NpuGraph& graph, const Soc& soc, ThreadPool& threads, std::vector<Floats>& spare)
-      : graph_(graph),
-        soc_(soc),
-        threads_(threads),
-        spare_(spare),
-        values_(graph.tensors.size()),
-        readers_(graph.tensors.size()) {
+  Run(const NpuGraph& graph, ThreadPool& threads, std::vector<Floats>& spare)
+      : graph_(graph), threads_(threads), spare_(spare), values_(graph.tensors.size()), readers_(graph.tensors.size()) {
     for (const NpuOp& op : graph.ops) {
       for (const TensorId id : op.inputs) ++readers_[id];
     }
@@ -287,7 +282,6 @@ class Run {
   };
 
   const NpuGraph& graph_;
-  const Soc& soc_;
   ThreadPool& threads_;
   std::vector<Floats>& spare_;
   std::vector<Floats> values_;
@@ -303,7 +297,7 @@ class Simulator : public Executor {
                std::span<std::byte* const> outputs) override {
     auto found = lowered_.find(graph.name);
     if (found == lowered_.end()) found = lowered_.emplace(graph.name, lower(graph_, soc_, graph)).first;
-    Run(found->second, soc_, threads_, spare_).execute(inputs, outputs);
+    Run(found->second, threads_, spare_).execute(inputs, outputs);
   }
 
  private:
