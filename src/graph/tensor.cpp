@@ -64,6 +64,20 @@ Tensor::Tensor(DType dtype, Shape shape, std::shared_ptr<const MappedFile> file,
   adopt(bytes, std::move(file));
 }
 
+struct Tensor::Derivation {
+  Tensor source;
+  RowReader read;
+};
+
+Tensor Tensor::derived(Shape shape, Tensor source, RowReader read) {
+  auto derivation = std::make_shared<const Derivation>(Derivation{std::move(source), std::move(read)});
+  Tensor tensor;
+  tensor.shape_ = std::move(shape);
+  tensor.derivation_ = derivation.get();
+  tensor.owner_ = std::move(derivation);
+  return tensor;
+}
+
 void Tensor::adopt(std::span<const std::byte> bytes, std::shared_ptr<const void> owner) {
   if (bytes.size() != byte_count(dtype_, shape_)) {
     throw internal_error(fmt::format("{} bytes for a {} tensor {}", bytes.size(), name_of(dtype_), to_string(shape_)));
@@ -73,6 +87,7 @@ void Tensor::adopt(std::span<const std::byte> bytes, std::shared_ptr<const void>
 }
 
 void Tensor::read_row(int64_t row, float* out) const {
+  if (is_derived()) return derivation_->read(derivation_->source, row, out);
   constexpr auto cast = [](auto value) { return static_cast<float>(value); };
   switch (dtype_) {
     case DType::F32:
@@ -100,6 +115,7 @@ void Tensor::read_row(int64_t row, float* out) const {
 std::vector<float> Tensor::to_floats() const { return read_all(*this, *this); }
 
 void Tensor::release_pages() const {
+  if (is_derived()) derivation_->source.release_pages();
   if (file_ != nullptr) file_->release(bytes_);
 }
 

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <span>
 #include <string>
@@ -42,6 +43,12 @@ class Tensor {
     adopt(std::as_bytes(std::span(*owned)), owned);
   }
 
+  // F32 values that are worked out from `source` each time a row is read, so that a checkpoint in another layout or
+  // encoding is never held twice. Such a tensor has no bytes. `read` may be called from several threads at once.
+  using RowReader = std::function<void(const Tensor& source, int64_t row, float* out)>;
+  static Tensor derived(Shape shape, Tensor source, RowReader read);
+
+  [[nodiscard]] bool is_derived() const { return derivation_ != nullptr; }
   [[nodiscard]] bool present() const { return owner_ != nullptr; }
   [[nodiscard]] DType dtype() const { return dtype_; }
   [[nodiscard]] const Shape& shape() const { return shape_; }
@@ -64,6 +71,8 @@ class Tensor {
   void release_pages() const;
 
  private:
+  struct Derivation;
+
   void adopt(std::span<const std::byte> bytes, std::shared_ptr<const void> owner);
 
   DType dtype_ = DType::F32;
@@ -71,6 +80,7 @@ class Tensor {
   std::span<const std::byte> bytes_;
   std::shared_ptr<const void> owner_;
   const MappedFile* file_ = nullptr;
+  const Derivation* derivation_ = nullptr;
 };
 
 // A tensor and its encoding. Floats stand for themselves; I8 (-127 to 127) and I4 (-8 to 7) are symmetric

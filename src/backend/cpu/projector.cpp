@@ -69,13 +69,26 @@ void Projector::project_packed(const float* x, int64_t rows, std::initializer_li
   });
 }
 
+void Projector::project_floats(const float* x, int64_t rows, const Weight& weight, float* y) {
+  const int64_t outputs = weight.values.rows();
+  const int64_t columns = weight.values.columns();
+  if (!weight.values.is_derived()) {
+    return multiply_transposed(threads_, kernels_, {x, columns, rows, view_of(weight), y, outputs});
+  }
+  constexpr int64_t kOutputsPerPass = 16 * kOutputBlock;
+  float* part = derived_rows_.reserve(kOutputsPerPass * columns);
+  for (int64_t first = 0; first < outputs; first += kOutputsPerPass) {
+    const int64_t count = std::min(kOutputsPerPass, outputs - first);
+    threads_.for_each(count, [&](int64_t row, int) { weight.read_row(first + row, part + row * columns); });
+    const MatrixView w{part, DType::F32, count, columns, columns};
+    multiply_transposed(threads_, kernels_, {x, columns, rows, w, y + first, outputs});
+  }
+}
+
 void Projector::project(const float* x, int64_t rows, std::initializer_list<Target> targets) {
   project_packed(x, rows, targets);
   for (const Target& target : targets) {
-    if (packed(target.matrix).blocks == 0) {
-      const MatrixView w = view_of(graph_.value(target.matrix).constant);
-      multiply_transposed(threads_, kernels_, {x, w.columns, rows, w, target.y, w.rows});
-    }
+    if (packed(target.matrix).blocks == 0) project_floats(x, rows, graph_.value(target.matrix).constant, target.y);
     if (target.bias == nullptr) continue;
     const int64_t outputs = graph_.value(target.matrix).shape.front();
     for_each_row(threads_, rows, [&](int64_t row) {

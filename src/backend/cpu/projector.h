@@ -46,6 +46,7 @@ class Projector {
   }
   void pack(ValueId matrix);
   void project_packed(const float* x, int64_t rows, std::initializer_list<Target> targets);
+  void project_floats(const float* x, int64_t rows, const Weight& weight, float* y);
   [[nodiscard]] const Packed& packed(ValueId matrix) const { return packed_[static_cast<size_t>(matrix)]; }
 
   const Graph& graph_;
@@ -56,6 +57,7 @@ class Projector {
   int64_t plane_stride_ = 0;
   Scratch<int16_t> quantized_;
   Scratch<float> row_scales_;
+  Scratch<float> derived_rows_;
 };
 
 }  // namespace hexcast::cpu
