@@ -4,6 +4,7 @@
 #include "backend/cpu/kernels/elementwise.h"
 #include "backend/cpu/kernels/float_product.h"
 #include "backend/cpu/kernels/integer_product.h"
+#include "backend/cpu/kernels/rough_product.h"
 #include "backend/cpu/kernels/table.h"
 
 namespace hexcast::cpu {
@@ -15,6 +16,8 @@ consteval Kernels kernels_for() {
       .quantize = IntegerKernels<Isa>::quantize,
       .multiply_integers = IntegerKernels<Isa>::multiply,
       .multiply_floats = FloatKernels<Isa>::multiply,
+      .roughen = RoughKernels<Isa>::roughen,
+      .multiply_roughly = RoughKernels<Isa>::multiply,
       .attend = AttentionKernels<Isa>::attend,
       .rms_norm = ElementwiseKernels<Isa>::rms_norm,
       .gate = ElementwiseKernels<Isa>::gate,

@@ -54,6 +54,24 @@ struct FloatProduct {
   int64_t y_stride;
 };
 
+// A stretch of a row of floats, at 16 bits.
+inline constexpr int64_t kRoughColumns = 512;
+struct alignas(64) RoughRow {
+  int16_t values[kRoughColumns];
+  float scale;
+};
+
+// Adds x w' to y. Both are read up to the end of a whole block.
+struct RoughProduct {
+  const RoughRow* x;
+  int64_t rows;
+  const RoughRow* w;
+  int64_t outputs;
+  int64_t columns;
+  float* y;
+  int64_t y_stride;
+};
+
 inline constexpr int kPageCells = CellPool::kPageCells;
 inline constexpr int kTileQueries = 6;
 inline constexpr int kSegmentPages = 16;
@@ -88,6 +106,8 @@ struct Kernels {
   void (*quantize)(const float* x, int64_t columns, const QuantizedRows& into, int64_t row);
   void (*multiply_integers)(const IntegerProduct& product);
   void (*multiply_floats)(const FloatProduct& product);
+  void (*roughen)(const float* x, int64_t columns, RoughRow& into);
+  void (*multiply_roughly)(const RoughProduct& product);
   void (*attend)(const AttentionTile& tile);
 
   // `gain` may be null, and y may be x.
