@@ -43,7 +43,7 @@ ValueId Graph::add_node(Op op, std::string name, std::vector<ValueId> inputs, At
 
   std::vector<const Shape*> shapes(inputs.size());
   for (size_t i = 0; i < inputs.size(); ++i) {
-    if (inputs[i] == kAbsent && i >= info.required_inputs) continue;
+    if (inputs[i] == kAbsent && (info.optional_inputs >> i & 1U) != 0) continue;
     if (static_cast<size_t>(inputs[i]) >= values_.size()) throw refuse(fmt::format("input {} is missing", i));
     const Value& input = value(inputs[i]);
     if (input.is_constant() != ((info.constant_inputs >> i & 1U) != 0)) {

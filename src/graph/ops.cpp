@@ -61,6 +61,7 @@ Shape self_attention_shape(Shapes in, const Attributes& attributes) {
   using namespace attention;
   const HeadLayout layout(attributes);
   attribute(attributes, "score_scale");
+  window_of(attributes);
   if (in[QGain] != nullptr || in[KGain] != nullptr) attribute(attributes, "epsilon");
   const int64_t width = matrix(in[X], "the input")[1];
   const int64_t q_width = layout.heads * layout.head_size;
@@ -79,7 +80,8 @@ Shape self_attention_shape(Shapes in, const Attributes& attributes) {
   return *in[X];
 }
 
-Shape gated_mlp_shape(Shapes in, const Attributes& /*attributes*/) {
+Shape gated_mlp_shape(Shapes in, const Attributes& attributes) {
+  activation_of(attributes);
   const int64_t width = matrix(in[mlp::X], "the input")[1];
   const int64_t inner_width = matrix(in[mlp::Gate], "the gate weight")[0];
   expect(in[mlp::Gate], {inner_width, width}, "the gate weight");
@@ -88,23 +90,22 @@ Shape gated_mlp_shape(Shapes in, const Attributes& /*attributes*/) {
   return *in[mlp::X];
 }
 
-constexpr uint32_t constants_from(size_t input) { return ~0U << input; }
+constexpr uint32_t inputs_from(size_t input) { return ~0U << input; }
 
 constexpr std::array<OpInfo, 7> kOps{{
-    {Op::Embedding, "Embedding", 2, 2, constants_from(1), embedding_shape, reference::embedding},
-    {Op::RotaryAngles, "RotaryAngles", 2, 2, constants_from(1), rotary_angles_shape, reference::rotary_angles},
-    {Op::RmsNorm, "RmsNorm", 1, 2, constants_from(1), rms_norm_shape, reference::rms_norm},
-    {Op::Linear, "Linear", 2, 3, constants_from(1), linear_shape, reference::linear},
-    {Op::Add, "Add", 2, 2, 0, add_shape, reference::add},
-    {Op::SelfAttention, "SelfAttention", attention::QBias, attention::InputCount, constants_from(attention::Q),
-     self_attention_shape, reference::self_attention},
-    {Op::GatedMlp, "GatedMlp", 4, 4, constants_from(mlp::Gate), gated_mlp_shape, reference::gated_mlp},
+    {Op::Embedding, "Embedding", 2, 0, inputs_from(1), embedding_shape, reference::embedding},
+    {Op::RotaryAngles, "RotaryAngles", 2, 0, inputs_from(1), rotary_angles_shape, reference::rotary_angles},
+    {Op::RmsNorm, "RmsNorm", 2, inputs_from(1), inputs_from(1), rms_norm_shape, reference::rms_norm},
+    {Op::Linear, "Linear", 3, inputs_from(2), inputs_from(1), linear_shape, reference::linear},
+    {Op::Add, "Add", 2, 0, 0, add_shape, reference::add},
+    {Op::SelfAttention, "SelfAttention", attention::InputCount, 1U << attention::Angles | inputs_from(attention::QBias),
+     inputs_from(attention::Q), self_attention_shape, reference::self_attention},
+    {Op::GatedMlp, "GatedMlp", 4, 0, inputs_from(mlp::Gate), gated_mlp_shape, reference::gated_mlp},
 }};
 
-int64_t count_attribute(const Attributes& attributes, std::string_view name) {
-  constexpr double kLargest = 1 << 20;
+int64_t count_attribute(const Attributes& attributes, std::string_view name, double largest = 1 << 20) {
   const double value = attribute(attributes, name);
-  if (!(value >= 1 && value <= kLargest)) throw misfit(fmt::format("{} cannot be {}", name, value));
+  if (!(value >= 1 && value <= largest)) throw misfit(fmt::format("{} cannot be {}", name, value));
   return static_cast<int64_t>(value);
 }
 
@@ -114,6 +115,20 @@ double attribute(const Attributes& attributes, std::string_view name) {
   const auto found = attributes.find(name);
   if (found == attributes.end()) throw misfit(fmt::format("the attribute {} is missing", name));
   return found->second;
+}
+
+int32_t window_of(const Attributes& attributes) {
+  if (!attributes.contains("window")) return kNoWindow;
+  return static_cast<int32_t>(count_attribute(attributes, "window", kNoWindow));
+}
+
+Activation activation_of(const Attributes& attributes) {
+  if (!attributes.contains("activation")) return Activation::Silu;
+  const double number = attribute(attributes, "activation");
+  for (const Activation known : {Activation::Silu, Activation::TanhGelu}) {
+    if (number == static_cast<int>(known)) return known;
+  }
+  throw Error(fmt::format("unknown activation {}", number), "use a newer hexcast");
 }
 
 HeadLayout::HeadLayout(const Attributes& attributes)

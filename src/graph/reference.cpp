@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <functional>
+#include <numbers>
 
 namespace hexcast::reference {
 namespace {
@@ -61,6 +62,11 @@ void softmax(std::vector<double>& scores) {
   for (double& score : scores) score /= sum;
 }
 
+float activate(Activation activation, float x) {
+  if (activation == Activation::Silu) return x / (1 + std::exp(-x));
+  return x / 2 * (1 + std::tanh(std::sqrt(2 / std::numbers::pi_v<float>) * (x + 0.044715F * x * x * x)));
+}
+
 }  // namespace
 
 Floats embedding(Inputs in, const Attributes& /*attributes*/) {
@@ -100,22 +106,25 @@ Floats self_attention(Inputs in, const Attributes& attributes) {
   const auto kv_heads = static_cast<size_t>(layout.kv_heads);
   const auto size = static_cast<size_t>(layout.head_size);
   const double score_scale = attribute(attributes, "score_scale");
+  const auto window = static_cast<size_t>(window_of(attributes));
 
   const Floats x = in[X]->to_floats();
-  const Floats angles = in[Angles]->to_floats();
   Floats q = project(x, *in[Q], in[QBias]);
   Floats k = project(x, *in[K], in[KBias]);
   const Floats v = project(x, *in[V], in[VBias]);
   if (in[QGain] != nullptr) q = normalize(q, size, in[QGain], attribute(attributes, "epsilon"));
   if (in[KGain] != nullptr) k = normalize(k, size, in[KGain], attribute(attributes, "epsilon"));
-  turn(q, angles, size);
-  turn(k, angles, size);
+  if (in[Angles] != nullptr) {
+    turn(q, in[Angles]->to_floats(), size);
+    turn(k, in[Angles]->to_floats(), size);
+  }
 
   Floats context(q.size());
   for (size_t query = 0; query < q.size() / size; ++query) {
     const size_t kv_head = query % heads / (heads / kv_heads);
-    const auto kv_start = [&](size_t token) { return (token * kv_heads + kv_head) * size; };
-    std::vector<double> shares(query / heads + 1);
+    const size_t end = query / heads + 1;
+    std::vector<double> shares(std::min(end, window));
+    const auto kv_start = [&](size_t seen) { return ((end - shares.size() + seen) * kv_heads + kv_head) * size; };
     for (size_t t = 0; t < shares.size(); ++t) shares[t] = score_scale * dot(&q[query * size], &k[kv_start(t)], size);
     softmax(shares);
     for (size_t t = 0; t < shares.size(); ++t) {
@@ -125,11 +134,12 @@ Floats self_attention(Inputs in, const Attributes& attributes) {
   return project(context, *in[Out], in[OutBias]);
 }
 
-Floats gated_mlp(Inputs in, const Attributes& /*attributes*/) {
+Floats gated_mlp(Inputs in, const Attributes& attributes) {
+  const Activation activation = activation_of(attributes);
   const Floats x = in[mlp::X]->to_floats();
   Floats product = project(x, *in[mlp::Gate]);
   std::ranges::transform(product, project(x, *in[mlp::Up]), product.begin(),
-                         [](float gate, float up) { return gate / (1 + std::exp(-gate)) * up; });
+                         [=](float gate, float up) { return activate(activation, gate) * up; });
   return project(product, *in[mlp::Down]);
 }
 

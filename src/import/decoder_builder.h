@@ -1,8 +1,10 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "graph/graph.h"
 #include "import/rope.h"
@@ -27,6 +29,23 @@ struct DecoderConfig {
   bool out_bias = false;
   bool qk_norm = false;
   bool tied_head = false;
+  bool fused_projections = false;  // Q, K and V are saved as one matrix, and so are the gate and up
+  bool post_norms = false;         // each branch is normed again before it is added
+  float gain_offset = 0;           // added to every norm's saved gain
+  Activation activation = Activation::Silu;
+
+  // The lists go by layer, and are false past their ends.
+  int32_t window = kNoWindow;  // the positions that a windowed layer sees, the query's own included
+  std::vector<bool> windowed;
+  std::optional<Rope> windowed_rope;  // for those layers, if they have their own
+  std::vector<bool> unturned;         // layers without any rope
+
+  double embedding_scale = 1;
+  double branch_scale = 1;  // of what attention and the MLP add to the stream
+  double logit_scale = 1;
+  std::optional<double> score_scale;  // if it is not 1 / sqrt(head_size)
+
+  int64_t rowless_tokens = 0;  // how many ids the family's tokenizer may have past the embedding's last row
 };
 
 // What a format calls each part, less ".weight" or ".bias". A layer's parts follow "LAYERS.N.".
@@ -34,9 +53,11 @@ struct TensorNames {
   std::string_view embedding, norm, head, layers;
   std::string_view attention_norm, q, k, v, out, q_norm, k_norm;
   std::string_view mlp_norm, gate, up, down;
+  std::string_view qkv, gate_up;                        // with fused_projections
+  std::string_view attention_post_norm, mlp_post_norm;  // with post_norms
 };
 
-// Takes each tensor that the config calls for from `weights`. Rotary pairs must lie half a head apart.
+// Takes each tensor that the config calls for from `weights`. A rotary pair must lie half the turned columns apart.
 Graph build_decoder(const DecoderConfig& config, const TensorNames& names, WeightSet& weights);
 
 }  // namespace hexcast

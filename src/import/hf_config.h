@@ -21,9 +21,14 @@ inline constexpr TensorNames kHuggingFaceNames{
     .gate = "mlp.gate_proj",
     .up = "mlp.up_proj",
     .down = "mlp.down_proj",
+    .qkv = "self_attn.qkv_proj",
+    .gate_up = "mlp.gate_up_proj",
 };
 
 // Reads a config.json as transformers does. A family or an option that we cannot follow is an Error that names it.
 DecoderConfig read_hf_config(const Settings& given);
+
+// kHuggingFaceNames, as this family and this checkpoint vary them.
+TensorNames hf_tensor_names(const DecoderConfig& config, const WeightSet& weights);
 
 }  // namespace hexcast

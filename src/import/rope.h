@@ -16,11 +16,22 @@ struct Rope {
     double high_turns;
   };
 
+  // YaRN does the same, but in proportion to a pair's index.
+  struct Yarn {
+    Ramp ramp;
+    bool whole_pairs = true;  // the ramp's ends are rounded outward
+  };
+
   double theta = 10000;
   double slowdown = 1;  // of every pair, if there is no ramp
   std::optional<Ramp> ramp;
+  std::optional<Yarn> yarn;
+  std::vector<double> pair_slowdowns;  // further ones, as LongRoPE has: none, or one for each pair that turns
+  int64_t turned_columns = 0;          // the first so many of a head, an even number; 0 for all
+  double attention_factor = 1;         // on the turned columns of both queries and keys
 
-  // Radians per position, for each of head_size / 2 pairs.
+  [[nodiscard]] int64_t turned_of(int64_t head_size) const { return turned_columns != 0 ? turned_columns : head_size; }
+  // Radians per position, for each of head_size / 2 pairs. Those that do not turn come last, with 0.
   [[nodiscard]] std::vector<float> frequencies(int64_t head_size) const;
 };
 
