@@ -4,6 +4,8 @@
 #include <cstdint>
 #include <vector>
 
+#include "graph/ops.h"
+
 namespace hexcast {
 
 // One token of a call.
@@ -28,10 +30,10 @@ class CellPool {
   // Frees a sequence's cells from `position` on.
   void roll_back(int32_t sequence, int32_t position);
 
-  // A row sees its own sequence up to and including itself.
-  [[nodiscard]] bool visible(const Row& row, int32_t cell) const {
+  // A row sees its own sequence up to and including itself: the last `window` positions of it.
+  [[nodiscard]] bool visible(const Row& row, int32_t cell, int32_t window = kNoWindow) const {
     const Cell& held = cells_[static_cast<size_t>(cell)];
-    return held.sequence == row.sequence && held.position <= row.position;
+    return held.sequence == row.sequence && held.position <= row.position && row.position - held.position < window;
   }
   [[nodiscard]] int32_t capacity() const { return static_cast<int32_t>(cells_.size()); }
   // One past the last cell in use.

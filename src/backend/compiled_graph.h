@@ -14,7 +14,9 @@ namespace hexcast {
 struct Port {
   std::string name;
   std::string role;
-  int layer = -1;  // for a cache port: which attention node, counted from 0
+  // An attention node, counted from 0: a cache port's own, or the first with a mask's window or with a table's angles.
+  // -1 for a mask without a window, and for the graph's first table.
+  int layer = -1;
   std::string dtype;
   Shape shape;
   float scale = 0;

@@ -138,13 +138,21 @@ BundleWriter::BundleWriter(const fs::path& destination) {
 
 BundleWriter::~BundleWriter() { remove_stage(); }
 
-void BundleWriter::prepare_stage() const {
-  for (const fs::path& folder : {folder_, scratch()}) {
-    fs::remove_all(folder);
-    fs::create_directory(folder);
-  }
-  // Tried now on the two empty folders, so that a file system without it does not fail a finished compile.
-  if (Bundle::is_bundle(destination_) && !exchange(folder_, scratch())) {
+void BundleWriter::start_afresh() {
+  keep_stage_ = false;
+  for (const fs::path& part : {journal(), folder_, scratch()}) fs::remove_all(part);
+  for (const fs::path& part : {folder_, scratch()}) fs::create_directory(part);
+}
+
+void BundleWriter::prepare_stage() {
+  const auto is_folder = [](const fs::path& path) { return fs::is_directory(fs::symlink_status(path)); };
+  keep_stage_ = is_folder(journal()) && is_folder(folder_) && !fs::is_symlink(scratch());
+  if (!keep_stage_) start_afresh();
+  // Tried now on two empty folders, so that a file system without it does not fail a finished compile.
+  for (const char* name : {"left", "right"}) fs::create_directories(scratch() / name);
+  const bool can_exchange = exchange(scratch() / "left", scratch() / "right");
+  for (const char* name : {"left", "right"}) fs::remove(scratch() / name);
+  if (Bundle::is_bundle(destination_) && !can_exchange) {
     throw Error(fmt::format("the file system of {} cannot replace a folder in one step", destination_.string()),
                 "delete the earlier bundle first, or choose another place with -o");
   }
@@ -152,9 +160,9 @@ void BundleWriter::prepare_stage() const {
 
 // The lock goes last: from then on the stage may be another writer's.
 void BundleWriter::remove_stage() noexcept {
-  if (!lock_.is_open()) return;
+  if (!lock_.is_open() || keep_stage_) return;
   std::error_code ignored;
-  for (const fs::path& part : {folder_, scratch(), stage_ / kLockName}) fs::remove_all(part, ignored);
+  for (const fs::path& part : {journal(), folder_, scratch(), stage_ / kLockName}) fs::remove_all(part, ignored);
   lock_ = Descriptor();
   fs::remove(stage_, ignored);
 }
@@ -192,6 +200,7 @@ void BundleWriter::commit(const Manifest& manifest, const TextAssets& text) {
   } catch (const fs::filesystem_error& error) {
     throw cannot_write(destination_, error.code().value());
   }
+  keep_stage_ = false;
   remove_stage();
 }
 

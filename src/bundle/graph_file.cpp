@@ -84,15 +84,11 @@ void write_graph(const Graph& graph, const fs::path& folder) {
   for (const ValueId id : graph.inputs()) add_value("inputs", id);
   for (const ValueId id : used_constants(graph)) add_value("constants", id);
 
-  TensorMap ranges;
   for (const Node& node : graph.nodes()) {
     OrderedJson inputs = OrderedJson::array();
     for (const ValueId id : node.inputs) inputs.push_back(id == kAbsent ? OrderedJson() : OrderedJson(numbers.at(id)));
     std::vector<std::string> inner_names;
-    for (const auto& [inner_name, range] : node.ranges) {
-      inner_names.push_back(inner_name);
-      ranges[range_name(document["nodes"].size(), inner_name)] = range;
-    }
+    for (const auto& [inner_name, range] : node.ranges) inner_names.push_back(inner_name);
     document["nodes"].push_back({{"op", info_of(node.op).name},
                                  {"name", node.name},
                                  {"inputs", inputs},
@@ -101,8 +97,22 @@ void write_graph(const Graph& graph, const fs::path& folder) {
     numbers.emplace(node.output, numbers.size());
   }
   write_file(folder / bundle_file::kGraph, format_bundle_json(document));
-  fs::remove(folder / bundle_file::kRanges);  // as in write_weights
-  write_safetensors(folder / bundle_file::kRanges, ranges);
+  write_ranges(graph, folder / bundle_file::kRanges);
+}
+
+void write_ranges(const Graph& graph, const fs::path& file) {
+  TensorMap ranges;
+  for (size_t node = 0; node < graph.nodes().size(); ++node) {
+    for (const auto& [inner_name, range] : graph.nodes()[node].ranges) ranges[range_name(node, inner_name)] = range;
+  }
+  fs::remove(file);  // as in write_weights
+  write_safetensors(file, ranges);
+}
+
+void load_ranges(Graph& graph, const fs::path& file) {
+  for (const auto& [name, range] : read_safetensors(file)) {
+    graph.set_range(std::stoul(name), name.substr(name.find('.') + 1), range);
+  }
 }
 
 Graph read_graph(const fs::path& folder) {

@@ -15,4 +15,8 @@ void write_weights(const Graph& graph, const fs::path& file);
 // Replaces each constant that the file has, by a mapping of it.
 void load_weights(Graph& graph, const fs::path& file);
 
+// The ranges alone, for a graph with the same nodes. Only for files that this program has just written or checked.
+void write_ranges(const Graph& graph, const fs::path& file);
+void load_ranges(Graph& graph, const fs::path& file);
+
 }  // namespace hexcast

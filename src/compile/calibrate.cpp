@@ -21,8 +21,8 @@ void calibrate(Graph& graph, const FirstTokens& first_tokens, const Calibration&
   RangeObserver observer(graph);
   for (const Passage& passage : calibration.other_openers) observer.see_cell(passage.opener_cell);
   const auto cells = static_cast<int32_t>(longest);
-  Session session(graph, cpu::make_decoder(graph, threads, {cpu::Arithmetic::Float, cells, &observer}), cells,
-                  first_tokens);
+  const cpu::Options options{.cells = cells, .observer = &observer, .resident_bytes = 0};
+  Session session(graph, cpu::make_decoder(graph, threads, options), cells, first_tokens);
   for (const Tokens& text : calibration.texts) {
     observer.see_cell(first_tokens.get(text.front()).cell);
     session.truncate(0);

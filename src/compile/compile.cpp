@@ -4,9 +4,12 @@
 
 #include <algorithm>
 #include <optional>
+#include <set>
 
 #include "base/error.h"
 #include "bundle/bundle_writer.h"
+#include "bundle/layout.h"
+#include "compile/fingerprint.h"
 #include "compile/quantize_model.h"
 #include "compile/settings.h"
 #include "compile/target_builder.h"
@@ -15,6 +18,8 @@ namespace hexcast {
 namespace {
 
 constexpr double kWorryingKl = 0.2;
+// After an error, less work than this is not worth the disk space.
+constexpr std::chrono::seconds kWorkWorthKeeping{60};
 
 class Compilation {
  public:
@@ -24,6 +29,19 @@ class Compilation {
     if (!socs_.empty()) qnn_ = htp::Qnn::open(options.qnn, reporter);
   }
 
+  void run() {
+    try {
+      Bundle::is_bundle(options_.model) ? from_bundle() : from_checkpoint();
+    } catch (const Error&) {
+      if (journal_) keep_stages_if(journal_->work() >= kWorkWorthKeeping);
+      throw;
+    } catch (...) {
+      if (journal_) keep_stages_if(!journal_->empty());
+      throw;
+    }
+  }
+
+ private:
   void from_checkpoint() {
     const Checkpoint checkpoint = import_checkpoint(options_.model, reporter_);
     manifest_ = manifest_for(checkpoint, options_);
@@ -31,7 +49,12 @@ class Compilation {
     const CorpusWriter corpus_writer(checkpoint.text, manifest_.context, options_.calibration_text, reporter_);
 
     const auto widen_until_kl = options_.quant == "auto" ? std::optional(options_.max_kl) : std::nullopt;
-    quantize_model(checkpoint, corpus_writer, writer_, manifest_, widen_until_kl, threads_, reporter_);
+    journal_.emplace(writer_,
+                     fmt::format("{} {} {} {} {}", fingerprint(checkpoint, reporter_), manifest_.quant, manifest_.context,
+                                 manifest_.quant == "16a4w" ? widen_until_kl.value_or(0) : 0,
+                                 fmt::join(corpus_writer.given_tokens(), ",")),
+                     reporter_);
+    quantize_model(checkpoint, corpus_writer, writer_, *journal_, manifest_, widen_until_kl, threads_, reporter_);
     add_targets(&checkpoint.graph);
     writer_.commit(manifest_, checkpoint.text);
   }
@@ -40,19 +63,39 @@ class Compilation {
     const Bundle bundle(options_.model);
     manifest_ = manifest_for(bundle, options_, socs_);
     check_room(bundle.graph(), 0);
+    journal_.emplace(writer_, read_file(bundle.folder() / bundle_file::kManifest), reporter_);
 
     for (const std::string& name : bundle.names()) {
       const auto is_rebuilt = [&](const Soc* soc) { return name.starts_with(fmt::format("htp/{}/", soc->name)); };
       if (std::ranges::any_of(socs_, is_rebuilt)) continue;
       fs::create_directories((writer_.folder() / name).parent_path());
-      fs::copy_file(bundle.file(name), writer_.folder() / name);
+      fs::copy_file(bundle.file(name), writer_.folder() / name, fs::copy_options::overwrite_existing);
       fs::permissions(writer_.folder() / name, fs::perms::owner_write, fs::perm_options::add);
     }
     add_targets(nullptr);
     writer_.commit(manifest_, bundle.text());
   }
 
- private:
+  void keep_stages_if(bool worthwhile) {
+    writer_.keep_stage(worthwhile);
+    if (!worthwhile) return;
+    reporter_.notice(fmt::format("the next compile to this place resumes from {}; delete that if there will be none",
+                                 writer_.folder().parent_path().string()));
+  }
+
+  // An earlier run may have been for other chips or shards.
+  void remove_unlisted_binaries() const {
+    const fs::path chips = writer_.folder() / "htp";
+    if (!fs::exists(chips)) return;
+    std::set<fs::path> listed;
+    for (const Target& target : manifest_.targets) {
+      for (const fs::path binary : target.binaries) listed.insert({binary, binary.parent_path()});
+    }
+    for (const fs::path& path : std::vector<fs::path>(fs::recursive_directory_iterator(chips), {})) {
+      if (!listed.contains(path.lexically_relative(writer_.folder()))) fs::remove_all(path);
+    }
+  }
+
   void check_room(const Graph& graph, int weight_bits) const {
     for (const Soc* soc : socs_) {
       PlanRequest request = plan_request(manifest_, *soc, options_);
@@ -63,7 +106,7 @@ class Compilation {
 
   // Every chip's error is known before QNN spends minutes on the first.
   void add_targets(const Graph* checkpoint) {
-    TargetBuilder builder(writer_.folder(), manifest_, qnn_, threads_, reporter_);
+    TargetBuilder builder(writer_.folder(), manifest_, qnn_, *journal_, threads_, reporter_);
     if (checkpoint != nullptr) judge(builder, checkpoint, nullptr);
     std::vector<Target> targets;
     for (const Soc* soc : socs_) {
@@ -75,6 +118,7 @@ class Compilation {
       builder.finalize(target);
       manifest_.targets.push_back(std::move(target));
     }
+    remove_unlisted_binaries();
   }
 
   // Without a target, the CPU's error.
@@ -99,14 +143,14 @@ class Compilation {
   std::vector<const Soc*> socs_;
   BundleWriter writer_;
   std::optional<htp::Qnn> qnn_;
+  std::optional<Journal> journal_;
   Manifest manifest_;
 };
 
 }  // namespace
 
 void compile(const CompileOptions& options, ThreadPool& threads, Reporter& reporter) {
-  Compilation compilation(options, threads, reporter);
-  Bundle::is_bundle(options.model) ? compilation.from_bundle() : compilation.from_checkpoint();
+  Compilation(options, threads, reporter).run();
 }
 
 }  // namespace hexcast

@@ -30,7 +30,8 @@ void continue_texts(const Graph& graph, std::span<Tokens> texts, std::span<const
                     Progress& progress) {
   int32_t cells = 0;
   for (const size_t length : lengths) cells += static_cast<int32_t>(length) + CellPool::kPageCells;
-  Session session(graph, cpu::make_decoder(graph, threads, {.cells = cells}), cells, FirstTokens(graph, threads));
+  const cpu::Options options{.cells = cells, .resident_bytes = cpu::kModestResidentBytes};
+  Session session(graph, cpu::make_decoder(graph, threads, options), cells, FirstTokens(graph, threads));
   // Sampling the model's own distribution keeps the text varied; the cut keeps it from derailing.
   Sampler sampler({.temperature = 1, .top_k = 200, .top_p = 1, .seed = 1});
   while (true) {

@@ -30,6 +30,7 @@ class CorpusWriter {
 
   // The tokens that texts usually start with: the BOS, and the chat template's opener.
   [[nodiscard]] Tokens openers() const;
+  [[nodiscard]] const Tokens& given_tokens() const { return given_; }
 
  private:
   [[nodiscard]] Tokens encode(bool is_question, std::string_view text) const;

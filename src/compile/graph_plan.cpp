@@ -20,7 +20,9 @@ constexpr int64_t kShardBytes = 400 * kMegabyte;
 // Where every graph holds its own copy of the weights, those that only add speed must keep the total under this.
 constexpr int64_t kSpareCopiesBytes = 512 * kMegabyte;
 constexpr int32_t kShortestContext = 256;
-constexpr size_t kMostContexts = 4;
+// QNN's time and memory go with weights times graphs, so a large model gets fewer context lengths.
+constexpr size_t kMostContexts = 4, kMostContextsIfLarge = 2;
+constexpr int64_t kLargeLayerWeights = 900'000'000;
 
 struct Sizes {
   int64_t layer_weights = 0;  // a count; the others are bytes
@@ -46,12 +48,13 @@ Sizes sizes_of(const Graph& graph, const Layers& parts, const PlanRequest& reque
   return sizes;
 }
 
-// QNN holds every graph of a binary in memory until it has written them, at about this much per weight and graph.
-// Shards keep that under a budget that grows with the model.
+// QNN holds every graph of a binary in memory until it has written them.
+double compile_bytes_per_weight(int64_t graphs_per_binary) { return 4.3 * static_cast<double>(graphs_per_binary) + 1; }
+
+// The memory that QNN may take grows with the model, since many small shards would be slow, but only up to a limit.
 int64_t most_weights_per_shard(const Sizes& sizes, int64_t graphs_per_binary) {
-  constexpr double kBytesPerWeightAndGraph = 4.3;
-  const auto budget = static_cast<double>(std::max(2400 * kMegabyte, 1400 * kMegabyte + 4 * sizes.layer_weights));
-  return static_cast<int64_t>(budget / (kBytesPerWeightAndGraph * static_cast<double>(graphs_per_binary) + 1));
+  const int64_t budget = std::clamp(1400 * kMegabyte + 4 * sizes.layer_weights, 2400 * kMegabyte, 8000 * kMegabyte);
+  return static_cast<int64_t>(static_cast<double>(budget) / compile_bytes_per_weight(graphs_per_binary));
 }
 
 int32_t choose_shards(const Sizes& sizes, int layers, int64_t graphs_per_binary, int32_t asked) {
@@ -78,13 +81,14 @@ std::set<int32_t> context_lengths(const Sizes& sizes, int32_t context, int32_t t
   constexpr int64_t kWorthwhilePercent = 4;
   constexpr int32_t kStep = 32;
   const bool is_short = tokens <= htp::kShortCall;
+  const size_t most = sizes.layer_weights < kLargeLayerWeights ? kMostContexts : kMostContextsIfLarge;
   std::set<int32_t> lengths{context};
-  for (int32_t half = context / 2; half >= std::max(kShortestContext, 2 * tokens) && lengths.size() < kMostContexts;
+  for (int32_t half = context / 2; half >= std::max(kShortestContext, 2 * tokens) && lengths.size() < most;
        half /= 2) {
     if (is_short && 100 * sizes.cache / context * half < kWorthwhilePercent * sizes.layer_weights) break;
     lengths.insert(half / kStep * kStep);
   }
-  if (!is_short && lengths.size() > 1 && lengths.size() < kMostContexts)
+  if (!is_short && lengths.size() > 1 && lengths.size() < most)
     lengths.insert(context * 3 / 4 / kStep * kStep);
   return lengths;
 }
@@ -149,6 +153,18 @@ std::vector<CompiledGraph> plan_graphs(const Graph& graph, const Soc& soc, const
   for (const int32_t tokens : heads)
     add({.name = fmt::format("head_ar{}", tokens), .tokens = tokens}, tokens == *heads.begin());
   return graphs;
+}
+
+int binaries_at_once(const Graph& graph, const std::vector<CompiledGraph>& plan) {
+  // The compile itself, and each helper before it has any weights, take memory too.
+  constexpr double kUsableShare = 0.85;
+  const Layers parts(graph);
+  const Sizes sizes = sizes_of(graph, parts, {});
+  const int64_t shard_layers = (parts.count() + plan.front().shards - 1) / plan.front().shards;
+  const int64_t largest = std::max(sizes.layer_weights / parts.count() * shard_layers, sizes.head);
+  const int64_t room = most_weights_per_shard(sizes, std::ranges::count(plan, 0, &CompiledGraph::binary));
+  return static_cast<int>(std::clamp<double>(kUsableShare * static_cast<double>(room) / static_cast<double>(largest), 1,
+                                             plan.back().binary + 1));
 }
 
 }  // namespace hexcast

@@ -21,4 +21,7 @@ struct PlanRequest {
 // A model that cannot fit the chip is an Error that says what would.
 std::vector<CompiledGraph> plan_graphs(const Graph& graph, const Soc& soc, const PlanRequest& request);
 
+// How many of the planned binaries QNN can compile side by side in the memory that one shard may take.
+int binaries_at_once(const Graph& graph, const std::vector<CompiledGraph>& plan);
+
 }  // namespace hexcast

@@ -90,7 +90,7 @@ Streams cpu_streams(const Graph& graph, FirstTokens first_tokens, std::span<cons
 Streams checkpoint_streams(const Graph& checkpoint, std::span<const int32_t> text, ThreadPool& threads) {
   Streams streams = cpu_streams(checkpoint, {checkpoint, threads}, text, threads);
   const PreparedModel prepared(checkpoint);
-  for (std::vector<float>& stream : streams) prepared.stream_rotation().apply(stream);
+  for (std::vector<float>& stream : streams) prepared.rotate_stream(stream);
   return streams;
 }
 

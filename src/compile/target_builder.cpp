@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <mutex>
 #include <utility>
 
 #include "backend/htp/lower.h"
@@ -9,6 +10,8 @@
 #include "backend/htp/simulator.h"
 #include "bundle/graph_file.h"
 #include "bundle/layout.h"
+#include "compile/accuracy_json.h"
+#include "compile/graph_plan.h"
 #include "runtime/npu_devices.h"
 #include "runtime/stored_first_tokens.h"
 
@@ -21,13 +24,41 @@ double effort(const CompiledGraph& graph) {
   return (graph.tokens > htp::kShortCall ? 1.5 : 1) / graph.shards;
 }
 
+// Names a stage by all that it depends on, besides the quantized model.
+std::string stage_of(std::string_view step, const Target& target, std::span<const CompiledGraph> graphs) {
+  Json fields{step, target.soc, target.qnn_build, target.shared_weights};
+  for (const CompiledGraph& graph : graphs) fields.push_back({graph.name, graph.form});
+  return fields.dump();
+}
+
+// Keeps no more of the model in memory than one shard.
+class ShardByShard : public htp::Executor {
+ public:
+  ShardByShard(const Graph& graph, std::unique_ptr<htp::Executor> executor)
+      : graph_(graph), executor_(std::move(executor)) {}
+
+  void execute(const CompiledGraph& graph, std::span<std::byte* const> inputs,
+               std::span<std::byte* const> outputs) override {
+    if (const std::pair part(htp::is_head(graph), graph.shard); std::exchange(last_part_, part) != part) {
+      graph_.release_pages();
+    }
+    executor_->execute(graph, inputs, outputs);
+  }
+
+ private:
+  const Graph& graph_;
+  std::unique_ptr<htp::Executor> executor_;
+  std::pair<bool, int32_t> last_part_;
+};
+
 }  // namespace
 
 TargetBuilder::TargetBuilder(fs::path folder, const Manifest& manifest, std::optional<htp::Qnn> qnn,
-                             ThreadPool& threads, Reporter& reporter)
+                             Journal& journal, ThreadPool& threads, Reporter& reporter)
     : folder_(std::move(folder)),
       manifest_(manifest),
       qnn_(std::move(qnn)),
+      journal_(journal),
       threads_(threads),
       reporter_(reporter),
       graph_(read_graph(folder_)),
@@ -37,19 +68,28 @@ TargetBuilder::TargetBuilder(fs::path folder, const Manifest& manifest, std::opt
 FirstTokens TargetBuilder::first_tokens() const { return stored_first_tokens(graph_, folder_, threads_); }
 
 Target TargetBuilder::design(const Soc& soc, std::vector<CompiledGraph> plan, bool share_weights) {
-  tuner_.choose_forms(plan, soc, share_weights);
   Target target{
       .soc = std::string(soc.name), .arch = soc.arch, .qnn_build = qnn_->build(), .shared_weights = share_weights};
   target.forms_from = estimated_by(soc).name;
+  const Json forms = journal_.once(stage_of("forms", target, plan), {}, [&] {
+    tuner_.choose_forms(plan, soc, share_weights);
+    Json chosen;
+    for (const CompiledGraph& graph : plan) chosen[graph.name] = graph.form;
+    return chosen;
+  });
+  for (CompiledGraph& graph : plan) graph.form = forms.at(graph.name).get<FormChoices>();
   target.graphs = described_afresh(graph_, soc, std::move(plan));
-
-  Session session(
-      graph_, htp::make_decoder(graph_, target.graphs, manifest_.context, htp::make_simulator(graph_, soc, threads_)),
-      manifest_.context, first_tokens());
-  target.accuracy =
-      yardstick_.measure(session, manifest_.prefill, fmt::format("Measuring the error on the {}", soc.name), reporter_);
-  for (const Value& value : graph_.values()) value.constant.values.release_pages();
+  target.accuracy = accuracy_from_json(
+      journal_.once(stage_of("error", target, target.graphs), {}, [&] { return as_json(simulate(target)); }));
+  graph_.release_pages();
   return target;
+}
+
+Accuracy TargetBuilder::simulate(const Target& target) const {
+  auto simulator = std::make_unique<ShardByShard>(graph_, htp::make_simulator(graph_, find_soc(target.soc), threads_));
+  Session session(graph_, htp::make_decoder(graph_, target.graphs, manifest_.context, std::move(simulator)),
+                  manifest_.context, first_tokens());
+  return yardstick_.measure(session, manifest_.prefill, "Measuring the error on the " + target.soc, reporter_);
 }
 
 std::vector<LayerError> TargetBuilder::trace_error(const Graph* checkpoint, const Target* target) const {
@@ -63,30 +103,47 @@ std::vector<LayerError> TargetBuilder::trace_error(const Graph* checkpoint, cons
   return compare_streams(expected, npu_streams(graph_, first_tokens(), text, *target, std::move(simulator), reporter_));
 }
 
+void TargetBuilder::write_binary(const Target& target, const std::string& file, std::span<CompiledGraph> graphs,
+                                 const std::function<void(const CompiledGraph&)>& on_finished) const {
+  const Json estimates = journal_.once(stage_of(file, target, graphs), {folder_ / file}, [&] {
+    QnnJob job{folder_, qnn_->folder(), &find_soc(target.soc), target.shared_weights};
+    job.graphs.assign(graphs.begin(), graphs.end());
+    job.binary = folder_ / file;
+    Json given = Json::array();
+    for (const CompiledGraph& done : compile_with_qnn(job, reporter_, on_finished)) {
+      given.push_back({done.cycles.value_or(0), done.microseconds.value_or(0)});
+    }
+    return given;
+  });
+  for (size_t i = 0; i < graphs.size(); ++i) {
+    if (estimates[i][0] != 0) graphs[i].cycles = estimates[i][0].get<uint64_t>();
+    if (estimates[i][1] != 0) graphs[i].microseconds = estimates[i][1].get<uint64_t>();
+  }
+}
+
 void TargetBuilder::finalize(Target& target) const {
   const fs::path place = fs::path("htp") / target.soc;
   fs::create_directories(folder_ / place);
-  std::map<int, std::vector<CompiledGraph>> binaries;
+  std::vector<std::span<CompiledGraph>> binaries;  // a plan lists each one's graphs together
   double total = 0;
-  for (CompiledGraph& graph : std::exchange(target.graphs, {})) {
-    total += effort(graph);
-    binaries[graph.binary].push_back(std::move(graph));
-  }
-
-  Progress progress(reporter_, fmt::format("Compiling for the {}", target.soc), total);
-  for (auto& [index, graphs] : binaries) {
-    const CompiledGraph& first = graphs.front();
+  for (std::span rest = target.graphs; !rest.empty(); rest = rest.subspan(binaries.back().size())) {
+    const CompiledGraph& first = rest.front();
+    binaries.push_back(rest.first(std::ranges::count(rest, first.binary, &CompiledGraph::binary)));
     const std::string group =
         htp::is_head(first) ? "head" : fmt::format("layers_{}_of_{}", first.shard + 1, first.shards);
-    const fs::path file = place / ((target.shared_weights ? group : first.name) + ".bin");
-    target.binaries.push_back(file.generic_string());
-    const QnnJob job{folder_,           qnn_->folder(), &find_soc(target.soc), target.shared_weights,
-                     std::move(graphs), folder_ / file};
-    compile_with_qnn(job, reporter_, [&](const CompiledGraph& done) {
-      target.graphs.push_back(done);
+    target.binaries.push_back((place / ((target.shared_weights ? group : first.name) + ".bin")).generic_string());
+  }
+  for (const CompiledGraph& graph : target.graphs) total += effort(graph);
+
+  Progress progress(reporter_, fmt::format("Compiling for the {}", target.soc), total);
+  std::mutex progress_mutex;
+  ThreadPool helpers(std::min(threads_.threads(), binaries_at_once(graph_, target.graphs)));
+  helpers.for_each(std::ssize(binaries), [&](int64_t index, int /*worker*/) {
+    write_binary(target, target.binaries[index], binaries[index], [&](const CompiledGraph& done) {
+      const std::scoped_lock lock(progress_mutex);
       progress.advance(effort(done));
     });
-  }
+  });
 }
 
 }  // namespace hexcast

@@ -2,6 +2,7 @@
 
 #include "backend/htp/qnn.h"
 #include "bundle/manifest.h"
+#include "compile/journal.h"
 #include "compile/layer_errors.h"
 #include "compile/tuner.h"
 #include "compile/yardstick.h"
@@ -12,7 +13,7 @@ namespace hexcast {
 class TargetBuilder {
  public:
   // `qnn` may be absent if no chip is to be built.
-  TargetBuilder(fs::path folder, const Manifest& manifest, std::optional<htp::Qnn> qnn, ThreadPool& threads,
+  TargetBuilder(fs::path folder, const Manifest& manifest, std::optional<htp::Qnn> qnn, Journal& journal, ThreadPool& threads,
                 Reporter& reporter);
 
   [[nodiscard]] const Graph& graph() const { return graph_; }
@@ -26,10 +27,15 @@ class TargetBuilder {
 
  private:
   [[nodiscard]] FirstTokens first_tokens() const;
+  [[nodiscard]] Accuracy simulate(const Target& target) const;
+  // Gives the graphs their estimates.
+  void write_binary(const Target& target, const std::string& file, std::span<CompiledGraph> graphs,
+                    const std::function<void(const CompiledGraph&)>& on_finished) const;
 
   fs::path folder_;
   const Manifest& manifest_;
   std::optional<htp::Qnn> qnn_;
+  Journal& journal_;
   ThreadPool& threads_;
   Reporter& reporter_;
   Graph graph_;

@@ -14,6 +14,8 @@ namespace {
 
 using htp::Form;
 
+constexpr int64_t kLargeWidth = 2048;
+
 // The NPU's tiles are four columns wide, and a row of tokens should fill one or two.
 bool suits(const Form& form, int32_t tokens) {
   const int32_t columns = tokens / form.token_rows;
@@ -59,7 +61,6 @@ Tuner::Tuner(const Graph& graph, fs::path graph_folder, fs::path qnn_folder, Thr
 
 // Layers from the middle of the model: two, so that one's work can overlap the next one's, unless they are large.
 Tuner::Trial Tuner::trial_for(int32_t tokens, int32_t context, const Soc& soc, bool share_weights) const {
-  constexpr int64_t kLargeWidth = 2048;
   const Layers parts(graph_);
   const int32_t shards = std::max(1, parts.count() / (parts.width >= kLargeWidth ? 1 : 2));
   Trial trial{&soc, share_weights};
@@ -77,7 +78,10 @@ std::vector<Tuner::Timing> Tuner::time(const Trial& trial, const std::vector<For
   };
   std::vector<Timing> timings(forms.size());
   std::vector<std::string> outcomes(forms.size());
-  threads_.for_each(std::ssize(forms), [&](int64_t i, int /*worker*/) {
+  // Each trial is a process that holds its own layers.
+  constexpr int kMostAtOnce = 4;
+  ThreadPool helpers(std::min(threads_.threads(), kMostAtOnce));
+  helpers.for_each(std::ssize(forms), [&](int64_t i, int /*worker*/) {
     if (const auto known = timings_.find(key(forms[i])); known != timings_.end()) {
       timings[i] = known->second;
       return;
@@ -154,10 +158,16 @@ void Tuner::choose_forms(std::vector<CompiledGraph>& graphs, const Soc& soc, boo
   }
   Progress progress(reporter_, fmt::format("Tuning for the {}", soc.name), static_cast<double>(chosen.size()));
   std::map<int32_t, Form> latest;  // by tokens: each context starts from the shorter one's winner
+  const bool is_large = Layers(graph_).width >= kLargeWidth;
+  std::vector<Form> ranked;
   for (auto& [size, form] : chosen) {
     const auto [tokens, context] = size;
-    const Form start = latest.try_emplace(tokens, first_guess(tokens)).first->second;
-    const std::vector<Form> ranked = rank(trial_for(tokens, context, estimated_by(soc), share_weights), start);
+    const auto [start, is_first] = latest.try_emplace(tokens, first_guess(tokens));
+    // A trial of a large layer takes seconds, so there all context lengths take the ranking of the longest.
+    const int32_t ranked_context = is_large ? std::prev(chosen.upper_bound({tokens, INT32_MAX}))->first.second : context;
+    if (is_first || !is_large) {
+      ranked = rank(trial_for(tokens, ranked_context, estimated_by(soc), share_weights), start->second);
+    }
     form = latest[tokens] = first_accepted(trial_for(tokens, context, soc, share_weights), ranked);
     progress.advance();
   }

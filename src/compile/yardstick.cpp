@@ -46,7 +46,7 @@ Yardstick::Yardstick(const Graph& checkpoint, const Corpus& texts, ThreadPool& t
       progress.advance();
     });
   }
-  for (const Value& value : checkpoint.values()) value.constant.values.release_pages();
+  checkpoint.release_pages();
   tensors_["log_probabilities"] = Tensor(DType::F32, {std::ssize(successors)}, std::move(log_probabilities));
   tensors_["tokens"] = integers(std::move(tokens));
   tensors_["text_ends"] = integers(std::move(text_ends));

@@ -72,6 +72,15 @@ void Graph::set_range(size_t node, std::string_view inner_name, Tensor range) {
   nodes_.at(node).ranges[std::string(inner_name)] = std::move(range);
 }
 
+const Node& Graph::producer(ValueId id) const {
+  // Results are numbered in the order of their nodes.
+  const auto found = std::ranges::lower_bound(nodes_, id, {}, &Node::output);
+  if (found == nodes_.end() || found->output != id) {
+    throw Error(fmt::format("{} is not a node's result", value(id).name), "compile the model again");
+  }
+  return *found;
+}
+
 const Weight* Graph::weight(const Node& node, size_t input) const {
   const ValueId id = node.inputs.at(input);
   return id == kAbsent ? nullptr : &value(id).constant;

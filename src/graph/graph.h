@@ -55,8 +55,15 @@ class Graph {
   [[nodiscard]] ValueId output() const { return nodes_.back().output; }
   [[nodiscard]] int64_t width(ValueId id) const { return value(id).shape.back(); }
 
+  // The node whose result this is.
+  [[nodiscard]] const Node& producer(ValueId id) const;
   // The constant at one of a node's inputs, or null if that input is absent.
   [[nodiscard]] const Weight* weight(const Node& node, size_t input) const;
+
+  // As Tensor::release_pages, for every constant.
+  void release_pages() const {
+    for (const Value& each : values_) each.constant.values.release_pages();
+  }
 
  private:
   ValueId add_value(Value value);

@@ -30,6 +30,7 @@ Layers::Layers(const Graph& graph)
     if (nodes[i].op != Op::SelfAttention) continue;
     if (nodes[i - 1].op != Op::RmsNorm || HeadLayout(nodes[i].attributes) != heads) throw not_a_language_model();
     if (!layers.empty()) layers.back().end = i - 1;
+    attentions.push_back(&nodes[i]);
     layers.push_back({i - 1, head.first});
   }
 }

@@ -13,7 +13,7 @@ struct NodeSpan {
   size_t end = 0;
 };
 
-// A language model's graph, in its parts: the two lookups, the layers, and the head.
+// A language model's graph, in its parts: the lookups, the layers, and the head.
 struct Layers {
   // An Error if the graph is not laid out that way.
   explicit Layers(const Graph& graph);
@@ -23,7 +23,8 @@ struct Layers {
   [[nodiscard]] int64_t cell_size() const { return int64_t{2} * count() * heads.kv_heads * heads.head_size; }
 
   const Node* embedding;
-  const Node* angles;
+  const Node* angles;                   // the first table
+  std::vector<const Node*> attentions;  // by layer
   HeadLayout heads;
   std::vector<NodeSpan> layers;  // each opens with a norm and its attention
   NodeSpan head;                 // a norm and a Linear

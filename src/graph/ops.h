@@ -35,7 +35,7 @@ enum Input : uint8_t { X, Gate, Up, Down };
 // The names under which calibration records a node's values, a range per column.
 namespace inner {
 inline constexpr std::string_view kOutput = "output";  // every op but RotaryAngles
-// Embedding, Add and all else that a norm reads: the mean square of a row of the output, as one column.
+// Any op whose result a norm reads: the mean square of a row of the output, as one column.
 inline constexpr std::string_view kMeanSquare = "mean_square";
 // SelfAttention: projections with their biases; after the norms, if any; after the turn, at any position.
 inline constexpr std::string_view kQ = "q", kK = "k", kV = "v";

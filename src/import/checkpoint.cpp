@@ -71,7 +71,7 @@ Checkpoint import_checkpoint(const std::string& model, Reporter& reporter) {
   const std::unique_ptr<ModelFiles> files = open_model_files(model, reporter);
   const DecoderConfig config = read_hf_config(files->settings("config.json"));
   ImportedText text = read_hf_text(*files, reporter);
-  if (text.token_ids > config.vocabulary) {
+  if (text.token_ids > config.vocabulary + config.rowless_tokens) {
     throw Error(fmt::format("{} has {} token ids, but the model's embedding has only {} rows (vocab_size)",
                             files->describe("tokenizer.json"), text.token_ids, config.vocabulary),
                 "use the tokenizer that belongs to this model");
@@ -79,7 +79,7 @@ Checkpoint import_checkpoint(const std::string& model, Reporter& reporter) {
 
   WeightSet weights = read_weights(*files);
   files->finish(ModelFiles::Fetched::Everything);
-  Graph graph = build_decoder(config, kHuggingFaceNames, weights);
+  Graph graph = build_decoder(config, hf_tensor_names(config, weights), weights);
   weights.check_finite(reporter);
   mention_unused(weights, reporter);
   return {.name = files->identity().name,

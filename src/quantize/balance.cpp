@@ -11,7 +11,7 @@ using Floats = std::vector<float>;
 // How far each kind of channel is evened out: 1 is fully. Keys cost nothing, since Q and K have a scale per row.
 // The others make the reading weight uneven instead, so they meet it part of the way.
 // Rounding to four bits evens out the products again, for its own ends.
-constexpr float kKeyStrength = 0.9F, kValueStrength = 0.5F, kProductStrength = 0.3F;
+constexpr float kKeyStrength = 0.9F, kValueStrength = 0.5F, kProductStrength = 0.3F, kNormedStrength = 0.5F;
 // A channel that calibration hardly woke may still be large on other text.
 constexpr float kQuietestShare = 1.0F / 256;
 
@@ -95,12 +95,30 @@ void balance_mlp(PreparedModel& model, const Node& node) {
   model.scale_columns(node.inputs[mlp::Down], inverses(factors, width, std::identity()));
 }
 
+// Where no rotation has evened out a norm's result, its gains do.
+void balance_input(PreparedModel& model, const Graph& graph, const Node& node, std::initializer_list<size_t> readers) {
+  const Node& norm = graph.producer(node.inputs[0]);
+  if (norm.op != Op::RmsNorm || norm.inputs[1] == kAbsent) return;
+  const int64_t width = graph.width(norm.output);
+  const Floats factors = evening_factors(magnitudes(norm, inner::kOutput, width, std::identity()), kNormedStrength);
+  model.scale_rows(norm.inputs[1], factors);
+  for (const size_t reader : readers)
+    model.scale_columns(node.inputs[reader], inverses(factors, width, std::identity()));
+}
+
 }  // namespace
 
 void balance(PreparedModel& model, const Graph& calibrated) {
   for (const Node& node : calibrated.nodes()) {
-    if (node.op == Op::SelfAttention) balance_attention(model, node);
-    if (node.op == Op::GatedMlp) balance_mlp(model, node);
+    if (node.op == Op::SelfAttention) {
+      balance_input(model, calibrated, node, {attention::Q, attention::K, attention::V});
+      balance_attention(model, node);
+    } else if (node.op == Op::GatedMlp) {
+      balance_input(model, calibrated, node, {mlp::Gate, mlp::Up});
+      balance_mlp(model, node);
+    } else if (node.op == Op::Linear) {
+      balance_input(model, calibrated, node, {1});
+    }
   }
 }
 

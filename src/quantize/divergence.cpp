@@ -29,7 +29,7 @@ Divergence::Divergence(const Graph& graph, Matrix reference, ThreadPool& threads
   });
 }
 
-std::vector<double> Divergence::of(const Matrix& states) const {
+std::vector<double> Divergence::of(const Matrix& states, const Matrix& baseline) const {
   const int64_t versions = states.rows / reference_.rows;
   Matrix variances(versions, reference_.rows);
   threads_.for_each(reference_.rows, [&](int64_t r, int /*worker*/) {
@@ -37,7 +37,7 @@ std::vector<double> Divergence::of(const Matrix& states) const {
     for (int64_t i = 0; i < head_rows.rows; ++i) head_.read_row(successors_[r][i].token, head_rows.row(i).data());
     std::vector<float> change(states.columns);
     for (int64_t version = 0; version < versions; ++version) {
-      std::ranges::transform(states.row(version * reference_.rows + r), reference_.row(r), change.begin(),
+      std::ranges::transform(states.row(version * reference_.rows + r), baseline.row(r), change.begin(),
                              std::minus());
       double mean = 0;
       double mean_square = 0;

@@ -16,7 +16,9 @@ class Divergence {
   Divergence(const Graph& graph, Matrix reference, ThreadPool& threads);
 
   // The mean over tokens, for each version of the reference that `states` holds.
-  [[nodiscard]] std::vector<double> of(const Matrix& states) const;
+  [[nodiscard]] std::vector<double> of(const Matrix& states) const { return of(states, reference_); }
+  // The same, were the reference to change as `baseline` does.
+  [[nodiscard]] std::vector<double> of(const Matrix& states, const Matrix& baseline) const;
 
  private:
   struct Successor {

@@ -9,11 +9,11 @@
 namespace hexcast {
 namespace {
 
-constexpr size_t kLookupNodes = 2;
+// Short passages share a call, so that the weights are read once for about this many rows.
+constexpr int32_t kRowsPerCall = 264;
 
 // The nodes, behind an embedding whose table holds their input: token i is row i of the states.
 Graph excerpt_of(const Graph& graph, NodeSpan nodes, const Matrix& states) {
-  const Layers parts(graph);
   Graph excerpt;
   const auto copy_constant = [&](ValueId id) {
     return excerpt.add_constant(graph.value(id).name, graph.value(id).constant);
@@ -23,9 +23,11 @@ Graph excerpt_of(const Graph& graph, NodeSpan nodes, const Matrix& states) {
   std::map<ValueId, ValueId> renamed{{kAbsent, kAbsent}};
   renamed[graph.nodes()[nodes.first].inputs[0]] =
       excerpt.add_node(Op::Embedding, "states", {tokens, excerpt.add_constant("states.table", to_weight(states))});
-  renamed[parts.angles->output] =
-      excerpt.add_node(Op::RotaryAngles, parts.angles->name, {positions, copy_constant(parts.angles->inputs[1])},
-                       parts.angles->attributes);
+  for (const Node& node : graph.nodes()) {
+    if (node.op != Op::RotaryAngles) continue;
+    renamed[node.output] =
+        excerpt.add_node(node.op, node.name, {positions, copy_constant(node.inputs[1])}, node.attributes);
+  }
   for (size_t index = nodes.first; index < nodes.end; ++index) {
     const Node& node = graph.nodes()[index];
     std::vector<ValueId> inputs;
@@ -46,11 +48,12 @@ std::span<const float> cell_part(const Layers& parts, NodeSpan nodes, std::span<
 
 class Recorder : public cpu::Observer {
  public:
-  Recorder(const ExcerptRun& run, int64_t rows) : run_(run), rows_(rows) {}
+  Recorder(const ExcerptRun& run, const Graph& excerpt, int64_t rows)
+      : run_(run), lookups_(excerpt.nodes().size() - (run.nodes.end - run.nodes.first)), rows_(rows) {}
 
   void see(size_t node, std::string_view inner_name, std::span<const float> values, int64_t columns) override {
-    if (node < kLookupNodes) return;
-    const auto found = run_.taps->find({run_.nodes.first + node - kLookupNodes, inner_name});
+    if (node < lookups_) return;
+    const auto found = run_.taps->find({run_.nodes.first + node - lookups_, inner_name});
     if (found == run_.taps->end()) return;
     Matrix& kept = found->second;
     kept.values.reserve(rows_ * columns);
@@ -61,10 +64,21 @@ class Recorder : public cpu::Observer {
 
  private:
   const ExcerptRun& run_;
+  size_t lookups_;
   int64_t rows_;
 };
 
 }  // namespace
+
+std::vector<Branch> branches_of(const Graph& graph, NodeSpan layer) {
+  std::vector<Branch> branches;
+  for (size_t index = layer.first, norm = index; index < layer.end; ++index) {
+    if (graph.nodes()[index].op != Op::Add) continue;
+    branches.push_back({norm, norm + 1, index});
+    norm = index + 1;
+  }
+  return branches;
+}
 
 std::vector<Passage> to_passages(std::span<const std::vector<int32_t>> texts) {
   std::vector<Passage> passages;
@@ -98,7 +112,8 @@ Matrix open_passages(std::span<Passage> passages, const Graph& graph, ThreadPool
     rows.push_back({.token = i, .sequence = i, .wants_output = true, .cell = pool.claim(i, 0)});
   }
   const Graph excerpt = excerpt_of(graph, nodes_before_head(parts, 0), states);
-  const auto decoder = cpu::make_decoder(excerpt, threads, {cpu::Arithmetic::Float, pool.capacity()});
+  const auto decoder = cpu::make_decoder(excerpt, threads,
+                                         {.arithmetic = cpu::Arithmetic::Float, .cells = pool.capacity(), .resident_bytes = 0});
   decoder->forward(rows, pool, states.values);
   for (int32_t i = 0; i < count; ++i) {
     passages[i].opener_cell.resize(parts.cell_size());
@@ -123,24 +138,32 @@ Matrix run_excerpt(const Graph& graph, const ExcerptRun& run, const Matrix& stat
                    ThreadPool& threads) {
   const Layers parts(graph);
   const Graph excerpt = excerpt_of(graph, run.nodes, states);
-  int32_t cells = 0;
-  for (const Passage& passage : passages) cells = std::max(cells, static_cast<int32_t>(passage.rest.size()) + 1);
-  Recorder recorder(run, states.rows);
-  const auto decoder =
-      cpu::make_decoder(excerpt, threads, {run.arithmetic, cells, run.taps != nullptr ? &recorder : nullptr});
+  int32_t longest = 0;
+  for (const Passage& passage : passages) longest = std::max(longest, static_cast<int32_t>(passage.rest.size()) + 1);
+  const int32_t at_once = std::max(1, kRowsPerCall / longest);
+  const int32_t cells = at_once * (longest + CellPool::kPageCells);
+  Recorder recorder(run, excerpt, states.rows);
+  const auto decoder = cpu::make_decoder(excerpt, threads,
+                                         {.arithmetic = run.arithmetic,
+                                          .cells = cells,
+                                          .observer = run.taps != nullptr ? &recorder : nullptr,
+                                          .resident_bytes = cpu::kModestResidentBytes});
 
   Matrix result(states.rows, excerpt.width(excerpt.output()));
-  for (int32_t done = 0, turn = 0; done < states.rows; ++turn) {
-    const Passage& passage = passages[turn % passages.size()];
+  for (int32_t done = 0, turn = 0; done < states.rows;) {
     CellPool pool(cells);
-    decoder->write_cell(pool.claim(0, 0), cell_part(parts, run.nodes, passage.opener_cell));
     const std::span<float> outputs = std::span(result.values).subspan(done * result.columns);
     std::vector<Row> rows;
-    for (int32_t position = 1; position <= std::ssize(passage.rest); ++position) {
-      rows.push_back({.token = done++, .position = position, .wants_output = true, .cell = pool.claim(0, position)});
+    for (int32_t sequence = 0; sequence < at_once && done < states.rows; ++sequence) {
+      const Passage& passage = passages[turn++ % passages.size()];
+      decoder->write_cell(pool.claim(sequence, 0), cell_part(parts, run.nodes, passage.opener_cell));
+      for (int32_t position = 1; position <= std::ssize(passage.rest); ++position) {
+        rows.push_back({done++, position, sequence, true, pool.claim(sequence, position)});
+      }
     }
     if (!rows.empty()) decoder->forward(rows, pool, outputs);
   }
+  excerpt.release_pages();
   return result;
 }
 
@@ -157,6 +180,11 @@ std::vector<float> norm_factors(const Matrix& states, const Node& norm) {
     factors[r] = 1 / std::sqrt(sum / static_cast<float>(states.columns) + epsilon);
   }
   return factors;
+}
+
+std::vector<float> error_weights(const Graph& graph, Branch branch, const Matrix& output, const Matrix& states) {
+  return branch.ends_in_norm() ? norm_factors(output, graph.nodes()[branch.op + 1])
+                               : norm_factors(states, graph.nodes()[branch.add + 1]);
 }
 
 }  // namespace hexcast

@@ -13,10 +13,17 @@
 // position 0.
 namespace hexcast {
 
-// Where a layer's nodes stand, from its first.
-namespace layer_node {
-inline constexpr size_t kAttentionNorm = 0, kAttention = 1, kMlpNorm = 3, kMlp = 4;
-}
+// Where the nodes of one branch of a layer stand in the graph.
+struct Branch {
+  size_t norm;
+  size_t op;  // the attention or the MLP
+  size_t add;
+
+  // Whether the op's result is normed before it joins the stream.
+  [[nodiscard]] bool ends_in_norm() const { return add > op + 1; }
+};
+
+std::vector<Branch> branches_of(const Graph& graph, NodeSpan layer);
 
 struct Passage {
   int32_t opener;
@@ -51,5 +58,8 @@ NodeSpan nodes_before_head(const Layers& parts, int first_layer);
 
 // For each row of the residual stream, 1 / sqrt(its mean square + epsilon): what a norm multiplies it by.
 std::vector<float> norm_factors(const Matrix& states, const Node& norm);
+// How much an error in each row of a branch's `output` counts: as the next norm will scale it. `states` is the stream
+// after the branch.
+std::vector<float> error_weights(const Graph& graph, Branch branch, const Matrix& output, const Matrix& states);
 
 }  // namespace hexcast

@@ -18,6 +18,8 @@ constexpr float kTiny = 1e-12F;
 constexpr float kLeastDamping = 0.002F, kDamping = 0.3F;
 // Making up for errors spreads a row's values, so its best scale is somewhat over the best for plain rounding.
 constexpr std::array kStretches{1.06F, 0.98F, 1.14F, 1.24F};
+// Rows this long are so much alike that a few of them can choose the stretch for all.
+constexpr int64_t kLongRow = 2048, kPilotRows = 96;
 
 struct Grid {
   explicit Grid(DType dtype) : lowest(dtype == DType::I4 ? -8 : -127), highest(dtype == DType::I4 ? 7 : 127) {}
@@ -61,6 +63,11 @@ Tensor pack(std::vector<int8_t> levels, DType dtype, const Shape& shape) {
   return {dtype, shape, std::move(pairs)};
 }
 
+std::vector<float> stretched(std::vector<float> scales, float stretch) {
+  for (float& scale : scales) scale *= stretch;
+  return scales;
+}
+
 float mean_diagonal(const Matrix& matrix) {
   double sum = 0;
   for (int64_t i = 0; i < matrix.rows; ++i) sum += matrix.row(i)[i];
@@ -86,10 +93,10 @@ Gptq::Gptq(const Matrix& moments, int64_t tokens, ThreadPool& threads)
   std::ranges::sort(order_, {}, [&](int64_t i) { return std::pair(moments.row(i)[i], i); });
   // Rounding errors in the moments of a wide input can outweigh the damping.
   for (; std::isfinite(damping); damping *= 10) {
-    for (int64_t r = 0; r < factor_.rows; ++r) {
+    threads.for_each(factor_.rows, [&](int64_t r, int /*worker*/) {
       for (int64_t c = 0; c <= r; ++c) factor_.row(r)[c] = moments.row(order_[r])[order_[c]];
       factor_.row(r)[r] += damping;
-    }
+    });
     if (factorize(factor_, threads)) return;
   }
   throw internal_error("the moments of a layer's input cannot be factorized");
@@ -158,6 +165,24 @@ Gptq::Attempt Gptq::sweep(const Matrix& weights, const Matrix& shift, DType dtyp
   return attempt;
 }
 
+// One sweep tries every stretch on the same few rows.
+float Gptq::pilot_stretch(const Matrix& weights, const Matrix& shift, DType dtype, std::span<const float> scales) const {
+  const int64_t rows = std::min(kPilotRows, weights.rows);
+  Matrix pilot_weights(rows * std::ssize(kStretches), weights.columns);
+  Matrix pilot_shift = pilot_weights;
+  std::vector<float> pilot_scales;
+  for (int64_t r = 0; r < pilot_weights.rows; ++r) {
+    const int64_t source = r % rows * weights.rows / rows;
+    std::ranges::copy(weights.row(source), pilot_weights.row(r).begin());
+    std::ranges::copy(shift.row(source), pilot_shift.row(r).begin());
+    pilot_scales.push_back(scales[source] * kStretches[r / rows]);
+  }
+  const std::vector<float> losses = sweep(pilot_weights, pilot_shift, dtype, std::move(pilot_scales)).losses;
+  std::array<double, kStretches.size()> totals{};
+  for (int64_t r = 0; r < pilot_weights.rows; ++r) totals[r / rows] += losses[r];
+  return kStretches[std::ranges::min_element(totals) - totals.begin()];
+}
+
 Weight Gptq::round(const Matrix& weights, DType dtype, const Matrix* pull, Effort effort) const {
   if (dtype == DType::I4 && weights.columns % 2 != 0) throw internal_error("4-bit rows must have an even length");
   const Matrix ordered = in_order(weights);
@@ -170,14 +195,12 @@ Weight Gptq::round(const Matrix& weights, DType dtype, const Matrix* pull, Effor
   threads_.for_each(weights.rows, [&](int64_t r, int /*worker*/) {
     plain_scales[r] = search_scale(ordered.row(r), importance, dtype);
   });
-  const auto attempt = [&](float stretch) {
-    std::vector<float> scales = plain_scales;
-    for (float& scale : scales) scale *= stretch;
-    return sweep(ordered, shift, dtype, std::move(scales));
-  };
+  const auto attempt = [&](float stretch) { return sweep(ordered, shift, dtype, stretched(plain_scales, stretch)); };
 
-  Attempt best = attempt(kStretches[0]);
-  for (size_t i = 1; effort == Effort::Full && i < kStretches.size(); ++i) {
+  const bool long_rows = weights.columns >= kLongRow;
+  Attempt best = attempt(effort == Effort::Full && long_rows ? pilot_stretch(ordered, shift, dtype, plain_scales)
+                                                             : kStretches[0]);
+  for (size_t i = 1; effort == Effort::Full && !long_rows && i < kStretches.size(); ++i) {
     const Attempt other = attempt(kStretches[i]);
     for (int64_t r = 0; r < weights.rows; ++r) {
       if (other.losses[r] >= best.losses[r]) continue;

@@ -27,6 +27,8 @@ class Gptq {
 
   [[nodiscard]] Matrix in_order(const Matrix& matrix) const;
   [[nodiscard]] Attempt sweep(const Matrix& weights, const Matrix& shift, DType dtype, std::vector<float> scales) const;
+  [[nodiscard]] float pilot_stretch(const Matrix& weights, const Matrix& shift, DType dtype,
+                                    std::span<const float> scales) const;
 
   ThreadPool& threads_;
   std::vector<int64_t> order_;  // of the columns, from the quietest input to the loudest, which is rounded first

@@ -4,7 +4,7 @@
 #include <cmath>
 #include <functional>
 
-#include "backend/cpu/float_ops.h"
+#include "backend/cpu/rough_product.h"
 
 namespace hexcast {
 namespace {
@@ -14,6 +14,10 @@ constexpr int64_t kBlock = 64;
 
 cpu::MatrixView rows_at(const Matrix& matrix, int64_t first, int64_t rows, int64_t columns) {
   return {matrix.row(first).data(), DType::F32, rows, columns, matrix.columns};
+}
+
+cpu::MatrixView view_of(const Matrix& matrix) {
+  return {matrix.values.data(), DType::F32, matrix.rows, matrix.columns, matrix.columns};
 }
 
 Matrix transposed_rows(const Matrix& matrix, int64_t first, int64_t count, ThreadPool& threads) {
@@ -28,9 +32,15 @@ Matrix transposed_rows(const Matrix& matrix, int64_t first, int64_t count, Threa
   return result;
 }
 
+// In tiles, since a whole column of a wide matrix does not stay in the cache.
 void mirror_lower_triangle(Matrix& matrix, int64_t first_column, int64_t end_column) {
-  for (int64_t r = first_column; r < matrix.rows; ++r) {
-    for (int64_t c = first_column; c < std::min(r, end_column); ++c) matrix.row(c)[r] = matrix.row(r)[c];
+  constexpr int64_t kTile = 16;
+  for (int64_t top = first_column; top < matrix.rows; top += kTile) {
+    for (int64_t c = first_column; c < std::min(end_column, matrix.columns); ++c) {
+      for (int64_t r = std::max(top, c + 1); r < std::min(top + kTile, matrix.rows); ++r) {
+        matrix.row(c)[r] = matrix.row(r)[c];
+      }
+    }
   }
 }
 
@@ -80,6 +90,12 @@ Matrix project(const Matrix& x, const cpu::MatrixView& w, ThreadPool& threads) {
   return y;
 }
 
+Matrix project_roughly(const Matrix& x, const cpu::MatrixView& w, ThreadPool& threads) {
+  Matrix y(x.rows, w.rows);
+  cpu::add_rough_product(threads, view_of(x), w, y.values.data(), y.columns);
+  return y;
+}
+
 }  // namespace
 
 Matrix to_matrix(const Weight& weight) {
@@ -109,32 +125,30 @@ void scale_columns(Matrix& matrix, std::span<const float> factors) {
 }
 
 Matrix project(const Matrix& x, const Matrix& w, ThreadPool& threads) {
-  return project(x, rows_at(w, 0, w.rows, w.columns), threads);
+  return project(x, view_of(w), threads);
 }
 
 Matrix project(const Matrix& x, const Weight& w, ThreadPool& threads) { return project(x, cpu::view_of(w), threads); }
 
+Matrix project_roughly(const Matrix& x, const Matrix& w, ThreadPool& threads) {
+  return project_roughly(x, view_of(w), threads);
+}
+
+Matrix project_roughly(const Matrix& x, const Weight& w, ThreadPool& threads) {
+  return w.values.dtype() == DType::F32 ? project_roughly(x, cpu::view_of(w), threads)
+                                        : project_roughly(x, to_matrix(w), threads);
+}
+
 Matrix correlate(const Matrix& a, const Matrix& b, ThreadPool& threads) {
-  // Not a power of two, whose rows would compete for the same sets of the cache.
-  constexpr int64_t kRowsPerPass = 1040;
-  constexpr int64_t kBand = 192;
+  constexpr int64_t kRowsPerPass = 512;
   const bool symmetric = &a == &b;
   Matrix sums(a.columns, b.columns);
-  Matrix band(kBand, b.columns);
   for (int64_t first = 0; first < a.rows; first += kRowsPerPass) {
     const int64_t count = std::min(kRowsPerPass, a.rows - first);
     const Matrix left = transposed_rows(a, first, count, threads);
     const Matrix right = symmetric ? Matrix(0, 0) : transposed_rows(b, first, count, threads);
-    for (int64_t top = 0; top < sums.rows; top += kBand) {
-      const int64_t height = std::min(kBand, sums.rows - top);
-      const int64_t width = symmetric ? top + height : sums.columns;
-      cpu::multiply_transposed(threads, left.row(top).data(), count, height,
-                               rows_at(symmetric ? left : right, 0, width, count), band.values.data(), band.columns);
-      for (int64_t r = 0; r < height; ++r) {
-        const std::span<float> row = sums.row(top + r).first(width);
-        std::ranges::transform(row, band.row(r), row.begin(), std::plus());
-      }
-    }
+    cpu::add_rough_product(threads, view_of(left), view_of(symmetric ? left : right), sums.values.data(), sums.columns,
+                           symmetric ? cpu::Entries::LowerTriangle : cpu::Entries::All);
   }
   for (int64_t start = 0; symmetric && start < sums.rows; start += kBlock) {
     mirror_lower_triangle(sums, start, start + kBlock);

@@ -17,8 +17,11 @@ void scale_columns(Matrix& matrix, std::span<const float> factors);
 // x w', for a matrix w of [outputs, inputs].
 Matrix project(const Matrix& x, const Matrix& w, ThreadPool& threads);
 Matrix project(const Matrix& x, const Weight& w, ThreadPool& threads);
+// The same, quicker and good to three or four digits.
+Matrix project_roughly(const Matrix& x, const Matrix& w, ThreadPool& threads);
+Matrix project_roughly(const Matrix& x, const Weight& w, ThreadPool& threads);
 
-// a' b: for each column of a and each of b, the sum of their products over all rows. Given one matrix twice, it does
+// a' b, roughly: for each column of a and each of b, the sum of their products over all rows. Given one matrix twice, it does
 // half the work.
 Matrix correlate(const Matrix& a, const Matrix& b, ThreadPool& threads);
 

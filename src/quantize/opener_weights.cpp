@@ -1,6 +1,7 @@
 #include "quantize/opener_weights.h"
 
-#include <ranges>
+#include <algorithm>
+#include <deque>
 
 #include "quantize/divergence.h"
 #include "quantize/refit.h"
@@ -9,9 +10,11 @@ namespace hexcast {
 namespace {
 
 constexpr size_t kProbes = 20, kProbeLength = 6;
-// The KL that narrow weights at position 0 may add to the tokens just after it, which feel it most: in all, and for
-// one branch.
-constexpr double kTolerance = 0.004, kBranchTolerance = kTolerance / 8;
+// The KL that narrow weights at position 0 may add to the tokens just after it, which feel it most: in all, and the
+// least share of that which one trial may take.
+constexpr double kTolerance = 0.004, kLeastShare = 1.0 / 8;
+// A trial runs the whole model, so their number must not grow with its depth.
+constexpr int kMostTrials = 28;
 // The opener's own prediction is one of a whole text's.
 constexpr double kOwnShare = 1.0 / 64;
 
@@ -20,33 +23,51 @@ constexpr double kOwnShare = 1.0 / 64;
 std::vector<ValueId> find_opener_weights(const Graph& narrow, const Graph& wide, std::span<const Passage> passages,
                                          ThreadPool& threads, Reporter& reporter) {
   const Layers parts(narrow);
-  Progress progress(reporter, "Choosing weights for the first token", 2 * parts.count());
+  Progress progress(reporter, "Choosing weights for the first token", kMostTrials);
   std::vector<Passage> probes = pieces_of(passages, kProbes, kProbeLength);
   const Matrix embedded = embed(narrow, probes);
-  const auto run_rest = [&] { return run_excerpt(narrow, {nodes_before_head(parts, 0)}, embedded, probes, threads); };
+  const auto run_rest = [&] { return run_excerpt(narrow, {nodes_before_head(parts, 0), cpu::Arithmetic::Integer}, embedded, probes, threads); };
   const Divergence own(narrow, open_passages(probes, wide, threads), threads);
   const Divergence rest(narrow, run_rest(), threads);
 
-  // Each branch in turn is tried at four bits, and stays so if that does little harm.
+  std::vector<const Node*> branches;
+  for (const Node& node : narrow.nodes()) {
+    if (node.op == Op::SelfAttention || node.op == Op::GatedMlp) branches.push_back(&node);
+  }
+  // A run of branches is tried at four bits, and stays so if that does little harm. If not, its halves are tried.
+  std::deque<std::span<const Node* const>> untried;
+  const auto queue_halves = [&](std::span<const Node* const> run) {
+    untried.push_back(run.subspan(run.size() / 2));
+    untried.push_back(run.first(run.size() / 2));
+  };
+  queue_halves(branches);
   Graph mixed = wide;
   double error = 0;
   std::vector<ValueId> needed;
-  for (const Node& node : std::views::reverse(narrow.nodes())) {
-    if (node.op != Op::SelfAttention && node.op != Op::GatedMlp) continue;
-    const std::vector<ValueId> matrices = matrices_of(narrow, node);
-    Graph trial = mixed;
-    for (const ValueId id : matrices) trial.replace_constant(id, narrow.value(id).constant);
-    double trial_error = kOwnShare * own.of(open_passages(probes, trial, threads))[0];
-    trial_error += rest.of(run_rest())[0];
-    if (trial_error <= std::min(kTolerance, error + kBranchTolerance)) {
-      mixed = std::move(trial);
-      error = trial_error;
+  for (int trials = 0; !untried.empty(); untried.pop_front()) {
+    const std::span run = untried.front();
+    std::vector<ValueId> matrices;
+    for (const Node* node : run) std::ranges::copy(matrices_of(narrow, *node), std::back_inserter(matrices));
+    if (trials++ < kMostTrials) {
+      Graph trial = mixed;
+      for (const ValueId id : matrices) trial.replace_constant(id, narrow.value(id).constant);
+      double trial_error = kOwnShare * own.of(open_passages(probes, trial, threads))[0];
+      trial_error += rest.of(run_rest())[0];
+      progress.advance();
+      const double share = std::max(kLeastShare, static_cast<double>(run.size()) / static_cast<double>(branches.size()));
+      if (trial_error <= std::min(kTolerance, error + share * kTolerance)) {
+        mixed = std::move(trial);
+        error = trial_error;
+        continue;
+      }
+    }
+    if (run.size() > 1 && trials < kMostTrials) {
+      queue_halves(run);
     } else {
       needed.insert(needed.end(), matrices.begin(), matrices.end());
     }
-    progress.advance();
   }
-  for (const Value& value : wide.values()) value.constant.values.release_pages();
+  wide.release_pages();
   return needed;
 }
 

@@ -31,11 +31,18 @@ void rotate_columns(Matrix& matrix, const Rotation& rotation, ThreadPool& thread
   });
 }
 
+bool norms_a_branch(const Graph& graph) {
+  return std::ranges::any_of(graph.nodes(), [&](const Node& node) {
+    return node.op == Op::Add && graph.producer(node.inputs[1]).op == Op::RmsNorm;
+  });
+}
+
 }  // namespace
 
 PreparedModel::Change PreparedModel::change_for(Op op, size_t input, std::vector<float> gains) const {
-  Change reader{.inputs = &stream_, .gains = std::move(gains)};
-  Change writer{.outputs = &stream_};
+  const Rotation* stream = stream_ ? &*stream_ : nullptr;
+  Change reader{.inputs = stream, .gains = std::move(gains)};
+  Change writer{.outputs = stream};
   if (op == Op::Embedding || (op == Op::Linear && input == 1)) return reader;
   if (op == Op::GatedMlp) return input == mlp::Down ? writer : reader;
   if (op != Op::SelfAttention) return {};
@@ -58,8 +65,9 @@ PreparedModel::Change PreparedModel::change_for(Op op, size_t input, std::vector
   }
 }
 
-PreparedModel::PreparedModel(const Graph& checkpoint)
-    : stream_(Layers(checkpoint).width, kStreamSeed), head_values_(Layers(checkpoint).heads.head_size, kValuesSeed) {
+PreparedModel::PreparedModel(const Graph& checkpoint, int32_t context)
+    : head_values_(Layers(checkpoint).heads.head_size, kValuesSeed) {
+  if (!norms_a_branch(checkpoint)) stream_.emplace(Layers(checkpoint).width, kStreamSeed);
   std::map<ValueId, ValueId> renamed{{kAbsent, kAbsent}};
   std::map<ValueId, std::vector<float>> gains;  // by the norm's result
   std::set<ValueId> used;
@@ -71,7 +79,7 @@ PreparedModel::PreparedModel(const Graph& checkpoint)
     for (const ValueId id : node.inputs) {
       if (renamed.contains(id)) {
         inputs.push_back(renamed[id]);
-      } else if (const Value& constant = checkpoint.value(id); node.op == Op::RmsNorm) {
+      } else if (const Value& constant = checkpoint.value(id); node.op == Op::RmsNorm && stream_) {
         gains[node.output] = constant.constant.to_floats();
       } else {
         // A head that was tied to the embedding has taken in a gain, and is a weight of its own now.
@@ -81,8 +89,14 @@ PreparedModel::PreparedModel(const Graph& checkpoint)
         inputs.push_back(added);
       }
     }
-    renamed[node.output] = outline_.add_node(node.op, node.name, std::move(inputs), node.attributes);
+    Attributes attributes = node.attributes;
+    if (window_of(attributes) >= context) attributes.erase("window");
+    renamed[node.output] = outline_.add_node(node.op, node.name, std::move(inputs), std::move(attributes));
   }
+}
+
+void PreparedModel::rotate_stream(std::span<float> rows) const {
+  if (stream_) stream_->apply(rows);
 }
 
 Matrix PreparedModel::rows(ValueId constant, int64_t first, int64_t count, ThreadPool& threads) const {

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <map>
+#include <optional>
+#include <span>
 #include <vector>
 
 #include "base/thread_pool.h"
@@ -12,10 +14,13 @@ namespace hexcast {
 
 // The same function as a checkpoint, in weights that round well: norms' gains are folded into the weights that read
 // them, and the residual stream and each head's values are rotated so that no channel stands out.
+// Gains on what a branch adds to the stream, as in Gemma, let no rotation through, and leave outliers that only the
+// next norm's gains tame. Such a model keeps its stream and its gains as they are.
 // A weight is worked out from the checkpoint each time it is asked for, so that only one is ever in memory.
 class PreparedModel {
  public:
-  explicit PreparedModel(const Graph& checkpoint);
+  // A window that holds the whole of `context` is dropped.
+  explicit PreparedModel(const Graph& checkpoint, int32_t context = kNoWindow);
   PreparedModel(const PreparedModel&) = delete;
   PreparedModel& operator=(const PreparedModel&) = delete;
   ~PreparedModel() = default;
@@ -23,8 +28,8 @@ class PreparedModel {
   // Its constants only hold the places of the prepared ones.
   [[nodiscard]] const Graph& outline() const { return outline_; }
 
-  // Takes a row of the checkpoint's residual stream to the prepared model's.
-  [[nodiscard]] const Rotation& stream_rotation() const { return stream_; }
+  // Takes rows of the checkpoint's residual stream to the prepared model's.
+  void rotate_stream(std::span<float> rows) const;
 
   // Rows of a constant. A vector comes as one column.
   [[nodiscard]] Matrix rows(ValueId constant, int64_t first, int64_t count, ThreadPool& threads) const;
@@ -47,7 +52,7 @@ class PreparedModel {
 
   [[nodiscard]] Change change_for(Op op, size_t input, std::vector<float> gains) const;
 
-  Rotation stream_;
+  std::optional<Rotation> stream_;
   Rotation head_values_;
   Graph outline_;
   std::map<ValueId, Change> changes_;

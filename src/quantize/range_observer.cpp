@@ -27,7 +27,11 @@ std::vector<float> pair_lengths(std::span<const float> row, size_t head_size) {
 
 }  // namespace
 
-RangeObserver::RangeObserver(const Graph& graph) : graph_(graph), ranges_(graph.nodes().size()) {
+RangeObserver::RangeObserver(const Graph& graph)
+    : graph_(graph), normed_(graph.values().size()), ranges_(graph.nodes().size()) {
+  for (const Node& node : graph.nodes()) {
+    if (node.op == Op::RmsNorm) normed_[node.inputs[0]] = true;
+  }
   const Layers parts(graph);
   const Weight& table = *graph.weight(*parts.embedding, 1);
   std::vector<float> row(parts.width);
@@ -54,7 +58,8 @@ void RangeObserver::widen(size_t node, std::string_view inner_name, std::span<co
 
 void RangeObserver::see(size_t node, std::string_view inner_name, std::span<const float> values, int64_t columns) {
   const Node& seen = graph_.nodes()[node];
-  const bool turned = inner_name == inner::kQTurned || inner_name == inner::kKTurned;
+  const bool turned =
+      (inner_name == inner::kQTurned || inner_name == inner::kKTurned) && seen.inputs[attention::Angles] != kAbsent;
   for (size_t start = 0; start < values.size(); start += columns) {
     const std::span<const float> row = values.subspan(start, columns);
     if (turned) {
@@ -65,7 +70,7 @@ void RangeObserver::see(size_t node, std::string_view inner_name, std::span<cons
     } else {
       widen(node, inner_name, row);
     }
-    if (seen.op == Op::Embedding || seen.op == Op::Add) {
+    if (inner_name == inner::kOutput && normed_[seen.output]) {
       const float sum = std::transform_reduce(row.begin(), row.end(), row.begin(), 0.0F);
       widen(node, inner::kMeanSquare, std::array{sum / static_cast<float>(columns)});
     }

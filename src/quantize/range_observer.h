@@ -25,6 +25,7 @@ class RangeObserver : public cpu::Observer {
   void widen(size_t node, std::string_view inner_name, std::span<const float> row);
 
   const Graph& graph_;
+  std::vector<bool> normed_;                                                    // by value: whether a norm reads it
   std::vector<std::map<std::string, std::vector<float>, std::less<>>> ranges_;  // the minima, then the maxima
 };
 

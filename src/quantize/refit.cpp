@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "backend/cpu/float_ops.h"
-#include "graph/safetensors.h"
 #include "quantize/gptq.h"
 #include "quantize/linear_algebra.h"
 #include "quantize/rounding.h"
@@ -22,151 +21,151 @@ Matrix normalized(Matrix states, const Node& norm) {
 }
 
 // What an MLP's Down reads.
-Matrix gated_product(const Matrix& x, const Weight& gate, const Weight& up, ThreadPool& threads) {
-  constexpr int64_t kRowsPerPass = 384;
-  Matrix product = project(x, up, threads);
-  Matrix gates(kRowsPerPass, product.columns);
-  for (int64_t first = 0; first < x.rows; first += kRowsPerPass) {
-    const int64_t count = std::min(kRowsPerPass, x.rows - first);
-    cpu::multiply_transposed(threads, x.row(first).data(), x.columns, count, cpu::view_of(gate), gates.values.data(),
-                             gates.columns);
-    threads.for_each(count, [&](int64_t r, int /*worker*/) {
-      const std::span<float> row = product.row(first + r);
-      std::ranges::transform(row, gates.row(r), row.begin(), std::multiplies());
-      cpu::sigmoid(gates.row(r));
-      std::ranges::transform(row, gates.row(r), row.begin(), std::multiplies());
-    });
-  }
+Matrix gated_product(const Matrix& x, const Graph& graph, const Node& node, ThreadPool& threads) {
+  Matrix product = project_roughly(x, *graph.weight(node, mlp::Gate), threads);
+  const Matrix up = project_roughly(x, *graph.weight(node, mlp::Up), threads);
+  const Activation activation = activation_of(node.attributes);
+  threads.for_each(x.rows, [&](int64_t r, int /*worker*/) {
+    const std::span<float> row = product.row(r);
+    cpu::activate(activation, row);
+    std::ranges::transform(row, up.row(r), row.begin(), std::multiplies());
+  });
   return product;
 }
 
-// Carries the sample through the float model and the rounded one side by side.
-class Refitter {
- public:
-  Refitter(const PreparedModel& model, const Graph& wide, const std::set<ValueId>& widened,
-           std::span<const Passage> passages, ThreadPool& threads)
-      : model_(model),
-        wide_(wide),
-        widened_(widened),
-        passages_(passages),
-        threads_(threads),
-        exact_states_(embed(wide, passages)),
-        states_(exact_states_) {}
-
-  [[nodiscard]] DType dtype_of(ValueId matrix) const { return widened_.contains(matrix) ? DType::I8 : DType::I4; }
-
-  // The model with this layer rounded. Layers must come in order.
-  const Graph& round_layer(NodeSpan layer) {
-    exact_ = rounded_ = wide_;
-    for (const size_t branch : {layer_node::kAttention, layer_node::kMlp}) {
-      for (const ValueId id : matrices_of(wide_, node(layer.first + branch))) {
-        exact_.replace_constant(id, to_weight(model_.rows(id, 0, wide_.value(id).shape[0], threads_)));
-      }
-    }
-    round_attention(layer.first + layer_node::kAttention);
-    round_mlp(layer.first + layer_node::kMlp);
-    return rounded_;
+void add_to_rows(Matrix& matrix, std::span<const float> row, float factor) {
+  for (int64_t r = 0; r < matrix.rows; ++r) {
+    for (size_t c = 0; c < row.size(); ++c) matrix.row(r)[c] += factor * row[c];
   }
-
- private:
-  [[nodiscard]] const Node& node(size_t index) const { return wide_.nodes()[index]; }
-  [[nodiscard]] const Weight& exact(ValueId id) const { return exact_.value(id).constant; }
-  [[nodiscard]] const Weight& rounded(ValueId id) const { return rounded_.value(id).constant; }
-
-  void round_readers(std::initializer_list<ValueId> matrices, const Matrix& x, const Matrix& exact_x) {
-    Matrix error = exact_x;
-    add_scaled(error, x, -1);
-    const Matrix drift = correlate(x, error, threads_);
-    const Gptq gptq(correlate(x, x, threads_), x.rows, threads_);
-    for (const ValueId id : matrices) {
-      const Matrix weights = to_matrix(exact(id));
-      Matrix pull = project(weights, drift, threads_);
-      for (float& value : pull.values) value *= kCorrection;
-      rounded_.replace_constant(id, gptq.round(weights, dtype_of(id), &pull));
-    }
-  }
-
-  // Rounds the matrix that ends the branch `index`, and moves both streams past it. `wanted` is what it gives in the
-  // float model. `source`, unless it is absent, is a matrix whose rows scale the channels of x.
-  void round_writer(size_t index, ValueId id, Matrix x, Matrix wanted, ValueId source) {
-    Matrix exact_after = exact_states_;
-    add_scaled(exact_after, wanted, 1);
-    add_scaled(wanted, exact_states_, kStreamShare);
-    add_scaled(wanted, states_, -kStreamShare);
-    exact_states_ = std::move(exact_after);
-
-    // An error counts as the next norm will scale it.
-    const std::vector<float> token_weights = norm_factors(exact_states_, node(index + 2));
-    scale_rows(x, token_weights);
-    scale_rows(wanted, token_weights);
-    Matrix weights = to_matrix(exact(id));
-    Matrix moments = correlate(x, x, threads_);
-    Matrix pull = correlate(wanted, x, threads_);
-    add_scaled(pull, project(weights, moments, threads_), -1);
-    for (float& value : pull.values) value *= kCorrection;
-
-    if (source != kAbsent) {
-      const std::vector<float> factors = column_factors(weights, moments);
-      const std::vector<float> inverses = reciprocals(factors);
-      scale_columns(weights, factors);
-      for (Matrix* each : {&x, &pull, &moments}) scale_columns(*each, inverses);
-      scale_rows(moments, inverses);
-      std::vector<float> scales = rounded(source).scales.to_floats();
-      std::ranges::transform(scales, inverses, scales.begin(), std::multiplies());
-      rounded_.replace_constant(source, {rounded(source).values, Tensor(DType::F32, {x.columns}, std::move(scales))});
-    }
-    rounded_.replace_constant(id, Gptq(moments, x.rows, threads_).round(weights, dtype_of(id), &pull));
-
-    Matrix output = project(x, rounded(id), threads_);
-    scale_rows(output, reciprocals(token_weights));
-    add_scaled(states_, output, 1);
-  }
-
-  void round_attention(size_t index) {
-    using namespace attention;
-    const std::vector<ValueId>& in = node(index).inputs;
-    const Node& norm = node(index - 1);
-    round_readers({in[Q], in[K], in[V]}, normalized(states_, norm), normalized(exact_states_, norm));
-
-    const NodeSpan branch{index - 1, index + 1};
-    std::map<Tap, Matrix> taps{{{index, inner::kContext}, Matrix(0, 0)}};
-    run_excerpt(rounded_, {.nodes = branch, .taps = &taps}, states_, passages_, threads_);
-    Matrix wanted = run_excerpt(exact_, {branch}, exact_states_, passages_, threads_);
-    if (in[OutBias] != kAbsent) {
-      const std::vector<float> bias = exact(in[OutBias]).to_floats();
-      for (int64_t r = 0; r < wanted.rows; ++r) {
-        std::ranges::transform(wanted.row(r), bias, wanted.row(r).begin(), std::minus());
-        for (Matrix* stream : {&states_, &exact_states_}) {
-          std::ranges::transform(stream->row(r), bias, stream->row(r).begin(), std::plus());
-        }
-      }
-    }
-    round_writer(index, in[Out], std::move(taps.begin()->second), std::move(wanted), kAbsent);
-  }
-
-  void round_mlp(size_t index) {
-    using namespace mlp;
-    const std::vector<ValueId>& in = node(index).inputs;
-    const Node& norm = node(index - 1);
-    const Matrix x = normalized(states_, norm);
-    round_readers({in[Gate], in[Up]}, x, normalized(exact_states_, norm));
-    Matrix wanted = run_excerpt(exact_, {{index - 1, index + 1}}, exact_states_, passages_, threads_);
-    round_writer(index, in[Down], gated_product(x, rounded(in[Gate]), rounded(in[Up]), threads_), std::move(wanted),
-                 in[Up]);
-  }
-
-  const PreparedModel& model_;
-  const Graph& wide_;
-  const std::set<ValueId>& widened_;
-  std::span<const Passage> passages_;
-  ThreadPool& threads_;
-  Matrix exact_states_;
-  Matrix states_;
-  Graph exact_;  // these two differ from wide_ in the current layer
-  Graph rounded_;
-};
+}
 
 }  // namespace
+
+Refitter::Refitter(const PreparedModel& model, const Graph& wide, const std::set<ValueId>& widened,
+                   std::span<const Passage> passages, ThreadPool& threads)
+    : model_(model),
+      wide_(wide),
+      widened_(widened),
+      passages_(passages),
+      threads_(threads),
+      exact_states_(embed(wide, passages)),
+      states_(exact_states_) {}
+
+TensorMap Refitter::streams() const {
+  return {{"exact", to_weight(exact_states_).values}, {"rounded", to_weight(states_).values}};
+}
+
+void Refitter::take_over(const TensorMap& streams) {
+  exact_states_ = to_matrix({streams.at("exact")});
+  states_ = to_matrix({streams.at("rounded")});
+}
+
+TensorMap Refitter::round_layer(NodeSpan layer) {
+  exact_ = rounded_ = wide_;
+  TensorMap tensors;
+  for (const Branch branch : branches_of(wide_, layer)) {
+    const std::vector<ValueId> matrices = matrices_of(wide_, node(branch.op));
+    for (const ValueId id : matrices) {
+      exact_.replace_constant(id, to_weight(model_.rows(id, 0, wide_.value(id).shape[0], threads_)));
+    }
+    node(branch.op).op == Op::SelfAttention ? round_attention(branch) : round_mlp(branch);
+    for (const ValueId id : matrices) {
+      tensors[wide_.value(id).name] = rounded(id).values;
+      tensors[scales_name(wide_.value(id))] = rounded(id).scales;
+    }
+  }
+  return tensors;
+}
+
+void Refitter::round_readers(std::initializer_list<ValueId> matrices, const Matrix& x, const Matrix& exact_x) {
+  Matrix error = exact_x;
+  add_scaled(error, x, -1);
+  const Matrix drift = correlate(x, error, threads_);
+  const Gptq gptq(correlate(x, x, threads_), x.rows, threads_);
+  for (const ValueId id : matrices) {
+    const Matrix weights = to_matrix(exact(id));
+    Matrix pull = project_roughly(weights, drift, threads_);
+    for (float& value : pull.values) value *= kCorrection;
+    rounded_.replace_constant(id, gptq.round(weights, dtype_of(id), &pull));
+  }
+}
+
+// Rounds the matrix so that it gives about `wanted` for x, and returns what it does give.
+Matrix Refitter::fit_writer(Writer writer, Matrix x, const Matrix& wanted) {
+  Matrix weights = to_matrix(exact(writer.matrix));
+  Matrix moments = correlate(x, x, threads_);
+  // A small difference of two large products, which a rough one would spoil.
+  Matrix pull = correlate(wanted, x, threads_);
+  add_scaled(pull, project(weights, moments, threads_), -1);
+  for (float& value : pull.values) value *= kCorrection;
+
+  if (writer.source != kAbsent) {
+    const std::vector<float> factors = column_factors(weights, moments);
+    const std::vector<float> inverses = reciprocals(factors);
+    scale_columns(weights, factors);
+    for (Matrix* each : {&x, &pull, &moments}) scale_columns(*each, inverses);
+    scale_rows(moments, inverses);
+    const Weight& source = rounded(writer.source);
+    std::vector<float> scales = source.scales.to_floats();
+    std::ranges::transform(scales, inverses, scales.begin(), std::multiplies());
+    const Tensor new_scales(DType::F32, {x.columns}, std::move(scales));
+    rounded_.replace_constant(writer.source, {source.values, new_scales});
+  }
+  const Gptq gptq(moments, x.rows, threads_);
+  moments = Matrix(0, 0);
+  rounded_.replace_constant(writer.matrix, gptq.round(weights, dtype_of(writer.matrix), &pull));
+  return project_roughly(x, rounded(writer.matrix), threads_);
+}
+
+void Refitter::add_to_stream(Matrix& states, Branch branch, const Matrix& output) const {
+  if (!branch.ends_in_norm()) return add_scaled(states, output, 1);
+  add_scaled(states, run_excerpt(wide_, {{branch.op + 1, branch.add}}, output, passages_, threads_), 1);
+}
+
+// Rounds the matrix that ends the branch, and moves both streams past it.
+void Refitter::round_writer(Branch branch, Writer writer, Matrix x, Matrix exact_output) {
+  Matrix wanted = exact_output;
+  if (!branch.ends_in_norm()) {
+    add_scaled(wanted, exact_states_, kStreamShare);
+    add_scaled(wanted, states_, -kStreamShare);
+  }
+  add_to_stream(exact_states_, branch, exact_output);
+  const std::vector<float> bias = writer.bias == kAbsent ? std::vector<float>() : exact(writer.bias).to_floats();
+  add_to_rows(wanted, bias, -1);
+
+  const std::vector<float> token_weights = error_weights(wide_, branch, exact_output, exact_states_);
+  exact_output = Matrix(0, 0);
+  scale_rows(x, token_weights);
+  scale_rows(wanted, token_weights);
+  Matrix output = fit_writer(writer, std::move(x), wanted);
+  scale_rows(output, reciprocals(token_weights));
+  add_to_rows(output, bias, 1);
+  add_to_stream(states_, branch, output);
+}
+
+void Refitter::round_attention(Branch branch) {
+  using namespace attention;
+  const std::vector<ValueId>& in = node(branch.op).inputs;
+  const Node& norm = node(branch.norm);
+  round_readers({in[Q], in[K], in[V]}, normalized(states_, norm), normalized(exact_states_, norm));
+
+  const NodeSpan nodes{branch.norm, branch.op + 1};
+  std::map<Tap, Matrix> taps{{{branch.op, inner::kContext}, Matrix(0, 0)}};
+  run_excerpt(rounded_, {nodes, cpu::Arithmetic::Integer, &taps}, states_, passages_, threads_);
+  round_writer(branch, {in[Out], in[OutBias], kAbsent}, std::move(taps.begin()->second),
+               run_excerpt(exact_, {nodes}, exact_states_, passages_, threads_));
+}
+
+void Refitter::round_mlp(Branch branch) {
+  using namespace mlp;
+  const Node& op = node(branch.op);
+  const Matrix x = normalized(states_, node(branch.norm));
+  const Matrix exact_x = normalized(exact_states_, node(branch.norm));
+  round_readers({op.inputs[Gate], op.inputs[Up]}, x, exact_x);
+  Matrix exact_output = project_roughly(gated_product(exact_x, exact_, op, threads_), exact(op.inputs[Down]), threads_);
+  round_writer(branch, {op.inputs[Down], kAbsent, op.inputs[Up]}, gated_product(x, rounded_, op, threads_),
+               std::move(exact_output));
+}
 
 std::vector<ValueId> matrices_of(const Graph& graph, const Node& node) {
   std::vector<ValueId> matrices;
@@ -174,47 +173,6 @@ std::vector<ValueId> matrices_of(const Graph& graph, const Node& node) {
     return id != kAbsent && graph.value(id).is_constant() && graph.value(id).shape.size() == 2;
   });
   return matrices;
-}
-
-Graph refit_layers(const PreparedModel& model, const Graph& wide, const std::set<ValueId>& widened,
-                   std::span<const Passage> passages, const fs::path& file, ThreadPool& threads, Reporter& reporter) {
-  const Layers parts(wide);
-  Progress progress(reporter, "Rounding to four bits", parts.count());
-  Refitter refitter(model, wide, widened, passages, threads);
-  std::vector<std::vector<ValueId>> matrices(parts.count());
-  std::vector<SafetensorsWriter::Entry> entries;
-  for (int layer = 0; layer < parts.count(); ++layer) {
-    for (size_t index = parts.layers[layer].first; index < parts.layers[layer].end; ++index) {
-      for (const ValueId id : matrices_of(wide, wide.nodes()[index])) {
-        const Value& value = wide.value(id);
-        matrices[layer].push_back(id);
-        entries.push_back({value.name, refitter.dtype_of(id), value.shape});
-        entries.push_back({scales_name(value), DType::F32, {value.shape[0]}});
-      }
-    }
-  }
-
-  fs::remove(file);  // an earlier result may still be mapped from it
-  SafetensorsWriter writer(file, entries);
-  for (int layer = 0; layer < parts.count(); ++layer) {
-    const Graph& rounded = refitter.round_layer(parts.layers[layer]);
-    for (const ValueId id : matrices[layer]) {
-      const Value& value = rounded.value(id);
-      writer.add(value.name, value.constant.values);
-      writer.add(scales_name(value), value.constant.scales);
-    }
-    progress.advance();
-  }
-  writer.close();
-
-  Graph graph = wide;
-  const TensorMap written = read_safetensors(file);
-  for (const std::vector<ValueId>& layer : matrices) {
-    for (const ValueId id : layer) {
-      graph.replace_constant(id, {written.at(wide.value(id).name), written.at(scales_name(wide.value(id)))});
-    }
-  }
-  return graph;
 }
 
 }  // namespace hexcast

@@ -2,18 +2,58 @@
 
 #include <set>
 
-#include "base/progress.h"
+#include "graph/safetensors.h"
 #include "quantize/excerpt.h"
 #include "quantize/prepared_model.h"
 
 namespace hexcast {
 
-// The 8-bit rounding `wide` of `model`, with the layers' matrices at four bits, but for those `widened`.
-// Each matrix is rounded for the inputs that it gets from those rounded before it, and leans towards the float
-// model's outputs, so that errors are made up for instead of adding up. The new matrices are mapped from `file`.
-// An MLP's inner channels are rescaled: its Up and Down do not mix with those of `wide`.
-Graph refit_layers(const PreparedModel& model, const Graph& wide, const std::set<ValueId>& widened,
-                   std::span<const Passage> passages, const fs::path& file, ThreadPool& threads, Reporter& reporter);
+// Rounds the layers' matrices of `model` to four bits, but for those `widened`; `wide` is its 8-bit rounding.
+// It carries a sample through the float model and the rounded one side by side. Each matrix is rounded for the inputs
+// that it gets from those rounded before it, and leans towards the float model's outputs, so that errors are made up
+// for instead of adding up. An MLP's inner channels are rescaled: its Up and Down do not mix with those of `wide`.
+class Refitter {
+ public:
+  Refitter(const PreparedModel& model, const Graph& wide, const std::set<ValueId>& widened,
+           std::span<const Passage> passages, ThreadPool& threads);
+
+  // The layer's new matrices and their scales, under their names. Layers must come in order.
+  TensorMap round_layer(NodeSpan layer);
+
+  // All that is carried from one layer to the next, so that another Refitter can take over.
+  [[nodiscard]] TensorMap streams() const;
+  void take_over(const TensorMap& streams);
+
+ private:
+  [[nodiscard]] const Node& node(size_t index) const { return wide_.nodes()[index]; }
+  [[nodiscard]] const Weight& exact(ValueId id) const { return exact_.value(id).constant; }
+  [[nodiscard]] const Weight& rounded(ValueId id) const { return rounded_.value(id).constant; }
+  [[nodiscard]] DType dtype_of(ValueId matrix) const { return widened_.contains(matrix) ? DType::I8 : DType::I4; }
+
+  // The matrix that ends a branch, with its bias and the matrix whose rows scale its input; these two may be absent.
+  struct Writer {
+    ValueId matrix;
+    ValueId bias;
+    ValueId source;
+  };
+
+  void round_readers(std::initializer_list<ValueId> matrices, const Matrix& x, const Matrix& exact_x);
+  void round_writer(Branch branch, Writer writer, Matrix x, Matrix exact_output);
+  Matrix fit_writer(Writer writer, Matrix x, const Matrix& wanted);
+  void add_to_stream(Matrix& states, Branch branch, const Matrix& output) const;
+  void round_attention(Branch branch);
+  void round_mlp(Branch branch);
+
+  const PreparedModel& model_;
+  const Graph& wide_;
+  const std::set<ValueId>& widened_;
+  std::span<const Passage> passages_;
+  ThreadPool& threads_;
+  Matrix exact_states_;
+  Matrix states_;
+  Graph exact_;  // these two differ from wide_ in the current layer
+  Graph rounded_;
+};
 
 // Of an attention or MLP node.
 std::vector<ValueId> matrices_of(const Graph& graph, const Node& node);

@@ -11,8 +11,12 @@ namespace hexcast {
 namespace {
 
 constexpr size_t kProbes = 6, kProbeLength = 72;
-// A rough rounding will do here: this many tokens for each column of the widest matrix, up to a limit.
-constexpr int64_t kTokensPerColumn = 3, kMostTokens = 8192;
+// A rough rounding will do here: this many tokens for each column of the widest matrix, up to a third of all.
+constexpr int64_t kTokensPerColumn = 3;
+// An error is followed through this many further layers, and from there taken to keep its share of the stream.
+// Following each to the end would cost the square of the depth.
+constexpr int kHorizon = 8;
+constexpr auto kArithmetic = cpu::Arithmetic::Integer;
 
 // Matrices that read one value, in their groups. Q and K are one convolution on the NPU.
 struct Readers {
@@ -20,14 +24,15 @@ struct Readers {
   std::vector<std::vector<ValueId>> groups;
 };
 
-std::vector<Readers> readers_in(const Graph& graph, NodeSpan layer) {
-  using namespace layer_node;
-  const std::vector<ValueId>& a = graph.nodes()[layer.first + kAttention].inputs;
-  const std::vector<ValueId>& m = graph.nodes()[layer.first + kMlp].inputs;
-  return {{{layer.first + kAttentionNorm, inner::kOutput}, {{a[attention::Q], a[attention::K]}, {a[attention::V]}}},
-          {{layer.first + kAttention, inner::kContext}, {{a[attention::Out]}}},
-          {{layer.first + kMlpNorm, inner::kOutput}, {{m[mlp::Gate], m[mlp::Up]}}},
-          {{layer.first + kMlp, inner::kProduct}, {{m[mlp::Down]}}}};
+std::vector<Readers> readers_in(const Graph& graph, Branch branch) {
+  const Node& node = graph.nodes()[branch.op];
+  const std::vector<ValueId>& in = node.inputs;
+  if (node.op == Op::SelfAttention) {
+    return {{{branch.norm, inner::kOutput}, {{in[attention::Q], in[attention::K]}, {in[attention::V]}}},
+            {{branch.op, inner::kContext}, {{in[attention::Out]}}}};
+  }
+  return {{{branch.norm, inner::kOutput}, {{in[mlp::Gate], in[mlp::Up]}}},
+          {{branch.op, inner::kProduct}, {{in[mlp::Down]}}}};
 }
 
 class Survey {
@@ -40,45 +45,63 @@ class Survey {
         probes_(std::move(probes)),
         sample_states_(embed(wide, sample_)),
         probe_states_(embed(wide, probes_)),
-        divergence_(wide, run_to_head(0, probe_states_), threads) {}
+        states_ahead_(run_layers(0, kHorizon, probe_states_)),
+        divergence_(wide, normalized(run_layers(kHorizon, parts_.count(), states_ahead_)), threads) {}
 
   // Layers must come in order.
   void measure_layer(int index, std::vector<Sensitivity>& results) {
     const NodeSpan layer = parts_.layers[index];
-    const std::vector<Readers> all_readers = readers_in(wide_, layer);
-    std::map<Tap, Matrix> inputs;
-    for (const Readers& readers : all_readers) inputs.emplace(readers.input, Matrix(0, 0));
-    sample_states_ = run_excerpt(wide_, {.nodes = layer, .taps = &inputs}, sample_states_, sample_, threads_);
-    const std::vector<float> token_weights = norm_factors(sample_states_, wide_.nodes()[layer.end]);
-
     const size_t first_result = results.size();
     Matrix versions(0, parts_.width);
-    for (const Readers& readers : all_readers) {
-      Matrix& x = inputs.at(readers.input);
-      if (readers.input.second != inner::kOutput) scale_rows(x, token_weights);
-      for (const Graph& trial : trials(readers, std::move(x))) {
-        const Matrix states = run_excerpt(trial, {layer}, probe_states_, probes_, threads_);
-        versions.values.insert(versions.values.end(), states.values.begin(), states.values.end());
-        versions.rows += states.rows;
+    for (const Branch branch : branches_of(wide_, layer)) {
+      std::map<Tap, Matrix> taps = advance_sample(branch);
+      for (const Readers& readers : readers_in(wide_, branch)) {
+        for (const Graph& trial : trials(readers, std::move(taps.at(readers.input)))) {
+          const Matrix states = run_excerpt(trial, {layer, kArithmetic}, probe_states_, probes_, threads_);
+          versions.values.insert(versions.values.end(), states.values.begin(), states.values.end());
+          versions.rows += states.rows;
+        }
+        for (const std::vector<ValueId>& group : readers.groups) results.push_back({group});
       }
-      for (const std::vector<ValueId>& group : readers.groups) results.push_back({group});
     }
-    const std::vector<double> divergences = divergence_.of(run_to_head(index + 1, versions));
+    states_ahead_ = run_layers(index + kHorizon, 1, states_ahead_);
+    const std::vector<double> divergences =
+        divergence_.of(normalized(run_layers(index + 1, kHorizon, versions)), normalized(states_ahead_));
     for (size_t i = 0; i < divergences.size(); ++i) {
       Sensitivity& result = results[first_result + i];
       for (const ValueId id : result.matrices) result.weights += element_count(wide_.value(id).shape);
       result.kl = can_narrow(result.matrices[0]) && std::isfinite(divergences[i]) ? divergences[i] : INFINITY;
     }
-    probe_states_ = run_excerpt(wide_, {layer}, probe_states_, probes_, threads_);
-    for (const Value& value : wide_.values()) value.constant.values.release_pages();
+    probe_states_ = run_layers(index, 1, probe_states_);
+    wide_.release_pages();
   }
 
  private:
   [[nodiscard]] bool can_narrow(ValueId matrix) const { return wide_.width(matrix) % 2 == 0; }
 
-  [[nodiscard]] Matrix run_to_head(int first_layer, const Matrix& states) const {
-    return run_excerpt(wide_, {nodes_before_head(parts_, first_layer), cpu::Arithmetic::Integer}, states, probes_,
-                       threads_);
+  // As many of the `count` layers from `first` on as there are.
+  [[nodiscard]] Matrix run_layers(int first, int count, const Matrix& states) const {
+    const int end = std::min(first + count, parts_.count());
+    if (first >= end) return states;
+    const NodeSpan nodes{parts_.layers[first].first, parts_.layers[end - 1].end};
+    return run_excerpt(wide_, {nodes, kArithmetic}, states, probes_, threads_);
+  }
+
+  [[nodiscard]] Matrix normalized(Matrix states) const {
+    scale_rows(states, norm_factors(states, wide_.nodes()[parts_.head.first]));
+    return states;
+  }
+
+  // Moves the sample past the branch, and returns what its matrices read, each row as heavy as its errors count.
+  std::map<Tap, Matrix> advance_sample(Branch branch) {
+    const std::vector<Readers> readers = readers_in(wide_, branch);
+    const Tap output{branch.op, inner::kOutput};
+    std::map<Tap, Matrix> taps;
+    for (const Tap& tap : {readers[0].input, readers[1].input, output}) taps.emplace(tap, Matrix(0, 0));
+    sample_states_ =
+        run_excerpt(wide_, {{branch.norm, branch.add + 1}, kArithmetic, &taps}, sample_states_, sample_, threads_);
+    scale_rows(taps.at(readers[1].input), error_weights(wide_, branch, taps.at(output), sample_states_));
+    return taps;
   }
 
   // For each group, the model with that group rounded.
@@ -116,6 +139,7 @@ class Survey {
   std::vector<Passage> probes_;      // to measure on
   Matrix sample_states_;
   Matrix probe_states_;
+  Matrix states_ahead_;  // the probes, a horizon further on
   Divergence divergence_;
 };
 
@@ -124,14 +148,16 @@ class Survey {
 std::vector<Sensitivity> measure_sensitivities(const Graph& wide, std::span<const Passage> passages,
                                                ThreadPool& threads, Reporter& reporter) {
   const Layers parts(wide);
-  Progress progress(reporter, "Finding the sensitive weights", parts.count() * (parts.count() + 1) / 2.0);
-  const int64_t widest = wide.width(wide.nodes()[parts.layers[0].first + layer_node::kMlp].inputs[mlp::Down]);
+  Progress progress(reporter, "Finding the sensitive weights", parts.count());
+  const int64_t widest = wide.width(wide.nodes()[branches_of(wide, parts.layers[0]).back().op].inputs[mlp::Down]);
+  int64_t all_tokens = 0;
+  for (const Passage& passage : passages) all_tokens += std::ssize(passage.rest);
   // The probes come from the passages that the sample leaves, where there are two or more.
   size_t taken = 0;
   int64_t tokens = 0;
   do {
     tokens += std::ssize(passages[taken++].rest);
-  } while (tokens < std::min(kTokensPerColumn * widest, kMostTokens) && taken < passages.size() * 3 / 4);
+  } while (tokens < std::min(kTokensPerColumn * widest, all_tokens / 3) && taken < passages.size() * 3 / 4);
   std::vector<Passage> probes = pieces_of(passages.subspan(taken < passages.size() ? taken : 0), kProbes, kProbeLength);
   open_passages(probes, wide, threads);
 
@@ -139,7 +165,7 @@ std::vector<Sensitivity> measure_sensitivities(const Graph& wide, std::span<cons
   std::vector<Sensitivity> results;
   for (int layer = 0; layer < parts.count(); ++layer) {
     survey.measure_layer(layer, results);
-    progress.advance(parts.count() - layer);
+    progress.advance();
   }
   std::ranges::sort(results, {}, [](const Sensitivity& group) {
     return std::pair(-group.kl / static_cast<double>(group.weights), group.matrices[0]);

@@ -24,10 +24,11 @@ FirstToken FirstTokens::get(int32_t token) const {
   FirstToken first{std::vector<float>(parts.cell_size()), std::vector<float>(parts.vocabulary)};
   CellPool pool(1);
   const std::array row{Row{.token = token, .wants_output = true, .cell = pool.claim(0, 0)}};
-  const auto decoder = cpu::make_decoder(graph, *threads_, {.arithmetic = cpu::Arithmetic::Float, .cells = 1});
+  const auto decoder =
+      cpu::make_decoder(graph, *threads_, {.arithmetic = cpu::Arithmetic::Float, .cells = 1, .resident_bytes = 0});
   decoder->forward(row, pool, first.logits);
   decoder->read_cell(0, first.cell);
-  for (const Value& value : graph.values()) value.constant.values.release_pages();
+  graph.release_pages();
   return first;
 }
 

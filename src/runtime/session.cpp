@@ -23,7 +23,8 @@ Session::Session(const Graph& graph, std::unique_ptr<Decoder> decoder, int32_t c
       vocabulary_(graph.width(graph.output())) {}
 
 Session Session::exact(const Graph& graph, ThreadPool& threads, int32_t cells) {
-  return {graph, cpu::make_decoder(graph, threads, {.arithmetic = cpu::Arithmetic::Float, .cells = cells}), cells, {}};
+  const cpu::Options options{.arithmetic = cpu::Arithmetic::Float, .cells = cells, .resident_bytes = 0};
+  return {graph, cpu::make_decoder(graph, threads, options), cells, {}};
 }
 
 void Session::check(std::span<const Feed> feeds) const {

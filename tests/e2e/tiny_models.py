@@ -51,7 +51,53 @@ CONFIGS = {
         "rope_theta": 1e5,
     },
 }
-FAMILIES = tuple(CONFIGS)
+FAMILIES = tuple(CONFIGS)  # those that every end-to-end test walks
+
+SMALL = {
+    "vocab_size": TOKEN_IDS,
+    "hidden_size": 128,
+    "intermediate_size": 192,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+    "pad_token_id": None,
+}
+# The windows are no multiple of a page or a call, and a test's text is several of them long.
+RELATIVES = {
+    "mistral": {**SMALL, "hidden_size": 96, "head_dim": 32, "sliding_window": 13},
+    "phi3": {
+        **SMALL,
+        "sliding_window": 21,
+        "partial_rotary_factor": 0.75,
+        "tie_word_embeddings": True,
+        "original_max_position_embeddings": 256,
+        "rope_scaling": {
+            "type": "longrope",
+            "short_factor": [1 + pair / 4 for pair in range(12)],
+            "long_factor": [8.0] * 12,
+        },
+    },
+    "smollm3": {**SMALL, "no_rope_layer_interval": 2},
+    "granite": {
+        **SMALL,
+        "attention_bias": True,
+        "tie_word_embeddings": True,
+        "embedding_multiplier": 6.0,
+        "residual_multiplier": 0.5,
+        "attention_multiplier": 0.125,
+        "logits_scaling": 0.8,
+    },
+    "gemma3_text": {
+        **SMALL,
+        "num_key_value_heads": 1,
+        "head_dim": 64,
+        "query_pre_attn_scalar": 100,
+        "sliding_window": 13,
+        "sliding_window_pattern": 2,
+        "rope_local_base_freq": 100.0,
+        "rope_scaling": {"rope_type": "linear", "factor": 8.0},
+    },
+}
+CONFIGS |= RELATIVES
 
 CHAT_TEMPLATE = (
     "{% for message in messages %}<|im_start|>{{ message.role }}\n{{ message.content }}<|im_end|>\n{% endfor %}"
@@ -114,10 +160,11 @@ def build(family, folder, dtype="float32", max_shard_size="1GB", **config):
     """Saves a seeded model and its tokenizer in `folder`. `config` overrides the family's settings."""
     settings = transformers.AutoConfig.for_model(family, **{**COMMON, **CONFIGS[family], **config})
     model = transformers.AutoModelForCausalLM.from_config(settings)
-    generator = torch.Generator().manual_seed(FAMILIES.index(family))
+    generator = torch.Generator().manual_seed(list(CONFIGS).index(family))
     with torch.no_grad():
         for name, parameter in model.named_parameters():
-            parameter.copy_(random_values(name, parameter.shape, generator))
+            offset = 1 if family == "gemma3_text" and "norm" in name else 0
+            parameter.copy_(random_values(name, parameter.shape, generator) - offset)
     model.to(getattr(torch, dtype)).save_pretrained(folder, max_shard_size=max_shard_size)
     train_tokenizer(adds_bos=family == "llama").save_pretrained(folder)
     return folder

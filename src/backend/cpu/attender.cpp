@@ -1,14 +1,18 @@
 #include "backend/cpu/attender.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 
 namespace hexcast::cpu {
+
+constexpr ScoreSummary kNothingSeen{INFINITY, -INFINITY, 0};
 
 struct Attender::Call {
   const KvCache& cache;
   const float* queries;
   float score_scale;
+  size_t window_index;
   float* context;
   ScoreSummary* ranges;
   int64_t group;  // heads per key head
@@ -19,22 +23,32 @@ struct Attender::Call {
   }
 };
 
+void Attender::allow_window(int32_t window) {
+  if (std::ranges::count(windows_, window) == 0) windows_.push_back(window);
+}
+
+uint16_t* Attender::visible_to(int64_t row, size_t window_index) {
+  return visible_.data() + (static_cast<int64_t>(window_index * sights_.size()) + row) * pool_pages_;
+}
+
 void Attender::plan(std::span<const Row> rows, const CellPool& pool) {
   pool_pages_ = blocks_in(pool.capacity(), kPageCells);
   segment_limit_ = blocks_in(pool_pages_, kSegmentPages);
-  visible_.reserve(std::ssize(rows) * pool_pages_);
+  visible_.reserve(std::ssize(windows_) * std::ssize(rows) * pool_pages_);
   pages_.reserve(std::ssize(rows) * pool_pages_);
   sights_.resize(rows.size());
   threads_.for_each(std::ssize(rows), [&](int64_t index, int) {
     const Row& row = rows[static_cast<size_t>(index)];
     int32_t count = 0;
     for (int32_t first = 0; first < pool.extent(); first += kPageCells) {
-      uint32_t bits = 0;
-      for (int32_t cell = first; cell < std::min(first + kPageCells, pool.extent()); ++cell) {
-        bits |= static_cast<uint32_t>(pool.visible(row, cell)) << (cell - first);
+      for (size_t w = 0; w < windows_.size(); ++w) {
+        uint32_t bits = 0;
+        for (int32_t cell = first; cell < std::min(first + kPageCells, pool.extent()); ++cell) {
+          bits |= static_cast<uint32_t>(pool.visible(row, cell, windows_[w])) << (cell - first);
+        }
+        visible_to(index, w)[first / kPageCells] = static_cast<uint16_t>(bits);
+        if (w == 0 && bits != 0) pages_.data()[index * pool_pages_ + count++] = first / kPageCells;
       }
-      visible_.data()[index * pool_pages_ + first / kPageCells] = static_cast<uint16_t>(bits);
-      if (bits != 0) pages_.data()[index * pool_pages_ + count++] = first / kPageCells;
     }
     sights_[static_cast<size_t>(index)] = {row.sequence, count};
   });
@@ -64,9 +78,9 @@ void Attender::attend_segment(const Call& call, int64_t task, int64_t segment, i
   const int64_t pages_left = sights_[static_cast<size_t>(tile.last_row)].page_count - segment * kSegmentPages;
   if (pages_left <= 0) return;
   const int64_t partial = (slot * most_segments_ + segment) * kTileQueries;
+  std::array<int32_t, kSegmentPages> pages{};
   AttentionTile job{.queries = tile.queries,
-                    .pages = pages_.data() + tile.last_row * pool_pages_ + segment * kSegmentPages,
-                    .page_count = static_cast<int>(std::min<int64_t>(pages_left, kSegmentPages)),
+                    .pages = pages.data(),
                     .dtype = cache.dtype(),
                     .keys = cache.keys(kv_head),
                     .values = cache.values(kv_head),
@@ -77,9 +91,16 @@ void Attender::attend_segment(const Call& call, int64_t task, int64_t segment, i
                     .summaries = summaries_.data() + partial};
   for (int q = 0; q < tile.queries; ++q) {
     job.query[q] = call.queries + call.place(kv_head, tile.first + q) * job.head_size;
-    job.visible[q] = visible_.data() + (tile.first + q) / call.group * pool_pages_;
+    job.visible[q] = visible_to((tile.first + q) / call.group, call.window_index);
   }
-  kernels_.attend(job);
+  // A window drops pages from a segment but moves none to another, so a row's sums do not depend on its tile.
+  const int32_t* all_pages = pages_.data() + tile.last_row * pool_pages_ + segment * kSegmentPages;
+  for (const int32_t page : std::span(all_pages, std::min<size_t>(pages_left, kSegmentPages))) {
+    const auto sees = [page](const uint16_t* visible) { return visible[page] != 0; };
+    if (std::any_of(job.visible, job.visible + tile.queries, sees)) pages[job.page_count++] = page;
+  }
+  if (job.page_count > 0) return kernels_.attend(job);
+  std::fill_n(job.summaries, tile.queries, kNothingSeen);
 }
 
 void Attender::merge_segments(const Call& call, int64_t task, int64_t slot) {
@@ -89,7 +110,7 @@ void Attender::merge_segments(const Call& call, int64_t task, int64_t slot) {
     const int64_t first = slot * most_segments_ * kTileQueries + q;
     const int64_t end = first + segments_of(tile) * kTileQueries;
     const ScoreSummary* parts = summaries_.data();
-    ScoreSummary whole{INFINITY, -INFINITY, 0};
+    ScoreSummary whole = kNothingSeen;
     for (int64_t part = first; part < end; part += kTileQueries) {
       whole.least = std::min(whole.least, parts[part].least);
       whole.greatest = std::max(whole.greatest, parts[part].greatest);
@@ -98,6 +119,7 @@ void Attender::merge_segments(const Call& call, int64_t task, int64_t slot) {
     float* context = call.context + place * size;
     std::fill_n(context, size, 0.F);
     for (int64_t part = first; part < end; part += kTileQueries) {
+      if (parts[part].total_share == 0) continue;
       const float weight = std::exp(parts[part].greatest - whole.greatest);
       const float* sums = sums_.data() + part * call.cache.padded_size();
       whole.total_share += weight * parts[part].total_share;
@@ -119,11 +141,12 @@ void Attender::report_ranges(int64_t heads, float* score_ranges) const {
   }
 }
 
-void Attender::attend(const KvCache& cache, const float* queries, float score_scale, float* context,
+void Attender::attend(const KvCache& cache, const float* queries, float score_scale, int32_t window, float* context,
                       float* score_ranges) {
   const HeadLayout& layout = cache.layout();
   ScoreSummary* ranges = score_ranges != nullptr ? ranges_.reserve(std::ssize(sights_) * layout.heads) : nullptr;
-  const Call call{cache, queries, score_scale, context, ranges, layout.heads / layout.kv_heads};
+  const auto window_index = static_cast<size_t>(std::ranges::find(windows_, window) - windows_.begin());
+  const Call call{cache, queries, score_scale, window_index, context, ranges, layout.heads / layout.kv_heads};
   cut_tiles(call.group);
 
   // With too few tiles to share out evenly, as in decoding, each segment is a task of its own.

@@ -62,7 +62,7 @@ class GraphDecoder final : public CpuDecoder {
         threads_(threads),
         options_(options),
         kernels_(options.kernels != nullptr ? *options.kernels : *best_kernels().kernels),
-        projector_(graph, threads, kernels_, options.arithmetic),
+        projector_(graph, threads, kernels_, options.arithmetic, options.resident_bytes),
         attender_(threads, kernels_),
         buffer_of_(assign_buffers(graph)),
         vectors_(graph.values().size()) {
@@ -76,6 +76,7 @@ class GraphDecoder final : public CpuDecoder {
       }
       if (node.op != Op::SelfAttention) continue;
       cell_width_ += 2 * caches_.emplace_back(HeadLayout(node.attributes), options.cells, cache_type, kernels_).width();
+      attender_.allow_window(window_of(node.attributes));
       tail_ = index + 1;
     }
     if (options.observer != nullptr) tail_ = std::max(tail_, graph.nodes().size() - 1);
@@ -287,16 +288,18 @@ class GraphDecoder final : public CpuDecoder {
     normalize_heads(node, QGain, inner::kQNormed, q, q_width);
     normalize_heads(node, KGain, inner::kKNormed, k, kv_width);
 
-    const float* angles = computed(node, Angles);
+    const float* angles = node.inputs[Angles] != kAbsent ? computed(node, Angles) : nullptr;
     for_each_row(threads_, rows, [&](int64_t row) {
-      turn(q + row * q_width, q_width, layout.head_size, angles + row * layout.head_size);
-      turn(k + row * kv_width, kv_width, layout.head_size, angles + row * layout.head_size);
+      if (angles != nullptr) {
+        turn(q + row * q_width, q_width, layout.head_size, angles + row * layout.head_size);
+        turn(k + row * kv_width, kv_width, layout.head_size, angles + row * layout.head_size);
+      }
       cache.write(row_at(row).cell, k + row * kv_width, v + row * kv_width);
     });
     show(node, inner::kQTurned, q, q_width, rows);
     show(node, inner::kKTurned, k, kv_width, rows);
 
-    attender_.attend(cache, q, node.number("score_scale"), context, score_ranges);
+    attender_.attend(cache, q, node.number("score_scale"), window_of(node.attributes), context, score_ranges);
     show(node, inner::kScores, score_ranges, layout.heads, 2);
     show(node, inner::kContext, context, q_width, rows);
     projector_.project(context, rows, {{node.inputs[Out], y, vector(node, OutBias)}});
@@ -310,7 +313,13 @@ class GraphDecoder final : public CpuDecoder {
     projector_.project(computed(node, mlp::X), rows, {{node.inputs[mlp::Gate], gate}, {node.inputs[mlp::Up], up}});
     show(node, inner::kGate, gate, width, rows);
     show(node, inner::kUp, up, width, rows);
-    for_each_row(threads_, rows, [&](int64_t row) { kernels_.gate(gate + row * width, up + row * width, width); });
+    const Activation activation = activation_of(node.attributes);
+    for_each_row(threads_, rows, [&](int64_t row) {
+      const std::span values(gate + row * width, static_cast<size_t>(width));
+      if (activation == Activation::Silu) return kernels_.gate(values.data(), up + row * width, width);
+      activate(activation, values);
+      std::transform(values.begin(), values.end(), up + row * width, values.begin(), std::multiplies());
+    });
     show(node, inner::kProduct, gate, width, rows);
     projector_.project(gate, rows, {{node.inputs[mlp::Down], y}});
   }

@@ -25,11 +25,16 @@ class Observer {
   virtual void see(size_t node, std::string_view inner_name, std::span<const float> values, int64_t columns) = 0;
 };
 
+// What a compile holds of a model while it runs one.
+inline constexpr int64_t kModestResidentBytes = 640'000'000;
+
 struct Options {
   Arithmetic arithmetic = Arithmetic::Integer;
   int32_t cells = 0;                 // the cache's capacity
-  Observer* observer = nullptr;      // with Arithmetic::Float only
+  Observer* observer = nullptr;
   const Kernels* kernels = nullptr;  // null for the best that this processor runs
+  // Matrices past this many bytes are read from their file again for each pass. That changes no result.
+  int64_t resident_bytes = INT64_MAX;
 };
 
 class CpuDecoder : public Decoder {

@@ -3,6 +3,8 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <array>
+#include <functional>
 
 #include "backend/cpu/kernels/table.h"
 #include "backend/cpu/memory.h"
@@ -55,6 +57,21 @@ void multiply_transposed(ThreadPool& threads, const Kernels& kernels, const Floa
 
 void softmax(std::span<float> values) { best_kernels().kernels->softmax(values.data(), std::ssize(values)); }
 void sigmoid(std::span<float> values) { best_kernels().kernels->sigmoid(values.data(), std::ssize(values)); }
+
+// Each is x times a sigmoid, since (1 + tanh y) / 2 is the sigmoid of 2y.
+void activate(Activation activation, std::span<float> values) {
+  constexpr float kTwiceRootOfTwoOverPi = 1.5957691F;
+  const auto [linear, cubic] = activation == Activation::Silu
+                                   ? std::pair{1.0F, 0.0F}
+                                   : std::pair{kTwiceRootOfTwoOverPi, kTwiceRootOfTwoOverPi * 0.044715F};
+  std::array<float, 256> openings{};
+  for (size_t first = 0; first < values.size(); first += openings.size()) {
+    const std::span<float> run = values.subspan(first, std::min(openings.size(), values.size() - first));
+    std::ranges::transform(run, openings.begin(), [a = linear, b = cubic](float x) { return x * (a + b * x * x); });
+    sigmoid(std::span(openings).first(run.size()));
+    std::ranges::transform(run, openings, run.begin(), std::multiplies());
+  }
+}
 
 void round_to_grid(std::span<float> values, float scale, float lowest, float highest) {
   best_kernels().kernels->round_to_grid(values.data(), std::ssize(values), scale, lowest, highest);

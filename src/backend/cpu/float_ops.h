@@ -4,6 +4,7 @@
 #include <span>
 
 #include "base/thread_pool.h"
+#include "graph/ops.h"
 #include "graph/tensor.h"
 
 // Fast float routines, shared by the CPU decoder, the NPU simulator and the quantizer.
@@ -35,6 +36,7 @@ void multiply_transposed(ThreadPool& threads, const Kernels& kernels, const Floa
 // In place.
 void softmax(std::span<float> values);
 void sigmoid(std::span<float> values);
+void activate(Activation activation, std::span<float> values);
 // Moves each value to the nearest of scale * q, for whole q from `lowest` to `highest`.
 void round_to_grid(std::span<float> values, float scale, float lowest, float highest);
 

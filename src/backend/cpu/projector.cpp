@@ -4,9 +4,14 @@
 
 namespace hexcast::cpu {
 
-Projector::Projector(const Graph& graph, ThreadPool& threads, const Kernels& kernels, Arithmetic arithmetic)
-    : graph_(graph), threads_(threads), kernels_(kernels), packed_(graph.values().size()) {
-  if (arithmetic != Arithmetic::Integer) return;
+Projector::Projector(const Graph& graph, ThreadPool& threads, const Kernels& kernels, Arithmetic arithmetic,
+                     int64_t resident_bytes)
+    : graph_(graph),
+      threads_(threads),
+      kernels_(kernels),
+      packed_(graph.values().size()),
+      resident_(graph.values().size()),
+      passing_blocks_(threads.threads()) {
   // They lie in the order of their use, so that a prefetch past one matrix fetches the next.
   std::vector<ValueId> matrices;
   int64_t bytes = 0;
@@ -15,37 +20,49 @@ Projector::Projector(const Graph& graph, ThreadPool& threads, const Kernels& ker
     for (const ValueId id : node.inputs) {
       if (id == kAbsent || packed(id).blocks > 0) continue;
       const Weight& weight = graph.value(id).constant;
-      if (!weight.scales.present() || weight.values.shape().size() != 2) continue;
+      if (weight.values.shape().size() != 2) continue;
+      resident_bytes -= weight.values.size() * bits_of(weight.values.dtype()) / 8;
+      resident_[id] = resident_bytes >= 0;
+      if (arithmetic != Arithmetic::Integer || !weight.scales.present()) continue;
       Packed& layout = packed_[static_cast<size_t>(id)];
       layout.dtype = weight.values.dtype();
       layout.outputs = weight.values.rows();
       layout.blocks = blocks_in(layout.outputs, kOutputBlock);
       layout.block_bytes =
           kOutputBlock * round_up(weight.values.columns(), kColumnBlock) * bits_of(layout.dtype) / 8 / kPlanes;
+      layout.scales = weight.scales.to_floats();
+      layout.scales.resize(static_cast<size_t>(layout.blocks * kOutputBlock));
+      if (!resident_[id]) continue;
       layout.offset = bytes;
       bytes += layout.blocks * layout.block_bytes;
       matrices.push_back(id);
     }
   }
+  if (matrices.empty()) return;
   // Staggered, so that the planes do not compete for the same sets of the cache.
   plane_stride_ = round_up(bytes + kPrefetchBytes, 4096) + 4096 / kPlanes;
   weights_ = Pages(kPlanes * plane_stride_, Pages::Use::Whole, "weights");
   // The head goes first: it is the largest, and is held twice while it is packed.
   std::ranges::reverse(matrices);
-  threads.for_each(std::ssize(matrices), [&](int64_t index, int) { pack(matrices[static_cast<size_t>(index)]); });
+  threads.for_each(std::ssize(matrices), [&](int64_t index, int) {
+    const ValueId id = matrices[static_cast<size_t>(index)];
+    for (int64_t block = 0; block < packed(id).blocks; ++block) pack_block(id, block, block_of(packed(id), block));
+    graph.value(id).constant.values.release_pages();
+  });
 }
 
-void Projector::pack(ValueId matrix) {
-  const Weight& weight = graph_.value(matrix).constant;
-  const MatrixView view = view_of(weight);
-  Packed& layout = packed_[static_cast<size_t>(matrix)];
-  layout.scales.resize(static_cast<size_t>(layout.blocks * kOutputBlock));
-  std::copy_n(view.scales, view.rows, layout.scales.begin());
-  for (int64_t block = 0; block < layout.blocks; ++block) {
-    kernels_.pack(rows_of(view, block * kOutputBlock, kOutputBlock), round_up(view.columns, kColumnBlock),
-                  block_of(layout, block));
-  }
-  weight.values.release_pages();
+void Projector::pack_block(ValueId matrix, int64_t block, PackedBlock into) const {
+  const MatrixView view = view_of(graph_.value(matrix).constant);
+  kernels_.pack(rows_of(view, block * kOutputBlock, kOutputBlock), round_up(view.columns, kColumnBlock), into);
+}
+
+PackedBlock Projector::packed_block(ValueId matrix, int64_t block, int worker) {
+  const Packed& layout = packed(matrix);
+  if (resident_[matrix]) return block_of(layout, block);
+  const int64_t plane_stride = layout.block_bytes + 4096 / kPlanes;
+  const PackedBlock passing{passing_blocks_[worker].reserve(kPlanes * plane_stride), plane_stride};
+  pack_block(matrix, block, passing);
+  return passing;
 }
 
 void Projector::project_packed(const float* x, int64_t rows, std::initializer_list<Target> targets) {
@@ -59,12 +76,12 @@ void Projector::project_packed(const float* x, int64_t rows, std::initializer_li
                                 row_scales_.reserve(rows), rows, padded_columns};
   for_each_row(threads_, rows, [&](int64_t row) { kernels_.quantize(x + row * columns, columns, quantized, row); });
 
-  threads_.for_each(blocks, [&](int64_t block, int) {
+  threads_.for_each(blocks, [&](int64_t block, int worker) {
     const Target* target = targets.begin();
     while (block >= packed(target->matrix).blocks) block -= packed(target++->matrix).blocks;
     const Packed& layout = packed(target->matrix);
     const int64_t first = block * kOutputBlock;
-    kernels_.multiply_integers({quantized, block_of(layout, block), layout.dtype, layout.scales.data() + first,
+    kernels_.multiply_integers({quantized, packed_block(target->matrix, block, worker), layout.dtype, layout.scales.data() + first,
                                 std::min(kOutputBlock, layout.outputs - first), target->y + first, layout.outputs});
   });
 }
@@ -89,6 +106,7 @@ void Projector::project(const float* x, int64_t rows, std::initializer_list<Targ
   project_packed(x, rows, targets);
   for (const Target& target : targets) {
     if (packed(target.matrix).blocks == 0) project_floats(x, rows, graph_.value(target.matrix).constant, target.y);
+    if (!resident_[target.matrix]) graph_.value(target.matrix).constant.values.release_pages();
     if (target.bias == nullptr) continue;
     const int64_t outputs = graph_.value(target.matrix).shape.front();
     for_each_row(threads_, rows, [&](int64_t row) {

@@ -17,7 +17,8 @@ void for_each_row(ThreadPool& threads, int64_t rows, const Body& body) {
   });
 }
 
-// Multiplies rows by a graph's matrices. Under Arithmetic::Integer it holds a packed copy of each I8 or I4 one.
+// Multiplies rows by a graph's matrices. Under Arithmetic::Integer it packs each I8 or I4 one: once if it is
+// among the first `resident_bytes`, and otherwise a block at a time whenever it is used.
 class Projector {
  public:
   struct Target {
@@ -26,7 +27,8 @@ class Projector {
     const float* bias = nullptr;
   };
 
-  Projector(const Graph& graph, ThreadPool& threads, const Kernels& kernels, Arithmetic arithmetic);
+  Projector(const Graph& graph, ThreadPool& threads, const Kernels& kernels, Arithmetic arithmetic,
+            int64_t resident_bytes = INT64_MAX);
 
   // Targets that read the same dense x share its quantization, and one parallel loop.
   void project(const float* x, int64_t rows, std::initializer_list<Target> targets);
@@ -44,7 +46,8 @@ class Projector {
   [[nodiscard]] PackedBlock block_of(const Packed& layout, int64_t block) const {
     return {weights_.data() + layout.offset + block * layout.block_bytes, plane_stride_};
   }
-  void pack(ValueId matrix);
+  void pack_block(ValueId matrix, int64_t block, PackedBlock into) const;
+  PackedBlock packed_block(ValueId matrix, int64_t block, int worker);
   void project_packed(const float* x, int64_t rows, std::initializer_list<Target> targets);
   void project_floats(const float* x, int64_t rows, const Weight& weight, float* y);
   [[nodiscard]] const Packed& packed(ValueId matrix) const { return packed_[static_cast<size_t>(matrix)]; }
@@ -53,6 +56,8 @@ class Projector {
   ThreadPool& threads_;
   const Kernels& kernels_;
   std::vector<Packed> packed_;  // by value
+  std::vector<bool> resident_;  // by value
+  std::vector<Scratch<std::byte>> passing_blocks_;  // by worker
   Pages weights_;
   int64_t plane_stride_ = 0;
   Scratch<int16_t> quantized_;

@@ -13,8 +13,18 @@ namespace {
 
 // QNN schedules several narrow convolutions better than one as wide as a vocabulary.
 constexpr int64_t kLogitsPerPort = 8192;
-// The least value of x * sigmoid(x).
-constexpr float kLeastSilu = -0.28F;
+// The least values that the activations give.
+constexpr float kLeastSilu = -0.28F, kLeastGelu = -0.18F;
+
+TensorId activate(NpuBuilder& npu, Activation activation, TensorId gate) {
+  const float greatest = npu.encoding(gate).range().high;
+  // GELU's tanh form lies within 0.0005 of the exact one.
+  if (activation == Activation::TanhGelu) {
+    return npu.apply(NpuOpType::Gelu, {gate}, Encoding::covering({kLeastGelu, greatest}));
+  }
+  const TensorId opening = npu.apply(NpuOpType::Sigmoid, {gate}, Encoding::unit());
+  return npu.apply(NpuOpType::Multiply, {gate, opening}, Encoding::covering({kLeastSilu, greatest}));
+}
 
 TensorId lower_gated_mlp(Lowering& l, const Node& node) {
   const auto project = [&](TensorId x, size_t weight, std::string_view result) {
@@ -22,10 +32,8 @@ TensorId lower_gated_mlp(Lowering& l, const Node& node) {
   };
   const TensorId gate = project(l.input(node, mlp::X), mlp::Gate, inner::kGate);
   const TensorId up = project(l.input(node, mlp::X), mlp::Up, inner::kUp);
-  const TensorId opening = l.npu.apply(NpuOpType::Sigmoid, {gate}, Encoding::unit());
-  const TensorId silu = l.npu.apply(NpuOpType::Multiply, {gate, opening},
-                                    Encoding::covering({kLeastSilu, l.npu.encoding(gate).range().high}));
-  const TensorId product = l.npu.apply(NpuOpType::Multiply, {silu, up}, l.encoding_of(node, inner::kProduct));
+  const TensorId opened = activate(l.npu, activation_of(node.attributes), gate);
+  const TensorId product = l.npu.apply(NpuOpType::Multiply, {opened, up}, l.encoding_of(node, inner::kProduct));
   return project(product, mlp::Down, inner::kOutput);
 }
 
@@ -50,7 +58,7 @@ TensorId lower_node(Lowering& l, const Node& node, int layer) {
 void take_stream(Lowering& l, const Node& reader) {
   const ValueId stream = reader.inputs[0];
   l.results[stream] = l.npu.input({"hidden_in", std::string(role::kHidden)}, l.rows_of(l.graph.width(stream)),
-                                  l.encoding_of(l.producer(stream), inner::kOutput));
+                                  l.encoding_of(l.graph.producer(stream), inner::kOutput));
 }
 
 void lower_layers(Lowering& l, const Layers& parts, int first, int end) {
@@ -87,7 +95,7 @@ void lower_head(Lowering& l, const Layers& parts) {
 
 NpuGraph lower(const Graph& graph, const Soc& soc, const CompiledGraph& wanted) {
   const Layers parts(graph);
-  Lowering lowering{graph, soc, Form::from(wanted.form), wanted.tokens, past_cells(wanted)};
+  Lowering lowering{graph, parts, soc, Form::from(wanted.form), wanted.tokens, past_cells(wanted)};
   if (wanted.tokens % lowering.form.token_rows != 0 || wanted.shards > parts.count()) {
     throw Error(fmt::format("the graph {} does not suit the model", wanted.name), "compile the model again");
   }

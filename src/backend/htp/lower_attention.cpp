@@ -52,21 +52,31 @@ class AttentionLowering {
     return l_.with_headroom(joined(range_of(node_, inner::kQTurned), range_of(node_, inner::kKTurned)));
   }
 
-  TensorId common_input(std::string_view role, const Shape& shape, Encoding encoding) {
-    if (!l_.common_inputs.contains(role)) {
-      l_.common_inputs[role] = npu_.input({std::string(role), std::string(role)}, shape, encoding);
-    }
-    return l_.common_inputs[role];
+  template <class Alike>
+  [[nodiscard]] int first_layer_that(Alike is_alike) const {
+    return static_cast<int>(std::ranges::find_if(l_.parts.attentions, is_alike) - l_.parts.attentions.begin());
   }
 
-  TensorId normalize_head(TensorId head, const Weight& gain) {
-    const float epsilon = node_.number("epsilon");
-    if (l_.soc.arch >= 73) return npu_.norm(NpuOpType::RmsNorm, head, gain.to_floats(), epsilon, turned_encoding());
-    // Older chips take no 16-bit weights in a norm, so the gains come after it.
-    const float largest = std::sqrt(static_cast<float>(heads_.head_size));
-    const TensorId unit = npu_.norm(NpuOpType::RmsNorm, head, std::vector<float>(heads_.head_size, 1), epsilon,
-                                    Encoding::covering({-largest, largest}));
-    return npu_.apply(NpuOpType::Multiply, {unit, npu_.channels(gain.to_floats())}, turned_encoding());
+  // These two give a Port's layer, so that layers with the same angles or the same window share an input.
+  [[nodiscard]] int angles_layer() const {
+    const ValueId angles = node_.inputs[attention::Angles];
+    if (angles == l_.parts.angles->output) return -1;
+    return first_layer_that([&](const Node* other) { return other->inputs[attention::Angles] == angles; });
+  }
+  [[nodiscard]] int window_layer() const {
+    const int32_t window = window_of(node_.attributes);
+    if (window >= l_.past + l_.tokens) return -1;
+    return first_layer_that([&](const Node* other) { return window_of(other->attributes) == window; });
+  }
+
+  // `encode` is called only for the first use.
+  template <class Encode>
+  TensorId common_input(std::string_view role, int layer, const Shape& shape, Encode encode) {
+    const std::string name = layer < 0 ? std::string(role) : fmt::format("{}_{}", role, layer);
+    if (!l_.common_inputs.contains(name)) {
+      l_.common_inputs[name] = npu_.input({name, std::string(role), layer}, shape, encode());
+    }
+    return l_.common_inputs[name];
   }
 
   TensorId normalize(TensorId q_and_k) {
@@ -74,13 +84,15 @@ class AttentionLowering {
     Tensors heads = npu_.split(q_and_k, all_heads(), kChannelAxis);
     for (int64_t i = 0; i < all_heads(); ++i) {
       const Weight* gain = weight(i < heads_.heads ? attention::QGain : attention::KGain);
-      heads[i] = gain == nullptr ? npu_.convert(heads[i], turned_encoding()) : normalize_head(heads[i], *gain);
+      heads[i] = gain == nullptr
+                     ? npu_.convert(heads[i], turned_encoding())
+                     : norm_with_gains(l_, heads[i], gain->to_floats(), node_.number("epsilon"), turned_encoding());
     }
     return npu_.concat(heads, kChannelAxis);
   }
 
   TensorId times_table(TensorId x, std::string_view role) {
-    const TensorId table = common_input(role, npu_.shape(x), Encoding::symmetric(1, 16));
+    const TensorId table = common_input(role, angles_layer(), npu_.shape(x), [] { return Encoding::symmetric(1, 16); });
     return npu_.apply(NpuOpType::Multiply, {x, table}, turned_encoding());
   }
 
@@ -107,6 +119,7 @@ class AttentionLowering {
   // The query heads, then the key heads.
   Tensors turn(TensorId x) {
     const auto split = [&](TensorId wide) { return npu_.split(wide, all_heads(), kChannelAxis); };
+    if (node_.inputs[attention::Angles] == kAbsent) return split(x);
     if (l_.form.rotary == Form::kWideRotary) return split(turn_heads(x));
     if (l_.form.rotary == Form::kPerHeadRotary) {
       Tensors heads = split(x);
@@ -163,7 +176,7 @@ class AttentionLowering {
                                                                                          node.number("score_scale"));
   }
 
-  // One mask serves every layer, so it must reach from the top of the widest range to its bottom.
+  // A mask may serve every layer, so it must reach from the top of the widest range to its bottom.
   [[nodiscard]] Encoding mask_encoding() const {
     float widest = 0;
     for (const Node& node : l_.graph.nodes()) {
@@ -177,8 +190,7 @@ class AttentionLowering {
   TensorId masked(TensorId scores) {
     Shape shape = npu_.shape(scores);
     if (l_.tokens == 1) shape[kRowAxis] = 1;
-    const bool first_use = !l_.common_inputs.contains(role::kMask);
-    const TensorId mask = first_use ? common_input(role::kMask, shape, mask_encoding()) : l_.common_inputs[role::kMask];
+    const TensorId mask = common_input(role::kMask, window_layer(), shape, [&] { return mask_encoding(); });
     const Encoding encoding = npu_.encoding(scores);
     if (l_.form.mask == Form::kAddedMask) return npu_.apply(NpuOpType::Add, {scores, mask}, encoding);
 

@@ -1,7 +1,6 @@
 #include <cmath>
 
 #include "backend/htp/lowering.h"
-#include "base/error.h"
 
 namespace hexcast::htp {
 namespace {
@@ -19,10 +18,21 @@ TensorId mirrored_norm(NpuBuilder& npu, TensorId x, float epsilon, Encoding resu
   return npu.split(npu.norm(NpuOpType::LayerNorm, doubled, ones, epsilon, result), 2, NpuBuilder::kLastAxis).front();
 }
 
+// Lacks a factor: the root of the width.
 TensorId length_norm(NpuBuilder& npu, TensorId x) {
-  const TensorId unit = npu.apply(NpuOpType::L2Norm, {x}, {.bits = 16, .scale = 1.0F / 32768, .offset = -32768});
-  npu.owe(unit, std::sqrt(static_cast<float>(npu.shape(x).back())));
-  return unit;
+  return npu.apply(NpuOpType::L2Norm, {x}, {.bits = 16, .scale = 1.0F / 32768, .offset = -32768});
+}
+
+float root_of_width(const NpuBuilder& npu, TensorId x) { return std::sqrt(static_cast<float>(npu.shape(x).back())); }
+
+// Holds all that a norm without gains can give.
+Encoding any_normed(const NpuBuilder& npu, TensorId x) {
+  return Encoding::covering(Range{-1, 1}.times(root_of_width(npu, x)));
+}
+
+TensorId times_gains(NpuBuilder& npu, TensorId x, std::vector<float> gains, float factor, Encoding result) {
+  for (float& gain : gains) gain *= factor;
+  return npu.apply(NpuOpType::Multiply, {x, npu.channels(std::move(gains))}, result);
 }
 
 TensorId squares_norm(NpuBuilder& npu, TensorId x, Range mean_square, float epsilon, Encoding result) {
@@ -38,18 +48,38 @@ TensorId squares_norm(NpuBuilder& npu, TensorId x, Range mean_square, float epsi
 
 }  // namespace
 
+TensorId norm_with_gains(Lowering& lowering, TensorId x, std::vector<float> gains, float epsilon, Encoding result) {
+  NpuBuilder& npu = lowering.npu;
+  if (lowering.soc.arch >= 73) return npu.norm(NpuOpType::RmsNorm, x, std::move(gains), epsilon, result);
+  // Older chips take no 16-bit weights in a norm, so the gains come after it.
+  const TensorId unit =
+      npu.norm(NpuOpType::RmsNorm, x, std::vector<float>(gains.size(), 1), epsilon, any_normed(npu, x));
+  return times_gains(npu, unit, std::move(gains), 1, result);
+}
+
 TensorId lower_rms_norm(Lowering& lowering, const Node& node) {
-  if (lowering.graph.weight(node, 1) != nullptr) throw internal_error(node.name + " still has its gain");
   NpuBuilder& npu = lowering.npu;
   const TensorId x = lowering.input(node, 0);
   const float epsilon = node.number("epsilon");
   const Encoding result = lowering.encoding_of(node, inner::kOutput);
-  const Range mean_square = range_of(lowering.producer(node.inputs[0]), inner::kMeanSquare);
+  const Range mean_square = range_of(lowering.graph.producer(node.inputs[0]), inner::kMeanSquare);
 
   // A form that would lose accuracy on this node's values gives way to QNN's own op.
   const int form = lowering.form.norm;
+  const bool by_length = form == Form::kLengthNorm && epsilon < kNegligibleEpsilon * mean_square.low;
+  if (const Weight* weight = lowering.graph.weight(node, 1)) {
+    // Gains are left only where the stream is not rotated, and there its outliers would drown the other squares.
+    std::vector<float> gains = weight->to_floats();
+    if (by_length) return times_gains(npu, length_norm(npu, x), std::move(gains), root_of_width(npu, x), result);
+    if (form != Form::kMirroredNorm) return norm_with_gains(lowering, x, std::move(gains), epsilon, result);
+    return times_gains(npu, mirrored_norm(npu, x, epsilon, any_normed(npu, x)), std::move(gains), 1, result);
+  }
   if (form == Form::kMirroredNorm) return mirrored_norm(npu, x, epsilon, result);
-  if (form == Form::kLengthNorm && epsilon < kNegligibleEpsilon * mean_square.low) return length_norm(npu, x);
+  if (by_length) {
+    const TensorId unit = length_norm(npu, x);
+    npu.owe(unit, root_of_width(npu, x));
+    return unit;
+  }
   if (form == Form::kSquaresNorm && mean_square.high < kWidestSquaresSpread * (mean_square.low + epsilon)) {
     return squares_norm(npu, x, mean_square, epsilon, result);
   }

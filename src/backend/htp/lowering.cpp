@@ -26,8 +26,6 @@ Filter fixed_filter(int64_t outputs, std::vector<int8_t> values, float scale) {
   return {{{matrix, scales}, 0, outputs}};
 }
 
-const Node& Lowering::producer(ValueId value) const { return *std::ranges::find(graph.nodes(), value, &Node::output); }
-
 Encoding Lowering::with_headroom(Range seen) const {
   // Before v73 a convolution keeps only about 12 of its 16 bits, so there is less to spare.
   return Encoding::covering(seen.times(soc.arch >= 73 ? 1.5F : 1.15F));

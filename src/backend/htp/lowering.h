@@ -6,7 +6,7 @@
 
 #include "backend/htp/form.h"
 #include "backend/htp/npu_builder.h"
-#include "graph/graph.h"
+#include "graph/layers.h"
 #include "soc/soc.h"
 
 namespace hexcast::htp {
@@ -14,17 +14,17 @@ namespace hexcast::htp {
 // What the lowerings of single ops share while one graph is written.
 struct Lowering {
   const Graph& graph;
+  const Layers& parts;
   const Soc& soc;
   Form form;
   int64_t tokens;
   int64_t past;
   NpuBuilder npu;
   std::map<ValueId, TensorId> results;
-  std::map<std::string_view, TensorId> common_inputs;  // by role
+  std::map<std::string, TensorId> common_inputs;  // by name
 
   [[nodiscard]] Shape rows_of(int64_t width) const { return {1, form.token_rows, tokens / form.token_rows, width}; }
   [[nodiscard]] TensorId input(const Node& node, size_t index) const { return results.at(node.inputs[index]); }
-  [[nodiscard]] const Node& producer(ValueId value) const;
 
   // A 16-bit encoding for values that calibration saw in `seen`, with room for text that it did not see.
   [[nodiscard]] Encoding with_headroom(Range seen) const;
@@ -40,6 +40,8 @@ Range joined(Range a, Range b);
 // An 8-bit filter that holds these whole numbers, times `scale`.
 Filter fixed_filter(int64_t outputs, std::vector<int8_t> values, float scale);
 
+// QNN's own norm, times the gains.
+TensorId norm_with_gains(Lowering& lowering, TensorId x, std::vector<float> gains, float epsilon, Encoding result);
 TensorId lower_rms_norm(Lowering& lowering, const Node& node);
 TensorId lower_attention(Lowering& lowering, const Node& node, int layer);
 

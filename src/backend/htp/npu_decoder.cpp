@@ -4,6 +4,7 @@
 #include <cmath>
 #include <cstring>
 #include <map>
+#include <set>
 
 #include "backend/htp/call_plan.h"
 #include "backend/htp/npu_cache.h"
@@ -13,6 +14,7 @@ namespace hexcast::htp {
 namespace {
 
 bool is_cache(const Port& port) { return port.role == role::kKeys || port.role == role::kValues; }
+bool is_angles(const Port& port) { return port.role == role::kCosines || port.role == role::kSines; }
 
 // Fills the rest of a buffer with copies of its first `size` bytes.
 void repeat(std::byte* buffer, size_t size, size_t total) {
@@ -22,9 +24,9 @@ void repeat(std::byte* buffer, size_t size, size_t total) {
 class NpuDecoder : public Decoder {
  public:
   NpuDecoder(const Graph& graph, std::vector<CompiledGraph> compiled, int32_t cells, std::unique_ptr<Executor> executor)
-      : parts_(graph),
+      : graph_(graph),
+        parts_(graph),
         table_(*graph.weight(*parts_.embedding, 1)),
-        frequencies_(graph.weight(*parts_.angles, 1)->to_floats()),
         compiled_(std::move(compiled)),
         plan_(compiled_),
         executor_(std::move(executor)),
@@ -34,6 +36,7 @@ class NpuDecoder : public Decoder {
     for (const CompiledGraph& part : compiled_) {
       for (const Port& port : part.inputs) {
         if (is_cache(port)) cache_.adopt(port);
+        if (is_angles(port)) frequencies_.try_emplace(port.layer, frequencies_of(port));
       }
     }
   }
@@ -59,6 +62,14 @@ class NpuDecoder : public Decoder {
   }
 
  private:
+  [[nodiscard]] const Node& attention_of(const Port& port) const { return *parts_.attentions.at(port.layer); }
+
+  [[nodiscard]] std::vector<float> frequencies_of(const Port& port) const {
+    const Node& angles =
+        port.layer < 0 ? *parts_.angles : graph_.producer(attention_of(port).inputs[attention::Angles]);
+    return graph_.weight(angles, 1)->to_floats();
+  }
+
   // A buffer that lasts from call to call.
   std::byte* buffer(const std::string& name, size_t bytes) {
     std::vector<std::byte>& kept = buffers_[name];
@@ -86,11 +97,12 @@ class NpuDecoder : public Decoder {
   void write_angles(const Port& port, std::span<const Row> rows, std::byte* out) {
     const Encoding encoding = Encoding::of(port);
     const bool sines = port.role == role::kSines;
-    const size_t half = frequencies_.size();
+    const std::vector<float>& frequencies = frequencies_.at(port.layer);
+    const size_t half = frequencies.size();
     const size_t row_bytes = port.shape.back() * encoding.bytes();
     for (const Row& row : rows) {
       for (size_t i = 0; i < half; ++i) {
-        const float angle = static_cast<float>(row.position) * frequencies_[i];
+        const float angle = static_cast<float>(row.position) * frequencies[i];
         floats_[half + i] = sines ? std::sin(angle) : std::cos(angle);
         floats_[i] = sines ? -floats_[half + i] : floats_[half + i];
       }
@@ -104,6 +116,7 @@ class NpuDecoder : public Decoder {
   void write_mask(const Port& port, const Chain& chain, std::span<const Row> rows, const CellPool& pool,
                   std::byte* out) {
     const auto open = static_cast<uint16_t>(-port.offset);
+    const int32_t window = port.layer < 0 ? kNoWindow : window_of(attention_of(port).attributes);
     const size_t width = port.shape.back();
     const std::span mask(reinterpret_cast<uint16_t*>(out), chain.tokens * width);
     std::ranges::fill(mask, 0);
@@ -112,10 +125,10 @@ class NpuDecoder : public Decoder {
       line[chain.past + r] = open;
       if (r >= rows.size()) continue;
       for (int32_t cell = 0; cell < filled_; ++cell) {
-        if (!pending_[cell] && pool.visible(rows[r], cell)) line[cell] = open;
+        if (!pending_[cell] && pool.visible(rows[r], cell, window)) line[cell] = open;
       }
       for (size_t other = 0; other < r; ++other) {
-        if (pool.visible(rows[r], rows[other].cell)) line[chain.past + other] = open;
+        if (pool.visible(rows[r], rows[other].cell, window)) line[chain.past + other] = open;
       }
     }
     repeat(out, mask.size_bytes(), bytes_of(port));
@@ -128,12 +141,14 @@ class NpuDecoder : public Decoder {
     // Shards hand the stream on by swapping two buffers.
     std::byte* hidden = buffer("stream", bytes_of(stream));
     std::byte* next_hidden = buffer("next_stream", bytes_of(stream));
-    for (const Port& port : chain.shards[0]->inputs) {
-      if (port.role == role::kHidden) write_embeddings(port, rows, hidden);
-      if (port.role == role::kCosines || port.role == role::kSines) write_angles(port, rows, buffer(port));
-      if (port.role == role::kMask) write_mask(port, chain, rows, pool, buffer(port));
-    }
+    write_embeddings(stream, rows, hidden);
+    std::set<std::string_view> written;
     for (const CompiledGraph* shard : chain.shards) {
+      for (const Port& port : shard->inputs) {
+        if (is_cache(port) || !written.insert(port.name).second) continue;
+        if (is_angles(port)) write_angles(port, rows, buffer(port));
+        if (port.role == role::kMask) write_mask(port, chain, rows, pool, buffer(port));
+      }
       execute(*shard, hidden, next_hidden);
       std::swap(hidden, next_hidden);
     }
@@ -188,9 +203,10 @@ class NpuDecoder : public Decoder {
     return outputs;
   }
 
+  const Graph& graph_;
   Layers parts_;
   const Weight& table_;
-  std::vector<float> frequencies_;
+  std::map<int, std::vector<float>> frequencies_;  // by a port's layer
   std::vector<CompiledGraph> compiled_;
   CallPlan plan_;
   std::unique_ptr<Executor> executor_;

@@ -47,6 +47,7 @@ enum class NpuOpType : uint8_t {
   Rsqrt,
   Multiply,
   Sigmoid,
+  Gelu,
   Softmax,
   Convert,
   Reshape,

@@ -67,6 +67,8 @@ Spelling spell(const NpuGraph& graph, const NpuOp& op) {
       return {"ElementWiseMultiply"};
     case NpuOpType::Sigmoid:
       return {"Sigmoid"};
+    case NpuOpType::Gelu:
+      return {"Gelu"};
     case NpuOpType::Softmax:
       return {"Softmax", {{"axis", Type::U32, kLastAxis}, {"beta", Type::F32, number}}};
     case NpuOpType::Convert:

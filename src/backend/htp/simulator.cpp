@@ -259,6 +259,8 @@ class Run {
         });
       case NpuOpType::Sigmoid:
         return change_rows(op, cpu::sigmoid);
+      case NpuOpType::Gelu:
+        return change_rows(op, [](std::span<float> row) { cpu::activate(Activation::TanhGelu, row); });
       case NpuOpType::Softmax:
         return change_rows(op, [&](std::span<float> row) {
           for (float& value : row) value *= op.number;

@@ -31,7 +31,8 @@ using testing::HasSubstr;
 constexpr float kTolerance = 0.12F;
 constexpr int32_t kContext = 64;
 
-class Npu : public testing::Test {
+// The parameter is Design::window.
+class Npu : public testing::TestWithParam<int32_t> {
  protected:
   Npu() {
     RangeObserver observer(graph);
@@ -71,11 +72,17 @@ class Npu : public testing::Test {
 
   Reporter silence;
   ThreadPool threads{2};
-  Graph graph = cpu::make_graph({.width = 32, .heads = 4, .head_size = 16, .norm_gains = false});
+  Graph graph = cpu::make_graph({.width = 32,
+                                 .heads = 4,
+                                 .head_size = 16,
+                                 .norm_gains = GetParam() != 0,
+                                 .layers = GetParam() != 0 ? 3 : 2,
+                                 .window = GetParam()});
 };
+INSTANTIATE_TEST_SUITE_P(Windows, Npu, testing::Values(0, 5));
 
 // The tuner goes by cycles alone, so every choice that it can make must be right on every generation.
-TEST_F(Npu, EveryChoiceOfFormGivesTheSameLogits) {
+TEST_P(Npu, EveryChoiceOfFormGivesTheSameLogits) {
   const Tokens text = random_tokens(33, 1);
   const Floats expected = expected_rows(graph, text);
   for (const char* name : {"SA8295", "SM8475", "SA8255", "SM8650", "SM8750", "SM8850"}) {
@@ -94,7 +101,7 @@ TEST_F(Npu, EveryChoiceOfFormGivesTheSameLogits) {
   }
 }
 
-TEST_F(Npu, AnyMixOfCallsAndRollBacksKeepsTheCacheRight) {
+TEST_P(Npu, AnyMixOfCallsAndRollBacksKeepsTheCacheRight) {
   const Soc& soc = find_soc("SA8255");
   std::vector graphs{sized(1, 0), sized(8, 0)};
   for (const int32_t tokens : {1, 8, 16}) {
@@ -116,7 +123,7 @@ TEST_F(Npu, AnyMixOfCallsAndRollBacksKeepsTheCacheRight) {
   }
 }
 
-TEST_F(Npu, SequencesShareACallWithoutSeeingEachOther) {
+TEST_P(Npu, SequencesShareACallWithoutSeeingEachOther) {
   const Soc& soc = find_soc("SA8255");
   Session session = open(soc, {sized(8, kContext), sized(8, 0)}, htp::make_simulator(graph, soc, threads));
   for (unsigned step = 0; step < 4; ++step) {

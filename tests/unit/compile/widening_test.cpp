@@ -22,8 +22,10 @@ TEST(AutoRecipe, WidensUntilTheErrorHolds) {
   const auto quantize = [&](std::optional<double> limit) {
     const TemporaryFolder folder;
     Manifest manifest{.quant = "16a4w", .context = 64, .prefill = 16};
-    quantize_model(checkpoint, CorpusWriter(checkpoint.text, manifest.context, {}, silence),
-                   BundleWriter(folder.path() / "out"), manifest, limit, threads, silence);
+    BundleWriter writer(folder.path() / "out");
+    Journal journal(writer, "test", silence);
+    quantize_model(checkpoint, CorpusWriter(checkpoint.text, manifest.context, {}, silence), writer, journal, manifest,
+                   limit, threads, silence);
     return manifest;
   };
   const Manifest plain = quantize(std::nullopt);

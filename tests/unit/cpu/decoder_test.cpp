@@ -45,6 +45,7 @@ TEST_P(DecoderKernels, MatchesTheReferenceInChunks) {
   const Tokens tokens = random_tokens(35, 1);
   for (const Design& design :
        {Design{}, Design{.heads = 2, .kv_heads = 2, .head_size = 66, .extras = false, .layers = 1},
+        Design{.layers = 3, .window = 5},
         Design{.heads = 5, .kv_heads = 1, .layers = 1, .dtypes = {DType::BF16, DType::I8, DType::F32, DType::F16}}}) {
     const Graph graph = make_graph(design);
     const Floats expected = expected_rows(graph, tokens);
@@ -61,17 +62,20 @@ TEST_P(DecoderKernels, MatchesTheReferenceInChunks) {
 
 // Long enough for several passes and two segments of the cache.
 TEST_P(DecoderKernels, ARowDependsNeitherOnThreadsNorOnItsCompany) {
-  const Graph graph = make_graph({.width = 8, .heads = 2, .kv_heads = 1, .head_size = 4, .layers = 1});
-  const Tokens tokens = random_tokens(270, 2);
-  const Options options{.cells = 320, .kernels = &kernels()};
-  const Floats at_once = Runner(graph, options, 1).add(tokens, 0, 250, 0, false).add(tokens, 250, 270).run();
-  EXPECT_LT(distance(at_once, expected_rows(graph, tokens, 250)), 1e-2);
+  for (const int32_t window : {0, 7, 37}) {
+    const Graph graph =
+        make_graph({.width = 8, .heads = 2, .kv_heads = 1, .head_size = 4, .layers = 1, .window = window});
+    const Tokens tokens = random_tokens(270, 2);
+    const Options options{.cells = 320, .kernels = &kernels()};
+    const Floats at_once = Runner(graph, options, 1).add(tokens, 0, 250, 0, false).add(tokens, 250, 270).run();
+    EXPECT_LT(distance(at_once, expected_rows(graph, tokens, 250)), 1e-2);
 
-  Runner runner(graph, options, 3);
-  runner.add(random_tokens(20, 3), 0, 20, 1, false).add(tokens, 0, 250, 0, false).run();
-  Floats one_by_one;
-  for (int32_t i = 250; i < 270; ++i) append(one_by_one, runner.add(tokens, i, i + 1).run());
-  EXPECT_EQ(one_by_one, at_once);
+    Runner runner(graph, options, 3);
+    runner.add(random_tokens(20, 3), 0, 20, 1, false).add(tokens, 0, 250, 0, false).run();
+    Floats one_by_one;
+    for (int32_t i = 250; i < 270; ++i) append(one_by_one, runner.add(tokens, i, i + 1).run());
+    EXPECT_EQ(one_by_one, at_once) << window;
+  }
 }
 
 TEST(CpuDecoder, AnyOpMayComeLastAndAttentionMayBeMissing) {

@@ -16,6 +16,8 @@ struct Design {
   bool extras = true;      // biases and gains
   bool norm_gains = true;  // a compile folds them away
   int layers = 2;
+  // If not 0, the layers take turns: this window and a second table; no angles; as usual. All get GELU and post-norms.
+  int32_t window = 0;
   size_t nodes = SIZE_MAX;  // where to stop
   std::vector<DType> dtypes{DType::I8, DType::I4, DType::I8};
 };
@@ -34,11 +36,11 @@ inline Graph make_graph(const Design& design) {
     return graph.add_constant("list", {Tensor(DType::F32, {size}, values)});
   };
   const auto extra = [&](int64_t size, float mean) { return design.extras ? list(size, mean) : kAbsent; };
-  const Attributes attributes{{"epsilon", 1e-5},
-                              {"heads", design.heads},
-                              {"kv_heads", design.kv_heads},
-                              {"head_size", design.head_size},
-                              {"score_scale", 1 / std::sqrt(design.head_size)}};
+  Attributes attributes{{"epsilon", 1e-5},
+                        {"heads", design.heads},
+                        {"kv_heads", design.kv_heads},
+                        {"head_size", design.head_size},
+                        {"score_scale", 1 / std::sqrt(design.head_size)}};
   const auto node = [&](Op op, const std::vector<ValueId>& inputs) {
     return graph.nodes().size() < design.nodes ? graph.add_node(op, "node", inputs, attributes) : kAbsent;
   };
@@ -51,13 +53,21 @@ inline Graph make_graph(const Design& design) {
   ValueId x =
       node(Op::Embedding, {tokens, graph.add_constant("e", random_matrix(random, DType::F16, kVocabulary, width))});
   const ValueId angles = node(Op::RotaryAngles, {positions, list(design.head_size / 2, 0.3F)});
+  const ValueId other_angles =
+      design.window != 0 ? node(Op::RotaryAngles, {positions, list(design.head_size / 2, 0.8F)}) : angles;
+  const auto add = [&](ValueId branch) {
+    x = node(Op::Add, {x, design.window != 0 ? node(Op::RmsNorm, {branch, list(width, 0.7F)}) : branch});
+  };
+  if (design.window != 0) attributes["activation"] = static_cast<int>(Activation::TanhGelu);
   const auto normed = [&] { return node(Op::RmsNorm, {x, design.norm_gains ? extra(width, 1) : kAbsent}); };
   for (int layer = 0; layer < design.layers; ++layer) {
-    x = node(Op::Add, {x, node(Op::SelfAttention, {normed(), angles, matrix(q_width, width), matrix(kv_width, width),
-                                                   matrix(kv_width, width), matrix(width, q_width), extra(q_width, 0),
-                                                   extra(kv_width, 0), extra(kv_width, 0), extra(width, 0),
-                                                   extra(design.head_size, 1), extra(design.head_size, 1)})});
-    x = node(Op::Add, {x, node(Op::GatedMlp, {normed(), matrix(34, width), matrix(34, width), matrix(width, 34)})});
+    const int kind = design.window != 0 ? layer % 3 : 2;
+    attributes["window"] = kind == 0 ? design.window : kNoWindow;
+    add(node(Op::SelfAttention, {normed(), std::array{other_angles, kAbsent, angles}[kind], matrix(q_width, width),
+                                 matrix(kv_width, width), matrix(kv_width, width), matrix(width, q_width),
+                                 extra(q_width, 0), extra(kv_width, 0), extra(kv_width, 0), extra(width, 0),
+                                 extra(design.head_size, 1), extra(design.head_size, 1)}));
+    add(node(Op::GatedMlp, {normed(), matrix(34, width), matrix(34, width), matrix(width, 34)}));
   }
   x = node(Op::Add, {x, x});
   node(Op::Linear, {normed(), matrix(kVocabulary, width), extra(kVocabulary, 0)});

@@ -39,16 +39,49 @@ TEST(HfConfig, AbsentAndNullKeysMeanWhatTheyDoInTransformers) {
   EXPECT_FALSE(config_of("qwen3").tied_head);
 }
 
-TEST(HfConfig, AcceptsASlidingWindowThatIsNotInUse) {
-  EXPECT_NO_THROW(config_of("qwen2", R"("sliding_window": 16, "use_sliding_window": false)"));
-  EXPECT_NO_THROW(config_of("qwen2", R"("use_sliding_window": true, "max_window_layers": 32)"));
-  EXPECT_NO_THROW(config_of("qwen2", R"("use_sliding_window": true, "sliding_window": 32768)"));
-  EXPECT_NO_THROW(config_of("qwen3", R"("use_sliding_window": true, "sliding_window": null)"));
+TEST(HfConfig, FindsTheWindowedLayers) {
+  const auto windowed = [](std::string_view family, std::string_view keys) {
+    return std::ranges::count(config_of(family, keys).windowed, true);
+  };
+  EXPECT_EQ(windowed("qwen2", R"("sliding_window": 16, "use_sliding_window": false)"), 0);
+  EXPECT_EQ(windowed("qwen3", R"("use_sliding_window": true, "sliding_window": null)"), 0);
+  EXPECT_EQ(windowed("qwen3", R"("use_sliding_window": true)"), 4);
+  EXPECT_EQ(windowed("mistral", ""), 32);
+  EXPECT_EQ(windowed("phi3", ""), 0);
+  EXPECT_EQ(windowed("gemma3_text", ""), 22);
+}
+
+TEST(HfConfig, GemmaWithImagesLeansOnTheTextModelsDefaults) {
+  const DecoderConfig config = config_of("gemma3", R"("architectures": ["Gemma3ForConditionalGeneration"],
+      "text_config": {"hidden_size": 2560, "num_hidden_layers": 34, "sliding_window": 1024,
+                      "rope_scaling": {"factor": 8.0, "rope_type": "linear"}})");
+  EXPECT_EQ(std::tuple(config.heads, config.kv_heads, config.head_size, config.window), std::tuple(8, 4, 256, 1024));
+  EXPECT_EQ(std::pair(config.rope.theta, config.rope.slowdown), std::pair(1e6, 8.0));
+  const Rope windowed = config.windowed_rope.value_or(config.rope);
+  EXPECT_EQ(std::pair(windowed.theta, windowed.slowdown), std::pair(1e4, 1.0));
+  EXPECT_TRUE(config.tied_head);
+}
+
+TEST(HfConfig, RefusesAFamilysOwnKeysByName) {
+  const std::vector<std::array<std::string_view, 3>> cases{
+      {"gemma3_text", R"("attn_logit_softcapping": 50)", "attn_logit_softcapping"},
+      {"gemma3", R"("text_config": {"final_logit_softcapping": 30})", "final_logit_softcapping"},
+      {"gemma3_text", R"("use_bidirectional_attention": true)", "use_bidirectional_attention"},
+      {"gemma3_text", R"("layer_types": ["full_attention"])", "layer_types"},
+      {"gemma3_text", R"("num_hidden_layers": 1, "layer_types": ["chunked_attention"])", "layer_types"},
+      {"mistral", R"("sliding_window": 0)", "sliding_window"},
+      {"phi3", R"("partial_rotary_factor": 0.99)", "partial_rotary_factor"},
+      {"phi3", R"("rope_scaling": {"type": "longrope", "short_factor": [1]})", "short_factor"},
+      {"smollm3", R"("no_rope_layers": [1, 0])", "no_rope_layers"},
+      {"granite", R"("logits_scaling": 0)", "logits_scaling"},
+  };
+  for (const auto& row : cases) {
+    EXPECT_THAT([&] { config_of(row[0], row[1]); }, ThrowsMessage<Error>(HasSubstr(row[2]))) << row[1];
+  }
 }
 
 TEST(HfConfig, RefusesByName) {
   const std::vector<std::array<std::string_view, 2>> cases{
-      {R"("use_sliding_window": true)", "use_sliding_window"},
       {R"("layer_types": ["full_attention", "sliding_attention"])", "layer_types"},
       {R"("hidden_act": "gelu")", "hidden_act"},
       {R"("mlp_bias": true)", "mlp_bias"},
@@ -59,7 +92,6 @@ TEST(HfConfig, RefusesByName) {
       {R"("rope_parameters": {"partial_rotary_factor": 0.5})", "partial_rotary_factor"},
       {R"("rope_parameters": {"rope_type": "dynamic", "factor": 2})", "dynamic"},
       {R"("rope_parameters": {"full_attention": {"rope_theta": 5}})", "full_attention"},
-      {R"("rope_scaling": {"type": "yarn", "factor": 4})", "yarn"},
       {R"("rope_scaling": {"factor": 4})", "rope_type in rope_scaling in config.json is missing"},
       {R"("rope_scaling": {"type": "linear"})", "factor in rope_scaling in config.json is missing"},
       {R"("rope_scaling": 2)", "rope_scaling in config.json is not a JSON object"},
@@ -88,7 +120,10 @@ TEST(HfConfig, AnyValuesGiveASoundConfigOrAnError) {
                         "use_sliding_window",
                         "max_window_layers",
                         "max_position_embeddings",
-                        "hidden_act"};
+                        "hidden_act",
+                        "sliding_window",
+                        "no_rope_layers",
+                        "text_config"};
   const std::array values{"null",
                           "true",
                           "0",
@@ -105,6 +140,7 @@ TEST(HfConfig, AnyValuesGiveASoundConfigOrAnError) {
                           "{}",
                           R"({"type": 1})",
                           R"({"type": "linear", "factor": 2})"};
+  const std::array families{"llama", "qwen3", "mistral", "phi3", "smollm3", "granite", "gemma3_text", "gemma3"};
   std::mt19937 random(1);
   const auto pick = [&](const auto& list) { return list[random() % list.size()]; };
   int accepted = 0;
@@ -115,7 +151,7 @@ TEST(HfConfig, AnyValuesGiveASoundConfigOrAnError) {
       pair += pick(values);
     }
     try {
-      const DecoderConfig config = config_of(round % 2 == 0 ? "llama" : "qwen3", fmt::to_string(fmt::join(pairs, ",")));
+      const DecoderConfig config = config_of(pick(families), fmt::to_string(fmt::join(pairs, ",")));
       ASSERT_TRUE(config.head_size > 0 && config.head_size % 2 == 0 && config.heads % config.kv_heads == 0);
       ASSERT_TRUE(config.max_context > 0 && static_cast<float>(config.norm_epsilon) > 0);
       for (const float frequency : config.rope.frequencies(config.head_size)) ASSERT_TRUE(std::isnormal(frequency));

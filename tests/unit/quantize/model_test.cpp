@@ -77,7 +77,15 @@ class Quantizing : public testing::TestWithParam<Design> {
   Graph in_8_bits(const PreparedModel& model) { return round_model(model, folder / "wide", threads, reporter); }
   Graph refit(const PreparedModel& model, const Graph& wide, const Widening& widening,
               std::span<const Passage> passages) {
-    return refit_layers(model, wide, widening.matrices(), passages, folder / "narrow", threads, reporter);
+    Graph graph = wide;
+    Refitter refitter(model, wide, widening.matrices(), passages, threads);
+    for (const Layers parts(wide); const NodeSpan layer : parts.layers) {
+      const TensorMap tensors = refitter.round_layer(layer);
+      for (const auto& [name, values] : tensors) {
+        if (!name.ends_with(".scales")) graph.replace_constant(find(graph, name), {values, tensors.at(name + ".scales")});
+      }
+    }
+    return graph;
   }
 
   fs::path folder = fs::temp_directory_path() / fmt::format("hexcast-quantize-{}", getpid());

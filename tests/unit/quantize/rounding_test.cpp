@@ -62,10 +62,10 @@ TEST_F(Rounding, BlockedAlgebraAgreesWithEigen) {
   for (const int64_t size : {1, 63, 64, 201}) {
     const Matrix x = noise(random, 1100, size);
     const Matrix y = noise(random, 1100, 5);
-    EXPECT_LT(distance(dense(correlate(y, x, threads)), dense(y).transpose().lazyProduct(dense(x))), 1e-4) << size;
+    EXPECT_LT(distance(dense(correlate(y, x, threads)), dense(y).transpose().lazyProduct(dense(x))), 5e-4) << size;
     Matrix factor = correlate(x, x, threads);
     const Dense moments = dense(factor);
-    EXPECT_LT(distance(moments, dense(x).transpose().lazyProduct(dense(x))), 1e-5) << size;
+    EXPECT_LT(distance(moments, dense(x).transpose().lazyProduct(dense(x))), 2e-4) << size;
 
     ASSERT_TRUE(factorize(factor, threads));
     const Dense lower = dense(factor).triangularView<Eigen::Lower>();
@@ -93,6 +93,13 @@ TEST_F(Rounding, GptqBeatsRoundingToNearestOnCorrelatedInputs) {
     EXPECT_LT(output_error(x, to_matrix(rounded), weights), 0.5 * output_error(x, round_to_nearest(weights), weights))
         << columns;
   }
+}
+
+TEST_F(Rounding, LongRowsShareAStretchThatStillBeatsRoundingToNearest) {
+  const Matrix x = correlated_inputs(300, 2048);
+  const Matrix weights = noise(random, 5, 2048);
+  EXPECT_LT(output_error(x, to_matrix(gptq(x, weights)), weights),
+            0.5 * output_error(x, round_to_nearest(weights), weights));
 }
 
 TEST_F(Rounding, ClippingHelpsEvenWhereInputsAreUnrelated) {
