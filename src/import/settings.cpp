@@ -9,6 +9,12 @@
 #include "base/json.h"
 
 namespace hexcast {
+namespace {
+
+// A GGUF file's strings need not be UTF-8.
+std::string shown(const Json& value) { return value.dump(-1, ' ', true, Json::error_handler_t::replace); }
+
+}  // namespace
 
 Settings::Settings(Json object, std::string source)
     : object_(std::make_shared<const Json>(std::move(object))), source_(std::move(source)) {
@@ -60,7 +66,7 @@ double Settings::positive(const std::string& key, std::optional<double> fallback
   if (!has(key) && fallback) return *fallback;
   constexpr double kSmallest = 1e-30;  // still positive as a float, and so is its inverse
   const double value = at(key).is_number() ? at(key).get<double>() : 0;
-  if (value < kSmallest || value > 1 / kSmallest) throw invalid(key, "a positive number");
+  if (std::isnan(value) || value < kSmallest || value > 1 / kSmallest) throw invalid(key, "a positive number");
   return value;
 }
 
@@ -80,13 +86,13 @@ std::vector<std::string> Settings::texts(const std::string& key) const {
 }
 
 Error Settings::invalid(const std::string& key, std::string_view expected) const {
-  return {fmt::format("{} in {} is {:.80}, but must be {}", key, source_,
-                      has(key) ? at(key).dump(-1, ' ', true) : "missing", expected),
-          "mend the file, or download it again"};
+  return {
+      fmt::format("{} in {} is {:.80}, but must be {}", key, source_, has(key) ? shown(at(key)) : "missing", expected),
+      "mend the file, or download it again"};
 }
 
 Error Settings::unsupported(const std::string& key, std::string remedy) const {
-  return {fmt::format("{} in {} is {:.80}, which hexcast does not support", key, source_, at(key).dump(-1, ' ', true)),
+  return {fmt::format("{} in {} is {:.80}, which hexcast does not support", key, source_, shown(at(key))),
           std::move(remedy)};
 }
 
