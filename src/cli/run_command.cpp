@@ -6,7 +6,7 @@
 #include "base/json.h"
 #include "cli/commands.h"
 #include "cli/terminal.h"
-#include "text/chat_template.h"
+#include "text/chat_prompt.h"
 #include "text/text_stream.h"
 
 namespace hexcast::cli {
@@ -20,14 +20,12 @@ Tokens encode_prompt(const RunOptions& options, const TextAssets& text, const To
   std::vector<Message> messages;
   if (!options.system.empty()) messages.push_back({"system", options.system});
   messages.push_back({"user", options.prompt});
-  std::string rendered;
   try {
-    rendered = ChatTemplate(text).render(messages);
+    return encode_chat(ChatTemplate(text), tokenizer, messages).tokens;
   } catch (const Error& error) {
     // A bundle's files cannot be mended in place.
     throw Error(error.cause(), "write the prompt in the model's own format, and give it with --raw");
   }
-  return tokenizer.encode_bare(rendered);
 }
 
 void check_same_vocabulary(const Tokenizer& tokenizer, const Bundle& draft) {
@@ -69,7 +67,8 @@ void run_command(const RunOptions& options, const Environment& environment) {
     request.guesser = draft ? guess_with_model(draft->session(), model.session().vocabulary(), model.guess_cost())
                             : guess_from_text(model.guess_cost());
   }
-  TextStream stream(tokenizer);
+  const bool continues = options.raw || assets.chat_template.empty();
+  TextStream stream(tokenizer, continues ? TextStream::Start::Continuation : TextStream::Start::NewText);
   std::string text;
   const auto emit = [&](const std::string& piece) {
     text += piece;

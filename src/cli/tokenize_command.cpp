@@ -4,19 +4,19 @@
 #include "cli/commands.h"
 #include "cli/terminal.h"
 #include "import/checkpoint.h"
-#include "text/chat_template.h"
+#include "text/chat_prompt.h"
 #include "text/tokenizer.h"
 
 namespace hexcast::cli {
 namespace {
 
 // The file is a list of messages, or an object that has them beside the template's other variables.
-std::string render_messages(const TextAssets& assets, const fs::path& file) {
+ChatPrompt encode_messages(const TextAssets& assets, const Tokenizer& tokenizer, const fs::path& file) {
   OrderedJson variables = parse_ordered_json(read_file(file), file.string());
-  if (!variables.contains("messages")) return ChatTemplate(assets).render(variables, true, nullptr);
+  if (!variables.contains("messages")) return encode_chat(ChatTemplate(assets), tokenizer, variables, true, nullptr);
   const OrderedJson messages = std::move(variables["messages"]);
   variables.erase("messages");
-  return ChatTemplate(assets).render(messages, true, variables);
+  return encode_chat(ChatTemplate(assets), tokenizer, messages, true, variables);
 }
 
 }  // namespace
@@ -33,12 +33,15 @@ void tokenize_command(const TokenizeOptions& options, const Environment& environ
   const TextAssets assets = Bundle::is_bundle(options.model) ? Bundle(options.model).text()
                                                              : import_text_assets(options.model, environment.reporter);
   const Tokenizer tokenizer(assets.tokenizer_json, fmt::format("the tokenizer.json of {}", options.model));
-  const bool chat = !options.messages.empty();
-  const std::string text =
-      chat ? render_messages(assets, options.messages) : read_text_to_tokenize(options.text, environment.reporter);
-  const Tokens tokens = chat ? tokenizer.encode_bare(text) : tokenizer.encode(text);
-  if (environment.json) return print_json({{"tokens", tokens}, {"text", text}});
-  print(fmt::format("{}\n", fmt::join(tokens, " ")));
+  ChatPrompt prompt;
+  if (options.messages.empty()) {
+    prompt.text = read_text_to_tokenize(options.text, environment.reporter);
+    prompt.tokens = tokenizer.encode(prompt.text);
+  } else {
+    prompt = encode_messages(assets, tokenizer, options.messages);
+  }
+  if (environment.json) return print_json({{"tokens", prompt.tokens}, {"text", prompt.text}});
+  print(fmt::format("{}\n", fmt::join(prompt.tokens, " ")));
 }
 
 }  // namespace hexcast::cli

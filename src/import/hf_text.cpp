@@ -7,6 +7,8 @@
 
 #include "base/json.h"
 #include "import/settings.h"
+#include "import/text_import.h"
+#include "import/tokenizer_model.h"
 #include "text/tokenizer.h"
 
 namespace hexcast {
@@ -14,10 +16,6 @@ namespace {
 
 constexpr std::array kSpecialTokens{"bos_token", "eos_token", "unk_token", "sep_token",
                                     "pad_token", "cls_token", "mask_token"};
-
-Settings optional_settings(ModelFiles& files, const std::string& name) {
-  return files.has(name) ? files.settings(name) : Settings(Json::object(), name);
-}
 
 // A token is written as its text, or as an object with the text under "content".
 void add_special_tokens(const Settings& file, std::map<std::string, std::string>& tokens) {
@@ -78,23 +76,21 @@ std::vector<int32_t> read_stop_tokens(ModelFiles& files, const TextAssets& asset
     if (const std::optional<int32_t> id = tokenizer.find(eos->second)) {
       stops.push_back(*id);
     } else {
-      reporter.notice(fmt::format("the eos_token {} is not in tokenizer.json, so it ends no answer", eos->second));
+      reporter.notice(fmt::format("the eos_token {} is not in the tokenizer, so it ends no answer", eos->second));
     }
+  }
+  // Without these files, nothing names the end of a turn.
+  if (!files.has("generation_config.json") && !files.has("tokenizer_config.json")) {
+    std::ranges::copy(usual_stop_tokens(tokenizer), std::back_inserter(stops));
   }
   std::ranges::sort(stops);
   stops.erase(std::unique(stops.begin(), stops.end()), stops.end());
   return stops;
 }
 
-}  // namespace
-
-ImportedText read_hf_text(ModelFiles& files, Reporter& reporter) {
-  if (!files.has("tokenizer.json") && (files.has("tokenizer.model") || files.has("vocab.json"))) {
-    throw Error(fmt::format("{} has a tokenizer, but not as tokenizer.json", files.identity().location),
-                "load it with transformers' AutoTokenizer and call save_pretrained, which writes that file");
-  }
-  TextAssets assets{.tokenizer_json = read_file(files.fetch("tokenizer.json"))};
-  const Tokenizer tokenizer(assets.tokenizer_json, files.describe("tokenizer.json"));
+ImportedText read_text_files(ModelFiles& files, const std::string& tokenizer_name, Reporter& reporter) {
+  TextAssets assets = convert_tokenizer(files, tokenizer_name, reporter);
+  const Tokenizer tokenizer(assets.tokenizer_json, files.describe(tokenizer_name));
 
   const Settings tokenizer_config = optional_settings(files, "tokenizer_config.json");
   add_special_tokens(tokenizer_config, assets.special_tokens);
@@ -102,9 +98,40 @@ ImportedText read_hf_text(ModelFiles& files, Reporter& reporter) {
   if (!tokenizer_config.has("added_tokens_decoder")) {
     add_special_tokens(optional_settings(files, "special_tokens_map.json"), assets.special_tokens);
   }
-  assets.chat_template = read_template(files, tokenizer_config, reporter);
+  if (std::string own = read_template(files, tokenizer_config, reporter); !own.empty()) {
+    assets.chat_template = std::move(own);
+  }
   assets.stop_tokens = read_stop_tokens(files, assets, tokenizer, reporter);
   return {std::move(assets), tokenizer.size()};
+}
+
+}  // namespace
+
+ImportedText read_hf_text(ModelFiles& files, Reporter& reporter) {
+  if (!files.has("tokenizer.json") && files.has("tokenizer.model")) {
+    return read_text_files(files, "tokenizer.model", reporter);
+  }
+  if (!files.has("tokenizer.json") && files.has("vocab.json")) {
+    throw Error(fmt::format("{} has a tokenizer, but not as tokenizer.json", files.identity().location),
+                "load it with transformers' AutoTokenizer and call save_pretrained, which writes that file");
+  }
+  return read_text_files(files, "tokenizer.json", reporter);
+}
+
+ImportedText read_tokenizer_file(const fs::path& path, Reporter& reporter) {
+  const fs::path folder = path.has_parent_path() ? path.parent_path() : ".";
+  FolderFiles files({.location = folder.string()}, folder, "check the tokenizer's path");
+  return read_text_files(files, path.filename().string(), reporter);
+}
+
+std::vector<int32_t> usual_stop_tokens(const Tokenizer& tokenizer) {
+  std::vector<int32_t> stops;
+  for (const char* spelling : {"</s>", "<eos>", "<end_of_turn>", "<|endoftext|>", "<|end_of_text|>", "<|im_end|>",
+                               "<|eot_id|>", "<|eom_id|>", "<|end|>"}) {
+    const std::optional<int32_t> id = tokenizer.find(spelling);
+    if (id && tokenizer.is_special(*id)) stops.push_back(*id);
+  }
+  return stops;
 }
 
 }  // namespace hexcast

@@ -7,6 +7,7 @@
 
 #include "base/json.h"
 #include "text/bpe_model.h"
+#include "text/marked_text.h"
 #include "text/unicode_versions.h"
 #include "text/utf8.h"
 
@@ -29,19 +30,24 @@ bool touches_word(std::string_view before, std::string_view after) {
 
 }  // namespace
 
+AddedToken read_added_token(const Json& entry) {
+  AddedToken token;
+  token.content = entry.at("content").get<std::string>();
+  token.special = entry.value("special", false);
+  token.normalized = entry.value("normalized", !token.special);
+  token.single_word = entry.value("single_word", false);
+  token.lstrip = entry.value("lstrip", false);
+  token.rstrip = entry.value("rstrip", false);
+  return token;
+}
+
 // Like `tokenizers`, this goes by the order of the list and not by the ids written in it.
 std::vector<AddedToken> read_added_tokens(const Json& list, const BpeModel& model) {
   std::vector<AddedToken> tokens;
   std::map<std::string, size_t> positions;
   auto next_id = static_cast<int32_t>(model.vocabulary().size());
   for (const Json& entry : list) {
-    const bool special = entry.value("special", false);
-    AddedToken token{.content = entry.at("content").get<std::string>(),
-                     .special = special,
-                     .normalized = entry.value("normalized", !special),
-                     .single_word = entry.value("single_word", false),
-                     .lstrip = entry.value("lstrip", false),
-                     .rstrip = entry.value("rstrip", false)};
+    AddedToken token = read_added_token(entry);
     if (token.content.empty()) continue;
     const auto [position, is_new] = positions.emplace(token.content, tokens.size());
     token.id = is_new ? model.find(token.content).value_or(next_id) : tokens[position->second].id;
@@ -53,6 +59,7 @@ std::vector<AddedToken> read_added_tokens(const Json& list, const BpeModel& mode
 }
 
 AddedTokenFinder::AddedTokenFinder(std::vector<AddedToken> tokens) : sorted_(std::move(tokens)) {
+  std::erase_if(sorted_, [](const AddedToken& token) { return token.content.empty(); });
   std::ranges::sort(sorted_, {}, [](const AddedToken& token) { return std::tie(token.content, token.id); });
   for (const AddedToken& token : sorted_) first_bytes_.set(static_cast<uint8_t>(token.content[0]));
 }
@@ -72,7 +79,7 @@ const AddedToken* AddedTokenFinder::longest_prefix_of(std::string_view text) con
   return longest;
 }
 
-void AddedTokenFinder::encode(std::string_view text, std::vector<int32_t>& tokens,
+void AddedTokenFinder::encode(std::string_view text, std::span<const size_t> literals, std::vector<int32_t>& tokens,
                               const std::function<void(std::string_view)>& encode_between) const {
   size_t done = 0;
   size_t space_end = 0;  // remembered, so that a run of white space is crossed once
@@ -84,6 +91,7 @@ void AddedTokenFinder::encode(std::string_view text, std::vector<int32_t>& token
     }
     const size_t begin = at;
     at += token->content.size();
+    if (token->special && !literals_within(literals, begin, at).empty()) continue;
     if (token->single_word && touches_word(text.substr(0, begin), text.substr(at))) continue;
 
     std::string_view between = text.substr(done, begin - std::min(begin, done));

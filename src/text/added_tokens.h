@@ -3,6 +3,7 @@
 #include <bitset>
 #include <cstdint>
 #include <functional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -24,6 +25,9 @@ struct AddedToken {
   bool rstrip = false;       // and after it
 };
 
+// With its flags, but without an id.
+AddedToken read_added_token(const Json& entry);
+
 // The "added_tokens" of a tokenizer.json, which may be null.
 std::vector<AddedToken> read_added_tokens(const Json& list, const BpeModel& model);
 
@@ -33,12 +37,14 @@ class AddedTokenFinder {
   explicit AddedTokenFinder(std::vector<AddedToken> tokens);
 
   // Appends the tokens that it finds, leftmost and longest first, and has `encode_between` append the text's rest.
-  void encode(std::string_view text, std::vector<int32_t>& tokens,
+  // No special token is found over one of the `literals`, which are offsets in order.
+  void encode(std::string_view text, std::span<const size_t> literals, std::vector<int32_t>& tokens,
               const std::function<void(std::string_view)>& encode_between) const;
 
- private:
+  // `text` is not empty.
   [[nodiscard]] const AddedToken* longest_prefix_of(std::string_view text) const;
 
+ private:
   std::vector<AddedToken> sorted_;
   std::bitset<256> first_bytes_;
 };

@@ -1,7 +1,9 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -18,8 +20,8 @@ class BpeModel {
  public:
   BpeModel(const Json& settings, BpeTables tables);
 
-  // Appends the word's tokens, in O(n log n).
-  void encode(std::string_view word, std::vector<int32_t>& tokens) const;
+  // Appends the word's tokens. No token that is flagged in `barred` is made of several characters.
+  void encode(std::string_view word, const std::vector<bool>& barred, std::vector<int32_t>& tokens) const;
 
   [[nodiscard]] std::optional<int32_t> find(std::string_view spelling) const;
   [[nodiscard]] const std::vector<std::pair<std::string, int32_t>>& vocabulary() const { return vocabulary_; }
@@ -30,15 +32,26 @@ class BpeModel {
     int32_t result;
   };
 
+  // A token, and the index of its first character in the word.
+  struct Placed {
+    int32_t token;
+    uint32_t start;
+  };
+
   [[nodiscard]] const Merge* find_merge(int32_t left, int32_t right) const;
+  bool append_bytes(std::string_view character, std::vector<int32_t>& tokens) const;
   void append_characters(std::string_view word, std::vector<int32_t>& tokens) const;
-  void merge_from(size_t first, std::vector<int32_t>& tokens) const;
+  void merge(std::span<const int32_t> characters, uint32_t start, const std::vector<bool>& barred,
+             std::vector<Placed>& merged) const;
+  [[nodiscard]] std::vector<Placed> merge_in_windows(std::span<const int32_t> characters,
+                                                     const std::vector<bool>& barred) const;
 
   std::vector<std::pair<std::string, int32_t>> vocabulary_;
   HashIndex vocabulary_index_;
   std::vector<Merge> merges_;  // the best first
   HashIndex merge_index_;
   std::optional<int32_t> unknown_;
+  std::array<std::optional<int32_t>, 256> byte_tokens_;  // with byte fallback
   bool fuse_unknown_ = false;
   bool whole_words_first_ = false;
 };

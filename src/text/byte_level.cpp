@@ -1,6 +1,7 @@
 #include "text/byte_level.h"
 
 #include <array>
+#include <charconv>
 #include <cstdint>
 
 #include "text/utf8.h"
@@ -48,6 +49,13 @@ std::string bytes_of_spelling(std::string_view spelling) {
     rest.remove_prefix(size);
   }
   return bytes;
+}
+
+std::optional<char> byte_of_piece(std::string_view spelling) {
+  if (spelling.size() != 6 || !spelling.starts_with("<0x") || !spelling.ends_with('>')) return std::nullopt;
+  uint8_t byte = 0;
+  const auto [end, error] = std::from_chars(&spelling[3], &spelling[5], byte, 16);
+  return error == std::errc() && end == &spelling[5] ? std::optional(static_cast<char>(byte)) : std::nullopt;
 }
 
 }  // namespace hexcast::text

@@ -145,9 +145,13 @@ std::string ChatTemplate::render(const OrderedJson& messages, bool add_generatio
 }
 
 std::string ChatTemplate::render(std::span<const Message> messages, bool add_generation_prompt) const {
+  return render(to_json(messages), add_generation_prompt, nullptr);
+}
+
+OrderedJson to_json(std::span<const Message> messages) {
   OrderedJson list = OrderedJson::array();
   for (const Message& message : messages) list.push_back({{"role", message.role}, {"content", message.content}});
-  return render(list, add_generation_prompt, nullptr);
+  return list;
 }
 
 }  // namespace hexcast

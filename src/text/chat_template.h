@@ -16,6 +16,8 @@ struct Message {
   std::string content;
 };
 
+OrderedJson to_json(std::span<const Message> messages);
+
 // Writes a conversation the way the model was trained to read it, as transformers' apply_chat_template does.
 class ChatTemplate {
  public:

@@ -8,6 +8,9 @@
 #include <map>
 
 #include "base/json.h"
+#include "text/base64.h"
+#include "text/character_map.h"
+#include "text/pattern.h"
 #include "text/tokenizer_file.h"
 #include "text/unicode_versions.h"
 #include "text/utf8.h"
@@ -76,21 +79,89 @@ std::string normalize(std::string_view text, utf8proc_option_t options) {
   return result;
 }
 
+using Step = std::function<std::string(std::string_view)>;
+
+// Steps that each lengthen the text would make it grow exponentially.
+void check_growth(size_t before, size_t after) {
+  constexpr size_t kMostGrowth = 64;
+  constexpr size_t kAllowance = 4096;
+  if (after <= (before * kMostGrowth) + kAllowance) return;
+  throw Error(fmt::format("the tokenizer's normalizer makes the text over {} times as long", kMostGrowth),
+              "check that the tokenizer is the one published with the model");
+}
+
+Step read_replace(const Json& step) {
+  return [pattern = Pattern::read(step.at("pattern")),
+          content = step.at("content").get<std::string>()](std::string_view text) {
+    std::string result;
+    size_t done = 0;
+    pattern.for_each_match(text, [&](size_t begin, size_t end) {
+      result.append(text.substr(done, begin - done)).append(content);
+      check_growth(text.size(), result.size());
+      done = end;
+    });
+    return result.append(text.substr(done));
+  };
+}
+
+Step read_strip(const Json& step) {
+  return [left = step.at("strip_left").get<bool>(), right = step.at("strip_right").get<bool>()](std::string_view text) {
+    if (left) text = strip_start(text, is_white_space);
+    return std::string(right ? strip_end(text, is_white_space) : text);
+  };
+}
+
+// "sentencepiece_keeps" is our own key. It marks rules that came from a tokenizer.model, to be applied as there.
+Step read_precompiled(const Json& step) {
+  const std::optional<std::string> compiled = from_base64(step.at("precompiled_charsmap").get<std::string>());
+  if (!compiled) throw damaged("its Precompiled normalizer is not base64");
+  const CharacterMap map(*compiled);
+  if (!step.contains("sentencepiece_keeps"))
+    return [map](std::string_view text) { return map.apply_to_graphemes(text); };
+  std::vector<AddedToken> pieces;
+  for (const Json& piece : step.at("sentencepiece_keeps")) pieces.emplace_back().content = piece.get<std::string>();
+  return [map, kept = AddedTokenFinder(std::move(pieces))](std::string_view text) { return map.apply(text, kept); };
+}
+
+std::string lowercase(std::string_view text) {
+  constexpr char32_t kDottedI = 0x130;  // the one capital whose small letter is two characters
+  std::string result;
+  for_each_character(text, [&](char32_t code, std::string_view /*character*/) {
+    append_utf8(result, static_cast<char32_t>(utf8proc_tolower(static_cast<int32_t>(code))));
+    if (code == kDottedI) result += "\u0307";
+  });
+  return result;
+}
+
+Step read_step(const Json& step) {
+  const auto type = step.at("type").get<std::string>();
+  if (type == "Replace") return read_replace(step);
+  if (type == "Strip") return read_strip(step);
+  if (type == "Precompiled") return read_precompiled(step);
+  if (type == "Lowercase") return lowercase;
+  if (type == "Prepend") {
+    return [prefix = step.at("prepend").get<std::string>()](std::string_view text) {
+      return text.empty() ? std::string() : prefix + std::string(text);
+    };
+  }
+  const auto* form = std::ranges::find(kForms, type, &Form::name);
+  if (form == kForms.end()) throw unsupported(fmt::format("the normalizer {:.80}", type));
+  const auto options = static_cast<utf8proc_option_t>(form->options);
+  return [options](std::string_view text) { return normalize(text, options); };
+}
+
 }  // namespace
 
 Normalizer::Normalizer(const Json& settings) {
-  for (const Json* step : steps_of(settings, "normalizers")) {
-    const auto type = step->at("type").get<std::string>();
-    const auto* form = std::ranges::find(kForms, type, &Form::name);
-    if (form == kForms.end()) throw unsupported(fmt::format("the normalizer {}", type));
-    const auto options = static_cast<utf8proc_option_t>(form->options);
-    steps_.emplace_back([options](std::string_view text) { return normalize(text, options); });
-  }
+  for (const Json* step : steps_of(settings, "normalizers")) steps_.push_back(read_step(*step));
 }
 
 std::string Normalizer::apply(std::string_view text) const {
   std::string result(text);
-  for (const auto& step : steps_) result = step(result);
+  for (const auto& step : steps_) {
+    result = step(result);
+    check_growth(text.size(), result.size());
+  }
   return result;
 }
 

@@ -9,6 +9,7 @@
 #include <cstdint>
 #include <new>
 
+#include "base/json.h"
 #include "text/tokenizer_file.h"
 #include "text/unicode_versions.h"
 #include "text/utf8.h"
@@ -124,6 +125,11 @@ class Translator {
 };
 
 }  // namespace
+
+Pattern Pattern::read(const Json& pattern) {
+  return pattern.contains("String") ? literal(pattern.at("String").get<std::string>())
+                                    : regex(pattern.at("Regex").get<std::string>());
+}
 
 Pattern Pattern::regex(std::string_view oniguruma) {
   return {"(*LF)" + Translator(oniguruma).run(), PCRE2_UCP | PCRE2_MULTILINE, oniguruma};

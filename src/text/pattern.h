@@ -6,6 +6,8 @@
 #include <string>
 #include <string_view>
 
+#include "base/json_fwd.h"
+
 struct pcre2_real_code_8;
 
 namespace hexcast::text {
@@ -14,6 +16,8 @@ namespace hexcast::text {
 // and what has no such translation is refused.
 class Pattern {
  public:
+  // From {"String": ...} or {"Regex": ...}.
+  static Pattern read(const Json& pattern);
   static Pattern regex(std::string_view oniguruma);
   static Pattern literal(std::string_view text);
 

@@ -5,18 +5,18 @@
 #include <algorithm>
 #include <array>
 #include <string>
+#include <utility>
 
 #include "base/json.h"
 #include "text/byte_level.h"
 #include "text/pattern.h"
+#include "text/split_patterns.h"
 #include "text/tokenizer_file.h"
+#include "text/utf8.h"
 
 namespace hexcast::text {
 namespace {
 
-constexpr size_t kMaxSteps = 128;  // each is a level of recursion
-
-constexpr std::string_view kGpt2Words = R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)";
 // Digits alone follows Unicode 17 in `tokenizers`.
 constexpr std::string_view kDigit = R"([\p{N}\x{11DE0}-\x{11DE9}\x{16FF4}-\x{16FF6}])";
 
@@ -46,7 +46,7 @@ struct Split {
   Behaviour behaviour;
   bool inverted = false;
 
-  void operator()(std::string_view text, const WordSink& sink) const {
+  void operator()(std::string_view text, bool /*at_start*/, const WordSink& sink) const {
     size_t word_begin = 0;
     size_t word_end = 0;
     bool last_was_delimiter = false;
@@ -71,25 +71,34 @@ struct Split {
 };
 
 Split read_split(const Json& step) {
-  const Json& pattern = step.at("pattern");
-  return {pattern.contains("String") ? Pattern::literal(pattern.at("String").get<std::string>())
-                                     : Pattern::regex(pattern.at("Regex").get<std::string>()),
-          behaviour_named(step.at("behavior").get<std::string>()), step.value("invert", false)};
+  const Behaviour behaviour = behaviour_named(step.at("behavior").get<std::string>());
+  const bool inverted = step.value("invert", false);
+  return {Pattern::read(step.at("pattern")), behaviour, inverted};
 }
 
-void add_prefix_space(std::string_view text, const WordSink& sink) {
+void add_prefix_space(std::string_view text, bool /*at_start*/, const WordSink& sink) {
   sink(text.starts_with(' ') ? std::string(text) : " " + std::string(text));
 }
 
-void spell(std::string_view text, const WordSink& sink) { sink(spell_bytes(text)); }
+void spell(std::string_view text, bool /*at_start*/, const WordSink& sink) { sink(spell_bytes(text)); }
 
 }  // namespace
 
+Metaspace::Metaspace(const Json& step)
+    : sign(step.at("replacement").get<std::string>()), splits(step.value("split", true)) {
+  if (sign.empty() || first_character(sign).size != sign.size()) throw damaged("its Metaspace is not one character");
+  const std::string scheme = step.value("prepend_scheme", step.value("add_prefix_space", true) ? "always" : "never");
+  if (scheme == "first") {
+    prepend = Prepend::First;
+  } else if (scheme == "never") {
+    prepend = Prepend::Never;
+  } else if (scheme != "always") {
+    throw unsupported(fmt::format("the prepend_scheme {:.80}", scheme));
+  }
+}
+
 PreTokenizer::PreTokenizer(const Json& settings) {
-  const auto steps = steps_of(settings, "pretokenizers");
-  if (steps.size() > kMaxSteps) throw unsupported(fmt::format("over {} pre-tokenizers", kMaxSteps));
-  int byte_levels = 0;
-  for (const Json* step : steps) {
+  for (const Json* step : steps_of(settings, "pretokenizers")) {
     const auto type = step->at("type").get<std::string>();
     if (type == "Split") {
       steps_.emplace_back(read_split(*step));
@@ -97,24 +106,37 @@ PreTokenizer::PreTokenizer(const Json& settings) {
       const bool individual = step->at("individual_digits").get<bool>();
       steps_.emplace_back(Split{Pattern::regex(kDigit), behaviour_named(individual ? "Isolated" : "Contiguous")});
     } else if (type == "ByteLevel") {
-      if (step->at("add_prefix_space").get<bool>()) steps_.emplace_back(add_prefix_space);
-      if (step->value("use_regex", true))
-        steps_.emplace_back(Split{Pattern::regex(kGpt2Words), behaviour_named("Isolated")});
-      steps_.emplace_back(spell);
-      ++byte_levels;
+      add_byte_level(*step);
+    } else if (type == "Metaspace") {
+      add_metaspace(Metaspace(*step));
     } else {
-      throw unsupported(fmt::format("the pre-tokenizer {}", type));
+      throw unsupported(fmt::format("the pre-tokenizer {:.80}", type));
     }
   }
-  if (byte_levels != 1) throw unsupported("BPE without exactly one ByteLevel pre-tokenizer");
 }
 
-void PreTokenizer::split_from(size_t step, std::string_view text, const WordSink& sink) const {
-  if (step + 1 == steps_.size()) {
-    steps_[step](text, sink);
-  } else {
-    steps_[step](text, [&](std::string_view part) { split_from(step + 1, part, sink); });
-  }
+void PreTokenizer::add_byte_level(const Json& step) {
+  if (std::exchange(byte_level_, true)) throw unsupported("more than one ByteLevel pre-tokenizer");
+  if (step.at("add_prefix_space").get<bool>()) steps_.emplace_back(add_prefix_space);
+  if (step.value("use_regex", true))
+    steps_.emplace_back(Split{Pattern::regex(kGpt2Words), behaviour_named("Isolated")});
+  steps_.emplace_back(spell);
+}
+
+void PreTokenizer::add_metaspace(const Metaspace& metaspace) {
+  steps_.emplace_back([metaspace](std::string_view text, bool at_start, const WordSink& sink) {
+    using enum Metaspace::Prepend;
+    const std::string spelled = replace_all(text, " ", metaspace.sign);
+    const bool prepends = metaspace.prepend == Always || (metaspace.prepend == First && at_start);
+    sink(prepends && !spelled.starts_with(metaspace.sign) ? metaspace.sign + spelled : spelled);
+  });
+  if (metaspace.splits) steps_.emplace_back(Split{Pattern::literal(metaspace.sign), behaviour_named("MergedWithNext")});
+}
+
+void PreTokenizer::split_from(size_t step, std::string_view text, bool at_start, const WordSink& sink) const {
+  if (step == steps_.size()) return sink(text);
+  steps_[step](text, at_start,
+               [&](std::string_view part) { split_from(step + 1, part, std::exchange(at_start, false), sink); });
 }
 
 }  // namespace hexcast::text

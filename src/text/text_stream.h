@@ -11,7 +11,10 @@ namespace hexcast {
 // U+FFFD, as in `tokenizers`.
 class TextStream {
  public:
-  explicit TextStream(Tokenizer tokenizer);
+  // A new text, such as an answer in a chat, loses the space that SentencePiece puts before a first word.
+  enum class Start : uint8_t { NewText, Continuation };
+
+  explicit TextStream(Tokenizer tokenizer, Start start = Start::NewText);
 
   // The characters that this token completes. A special token gives nothing.
   std::string push(int32_t token);
@@ -20,6 +23,7 @@ class TextStream {
 
  private:
   Tokenizer tokenizer_;
+  bool drops_space_;
   std::string unfinished_;
 };
 

@@ -3,14 +3,17 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <bitset>
 #include <utility>
 
 #include "base/json.h"
 #include "text/added_tokens.h"
 #include "text/bpe_model.h"
 #include "text/byte_level.h"
+#include "text/marked_text.h"
 #include "text/normalizer.h"
 #include "text/pre_tokenizer.h"
+#include "text/token_decoder.h"
 #include "text/tokenizer_file.h"
 #include "text/utf8.h"
 
@@ -55,11 +58,8 @@ Frame read_frame(const Json& post_processor, size_t token_count) {
   return frame.value_or(Frame{});
 }
 
-void refuse_other_decoders(const Json& decoder) {
-  for (const Json* step : text::steps_of(decoder, "decoders")) {
-    const auto type = step->at("type").get<std::string>();
-    if (type != "ByteLevel") throw text::unsupported(fmt::format("the decoder {}", type));
-  }
+size_t offset_in(std::string_view whole, std::string_view part) {
+  return static_cast<size_t>(part.data() - whole.data());
 }
 
 }  // namespace
@@ -70,8 +70,8 @@ struct Tokenizer::Parts {
       : model(file["model"], std::move(tables)),
         normalizer(file["normalizer"]),
         pre_tokenizer(file["pre_tokenizer"]),
+        decoder(file["decoder"], pre_tokenizer.is_byte_level()),
         added(text::read_added_tokens(file["added_tokens"], model)) {
-    refuse_other_decoders(file["decoder"]);
     list_tokens();
     make_finders();
     frame = read_frame(file["post_processor"], bytes.size());
@@ -83,10 +83,12 @@ struct Tokenizer::Parts {
     for (const text::AddedToken& token : added) largest = std::max(largest, token.id);
     bytes.resize(static_cast<size_t>(largest) + 1);
     special.resize(bytes.size());
-    for (const auto& [spelling, id] : model.vocabulary())
-      bytes[static_cast<size_t>(id)] = text::bytes_of_spelling(spelling);
+    for (const auto& [spelling, id] : model.vocabulary()) bytes[static_cast<size_t>(id)] = decoder.bytes_of(spelling);
     for (const text::AddedToken& token : added) {
-      if (!model.find(token.content)) bytes[static_cast<size_t>(token.id)] = token.content;
+      if (!model.find(token.content)) {
+        bytes[static_cast<size_t>(token.id)] =
+            pre_tokenizer.is_byte_level() ? token.content : decoder.bytes_of(token.content);
+      }
       special[static_cast<size_t>(token.id)] = token.special;
     }
   }
@@ -94,22 +96,40 @@ struct Tokenizer::Parts {
   void make_finders() {
     std::vector<text::AddedToken> raw;
     std::vector<text::AddedToken> normalized;
+    std::vector<text::AddedToken> specials;
     for (text::AddedToken token : added) {
+      if (token.special) {
+        specials.push_back(token);
+        special_first_bytes.set(static_cast<uint8_t>(token.content[0]));
+        has_normalized_specials |= token.normalized;
+      }
       if (token.normalized) token.content = normalizer.apply(token.content);
       (token.normalized ? normalized : raw).push_back(std::move(token));
     }
+    special_finder = text::AddedTokenFinder(std::move(specials));
     raw_finder = text::AddedTokenFinder(std::move(raw));
     normalized_finder = text::AddedTokenFinder(std::move(normalized));
   }
 
-  void encode(std::string_view input, std::vector<int32_t>& tokens) const {
+  // `literals` and `mark` are a MarkedText's.
+  void encode(std::string_view input, std::vector<int32_t>& tokens, std::span<const size_t> literals = {},
+              std::string_view mark = {}) const {
     if (input.size() > kMaxTextFileBytes) {
       throw Error(fmt::format("the text is over {} MiB", kMaxTextFileBytes >> 20U), "tokenize it in parts");
     }
     text::require_utf8(input, "the text");
-    raw_finder.encode(input, tokens, [&](std::string_view raw) {
-      normalized_finder.encode(normalizer.apply(raw), tokens, [&](std::string_view plain) {
-        pre_tokenizer.split(plain, [&](std::string_view word) { model.encode(word, tokens); });
+    const std::vector<bool> nothing;
+    raw_finder.encode(input, literals, tokens, [&](std::string_view raw) {
+      const size_t origin = offset_in(input, raw);
+      const auto inside = text::literals_within(literals, origin, origin + raw.size());
+      const std::vector<bool>& barred = inside.empty() ? nothing : special;
+      const text::MarkedText normal =
+          has_normalized_specials && !inside.empty()
+              ? text::extract_marks(normalizer.apply(text::insert_marks(raw, inside, mark, origin)), mark)
+              : text::MarkedText{normalizer.apply(raw)};
+      normalized_finder.encode(normal.text, normal.literals, tokens, [&](std::string_view plain) {
+        pre_tokenizer.split(plain, origin == 0 && offset_in(normal.text, plain) == 0,
+                            [&](std::string_view word) { model.encode(word, barred, tokens); });
       });
     });
   }
@@ -117,30 +137,27 @@ struct Tokenizer::Parts {
   text::BpeModel model;
   text::Normalizer normalizer;
   text::PreTokenizer pre_tokenizer;
+  text::TokenDecoder decoder;
   std::vector<text::AddedToken> added;
   text::AddedTokenFinder raw_finder;
   text::AddedTokenFinder normalized_finder;
+  text::AddedTokenFinder special_finder;
+  std::bitset<256> special_first_bytes;
+  bool has_normalized_specials = false;
   Frame frame;
   std::vector<std::string> bytes;  // by id
   std::vector<bool> special;
 };
 
 Tokenizer::Tokenizer(std::string_view json, std::string_view source) {
-  const auto named = [source](const Error& error) {
-    return Error(fmt::format("{} {}", source, error.cause()), error.remedy());
-  };
-  try {
+  parts_ = text::about(source, [&] {
     if (json.size() > kMaxTextFileBytes) {
       throw Error(fmt::format("is over {} MiB", kMaxTextFileBytes >> 20U), "check that it is the right file");
     }
     text::BpeTables tables;
     Json file = text::read_tokenizer_file(json, tables);
-    parts_ = std::make_shared<const Parts>(std::move(file), std::move(tables));
-  } catch (const Error& error) {
-    throw named(error);
-  } catch (const Json::exception& error) {
-    throw named(text::damaged(json_reason(error)));
-  }
+    return std::make_shared<const Parts>(std::move(file), std::move(tables));
+  });
 }
 
 std::vector<int32_t> Tokenizer::encode(std::string_view text) const {
@@ -156,6 +173,25 @@ std::vector<int32_t> Tokenizer::encode_bare(std::string_view text) const {
   return tokens;
 }
 
+std::vector<int32_t> Tokenizer::encode_bare(const text::MarkedText& marked) const {
+  std::vector<int32_t> tokens;
+  parts_->encode(marked.text, tokens, marked.literals, marked.mark);
+  return tokens;
+}
+
+std::vector<size_t> Tokenizer::find_special_spellings(std::string_view text, Spelling spelling) const {
+  std::vector<size_t> starts;
+  for (size_t at = 0; at < text.size(); ++at) {
+    if (!parts_->special_first_bytes[static_cast<uint8_t>(text[at])]) continue;
+    if (spelling == Spelling::FirstCharacter || parts_->special_finder.longest_prefix_of(text.substr(at)) != nullptr) {
+      starts.push_back(at);
+    }
+  }
+  return starts;
+}
+
+bool Tokenizer::drops_first_space() const { return parts_->decoder.drops_first_space(); }
+
 std::string_view Tokenizer::bytes_of(int32_t token) const {
   if (token < 0 || token >= size()) return {};
   return parts_->bytes[static_cast<size_t>(token)];
@@ -168,7 +204,8 @@ bool Tokenizer::is_special(int32_t token) const {
 std::optional<int32_t> Tokenizer::find(std::string_view text) const {
   const auto added = std::ranges::find(parts_->added, text, &text::AddedToken::content);
   if (added != parts_->added.end()) return added->id;
-  return parts_->model.find(text::spell_bytes(text));
+  return parts_->model.find(parts_->pre_tokenizer.is_byte_level() ? text::spell_bytes(text)
+                                                                  : text::replace_all(text, " ", text::kSpaceSign));
 }
 
 int32_t Tokenizer::size() const { return static_cast<int32_t>(parts_->bytes.size()); }

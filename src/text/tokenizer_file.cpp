@@ -7,6 +7,8 @@
 namespace hexcast::text {
 namespace {
 
+constexpr size_t kMaxSteps = 128;  // each is a pass over the text, or a level of recursion
+
 // Builds the JSON tree, but for the two tables.
 class Reader final : public Json::json_sax_t {
  public:
@@ -131,7 +133,11 @@ Json read_tokenizer_file(std::string_view json, BpeTables& tables) {
 
 Error unsupported(std::string_view part) {
   return {fmt::format("uses {}, which hexcast does not support", part),
-          "use a model with a byte-level BPE tokenizer, such as SmolLM2, Llama 3 or Qwen"};
+          "use a model with a BPE tokenizer, such as Llama, Qwen, Mistral, Phi, Gemma or SmolLM"};
+}
+
+Error with_subject(std::string_view file, const Error& error) {
+  return {fmt::format("{} {}", file, error.cause()), error.remedy()};
 }
 
 Error damaged(std::string_view fault) { return {fmt::format("is damaged: {}", fault), "download it again"}; }
@@ -143,6 +149,7 @@ std::vector<const Json*> steps_of(const Json& part, const char* key) {
   for (const Json& member : part.at(key)) {
     const auto inner = steps_of(member, key);
     steps.insert(steps.end(), inner.begin(), inner.end());
+    if (steps.size() > kMaxSteps) throw unsupported(fmt::format("over {} {}", kMaxSteps, key));
   }
   return steps;
 }

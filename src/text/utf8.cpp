@@ -15,18 +15,35 @@ utf8proc_ssize_t decode(std::string_view text, int32_t& code) {
   return utf8proc_iterate(reinterpret_cast<const uint8_t*>(text.data()), std::ssize(text), &code);
 }
 
+size_t valid_prefix(std::string_view text) {
+  size_t at = 0;
+  while (at < text.size()) {
+    int32_t code = 0;
+    const auto size = decode(text.substr(at), code);
+    if (size < 0) break;
+    at += static_cast<size_t>(size);
+  }
+  return at;
+}
+
 }  // namespace
 
 void require_utf8(std::string_view text, std::string_view what) {
-  for (size_t at = 0; at < text.size();) {
-    int32_t code = 0;
-    const auto size = decode(text.substr(at), code);
-    if (size < 0) {
-      throw Error(fmt::format("{} is not UTF-8: byte {} is 0x{:02X}", what, at, static_cast<uint8_t>(text[at])),
-                  "save or convert it as UTF-8");
-    }
-    at += static_cast<size_t>(size);
+  if (const size_t at = valid_prefix(text); at < text.size()) {
+    throw Error(fmt::format("{} is not UTF-8: byte {} is 0x{:02X}", what, at, static_cast<uint8_t>(text[at])),
+                "save or convert it as UTF-8");
   }
+}
+
+bool is_utf8(std::string_view text) { return valid_prefix(text) == text.size(); }
+
+std::string replace_all(std::string_view text, std::string_view from, std::string_view to) {
+  std::string result;
+  for (size_t at = text.find(from); at != std::string_view::npos; at = text.find(from)) {
+    result.append(text.substr(0, at)).append(to);
+    text.remove_prefix(at + from.size());
+  }
+  return result.append(text);
 }
 
 Character first_character(std::string_view text) {

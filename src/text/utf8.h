@@ -14,6 +14,11 @@ struct Character {
 // An Error that names `what` and the first bad byte, unless the text is UTF-8.
 void require_utf8(std::string_view text, std::string_view what);
 
+bool is_utf8(std::string_view text);
+
+// `from` is not empty.
+std::string replace_all(std::string_view text, std::string_view from, std::string_view to);
+
 // These take valid text that is not empty.
 Character first_character(std::string_view text);
 Character last_character(std::string_view text);

@@ -56,7 +56,7 @@ std::vector<std::string> words(const Json& pattern, const char* behaviour, std::
   const Json bytes{{"type", "ByteLevel"}, {"add_prefix_space", false}, {"use_regex", false}};
   std::vector<std::string> found;
   text::PreTokenizer(Json{{"type", "Sequence"}, {"pretokenizers", {split, bytes}}})
-      .split(input, [&](std::string_view word) { found.push_back(text::bytes_of_spelling(word)); });
+      .split(input, true, [&](std::string_view word) { found.push_back(text::bytes_of_spelling(word)); });
   return found;
 }
 
@@ -95,15 +95,14 @@ TEST(Tokenizer, DescribesItsTokens) {
 TEST(Tokenizer, RefusesByName) {
   const std::vector<std::pair<const char*, const char*>> cases{
       {R"({"model": {"type": "Unigram"}})", "Unigram"},
-      {R"({"model": {"byte_fallback": true}})", "byte_fallback"},
+      {R"({"model": {"dropout": 0.5}})", "dropout"},
       {R"({"model": {"merges": ["a zz"]}})", "\"zz\""},
       {R"({"model": {"merges": [["a"]]}})", "merge 1"},
       {R"({"model": {"vocab": {"a": -1}}})", "no valid id"},
       {R"({"model": {"vocab": {"a": 99999999999}}})", "limit"},
       {R"({"model": null})", "not a tokenizer"},
-      {R"({"normalizer": {"type": "Precompiled"}})", "Precompiled"},
-      {R"({"pre_tokenizer": {"type": "Metaspace"}})", "Metaspace"},
-      {R"({"pre_tokenizer": null})", "ByteLevel"},
+      {R"({"normalizer": {"type": "BertNormalizer"}})", "BertNormalizer"},
+      {R"({"pre_tokenizer": {"type": "Whitespace"}})", "Whitespace"},
       {R"({"pre_tokenizer": {"type": "Split", "behavior": "Isolated", "pattern": {"Regex": "\\h+"}}})", "\\h"},
       {R"({"post_processor": {"type": "BertProcessing"}})", "BertProcessing"},
       {R"({"decoder": {"type": "WordPiece"}})", "WordPiece"},
