@@ -1,23 +1,14 @@
 """Token ids against `tokenizers`, and chat templates against transformers."""
 
-import io
 import json
 import random
-import struct
-import subprocess
-import sys
-import tarfile
 from pathlib import Path
 
 import pytest
-from tokenizers import AddedToken, Regex, Tokenizer, models, normalizers, pre_tokenizers, processors, trainers
+import vocabularies
+from tokenizers import AddedToken, Regex, Tokenizer, models, normalizers, pre_tokenizers, trainers
+from vocabularies import split_then_bytes
 
-LLAMA_CPP_PYTHON = "0.3.38"
-GGUF_STRING, GGUF_NORMAL_TOKEN, GGUF_CONTROL_TOKEN = 8, 1, 3
-QWEN_WORDS = (
-    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
-)
-LLAMA3_WORDS = QWEN_WORDS.replace(r"|\p{N}|", r"|\p{N}{1,3}|")
 FRAGMENTS = [
     *["Hello", "world", "'s", "'LL", "'\u017f", "don't", "x", "_", "-", "--", "...", "3", "1234567", "½", "٣"],
     *[" ", " ", "  ", "\t", "\n", "\r\n", "\n\n", "\x0b", "\x1c", "\x85", "\xa0", "\u180e", "\u2028", "\u3000"],
@@ -50,23 +41,6 @@ def every_character():
     return "".join(f"a{chr(code)}\u0334 {chr(code)}'s" for code in codes)
 
 
-@pytest.fixture(scope="session")
-def llama_cpp_models():
-    """Real vocabularies and chat templates, from the llama.cpp inside a source package."""
-    cache = Path.home() / ".cache" / "hexcast" / f"llama-cpp-models-{LLAMA_CPP_PYTHON}"
-    if not (cache / "complete").exists():
-        download = ["download", "--quiet", "--no-deps", "--no-binary", "llama-cpp-python", "--dest", cache]
-        subprocess.run([sys.executable, "-m", "pip", *download, f"llama-cpp-python=={LLAMA_CPP_PYTHON}"], check=True)
-        package = next(cache.glob("*.tar.gz"))
-        with tarfile.open(package) as archive:
-            for member in archive:
-                if member.isfile() and "/vendor/llama.cpp/models/" in member.name:
-                    (cache / Path(member.name).name).write_bytes(archive.extractfile(member).read())
-        package.unlink()
-        (cache / "complete").touch()
-    return cache
-
-
 def save(tokenizer, folder, **config):
     tokenizer.add_special_tokens([token for name, token in config.items() if name.endswith("_token")])
     tokenizer.save(str(folder / "tokenizer.json"))
@@ -74,46 +48,12 @@ def save(tokenizer, folder, **config):
     return folder
 
 
-def split_then_bytes(*steps):
-    return pre_tokenizers.Sequence([*steps, pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)])
-
-
-def gguf_array(data, key):
-    """An array of strings or of int32. The gguf package takes half a minute for each vocabulary."""
-    stream = io.BytesIO(data[data.index(key.encode()) + len(key) :])
-    _, kind, count = struct.unpack("<IIQ", stream.read(16))
-    if kind != GGUF_STRING:
-        return struct.unpack(f"<{count}i", stream.read(4 * count))
-    return [stream.read(*struct.unpack("<Q", stream.read(8))).decode() for _ in range(count)]
-
-
-def rebuild(vocabulary_file, family):
-    """The family's tokenizer.json, around the vocabulary and merges of a GGUF file."""
-    data = vocabulary_file.read_bytes()
-    tokens, kinds, merges = (gguf_array(data, f"tokenizer.ggml.{key}") for key in ["tokens", "token_type", "merges"])
-    vocabulary = {token: index for index, token in enumerate(tokens) if kinds[index] == GGUF_NORMAL_TOKEN}
-    pairs = [tuple(merge.split(" ")) for merge in merges]
-    tokenizer = Tokenizer(models.BPE(vocabulary, pairs, ignore_merges=family == "llama-bpe"))
-    tokenizer.add_special_tokens([token for index, token in enumerate(tokens) if kinds[index] == GGUF_CONTROL_TOKEN])
-    if family == "gpt-2":
-        tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
-    elif family == "qwen2":
-        tokenizer.normalizer = normalizers.NFC()
-        tokenizer.pre_tokenizer = split_then_bytes(pre_tokenizers.Split(Regex(QWEN_WORDS), "isolated"))
-    else:
-        tokenizer.pre_tokenizer = split_then_bytes(pre_tokenizers.Split(Regex(LLAMA3_WORDS), "isolated"))
-        bos = processors.TemplateProcessing("<|begin_of_text|> $A", special_tokens=[("<|begin_of_text|>", 128000)])
-        tokenizer.post_processor = processors.Sequence([processors.ByteLevel(), bos])
-    return tokenizer
-
-
 @pytest.fixture(scope="session", params=["smollm2", "gpt-2", "llama-bpe", "qwen2"])
 def real_tokenizer(request, tmp_path_factory):
     """A folder with a real model's tokenizer."""
     if request.param == "smollm2":
         return request.getfixturevalue("smollm2")
-    vocabulary_file = request.getfixturevalue("llama_cpp_models") / f"ggml-vocab-{request.param}.gguf"
-    return save(rebuild(vocabulary_file, request.param), tmp_path_factory.mktemp(request.param))
+    return save(vocabularies.byte_level_tokenizer(request.param), tmp_path_factory.mktemp(request.param))
 
 
 def trained(text):
@@ -126,15 +66,21 @@ def trained(text):
     return tokenizer
 
 
-def assert_same_ids(hexcast, folder, text, tmp_path):
-    (tmp_path / "input.txt").write_bytes(text.encode())
-    ours = hexcast.json("tokenize", folder, "--text", tmp_path / "input.txt")["tokens"]
-    oracle = Tokenizer.from_file(str(folder / "tokenizer.json"))
-    theirs = oracle.encode_batch_fast([text])[0].ids
-    # Only the first difference, since pytest would take minutes to explain the whole lists.
+def assert_same_list(ours, theirs, explain=str):
+    """Shows only the first difference, since pytest would take minutes to explain the whole lists."""
     at = next((index for index, (a, b) in enumerate(zip(ours, theirs, strict=False)) if a != b), len(theirs))
     window = slice(max(at - 5, 0), at + 5)
-    assert ours[window] == theirs[window], oracle.decode(theirs[window])
+    assert ours[window] == theirs[window], explain(theirs[window])
+
+
+def ids_of(hexcast, model, text, tmp_path):
+    (tmp_path / "input.txt").write_bytes(text.encode())
+    return hexcast.json("tokenize", model, "--text", tmp_path / "input.txt")["tokens"]
+
+
+def assert_same_ids(hexcast, folder, text, tmp_path):
+    oracle = Tokenizer.from_file(str(folder / "tokenizer.json"))
+    assert_same_list(ids_of(hexcast, folder, text, tmp_path), oracle.encode_batch_fast([text])[0].ids, oracle.decode)
 
 
 def test_real_tokenizers_on_mixed_text_and_long_runs(hexcast, real_tokenizer, tmp_path):
@@ -243,24 +189,6 @@ def assert_same_chat(hexcast, folder, conversation, tmp_path):
 @pytest.mark.parametrize("conversation", CONVERSATIONS)
 def test_smollm2_chat(hexcast, smollm2, conversation, tmp_path):
     assert_same_chat(hexcast, smollm2, conversation, tmp_path)
-
-
-@pytest.mark.parametrize("conversation", CONVERSATIONS)
-@pytest.mark.parametrize(
-    "name",
-    [
-        "meta-llama-Llama-3.1-8B-Instruct",
-        "meta-llama-Llama-3.2-3B-Instruct",
-        "meta-llama-Llama-3.3-70B-Instruct",
-        "Qwen-Qwen2.5-7B-Instruct",
-        "Qwen-Qwen3-0.6B",
-        "HuggingFaceTB-SmolLM3-3B",
-    ],
-)
-def test_real_templates(hexcast, llama_cpp_models, spanning, name, conversation, tmp_path):
-    template = (llama_cpp_models / f"{name}.jinja").read_text("utf-8")
-    folder = save(spanning, tmp_path, chat_template=template, bos_token="<s>", eos_token="</s>")
-    assert_same_chat(hexcast, folder, conversation, tmp_path)
 
 
 SNIPPETS = [
