@@ -227,6 +227,15 @@ SNIPPETS = [
     "2.675|round(2), 2.1|round(0, 'ceil'), 'a\\n\\nb\\n'|indent(2, true), 'aa'|replace('a', 1, 1)] }}",
     "{{ '<' + '<'|safe + '\"' }} {{ '<&'|e|e }} {{ '<' ~ '<'|safe }} {% if false %}{{ 1|missing }}{% endif %}",
     "{{ [true is number, true is integer, {} is sequence, 1 is sameas true, 6 is divisibleby 3, 'a' is lower] }}",
+    "{% macro f(a) %}[{{ caller(a, 2) if caller }}{{ varargs }}{{ kwargs }}]{% endmacro %}{{ f(*[1, 2], **{'k': 3}) }}"
+    "{% for i in [7] %}{% call(x, y) f(1, z=0) %}{{ x + y + i }}{% endcall %}{% endfor %}",
+    "{% for x in [1, [2, [], [3]], 4] if x != 4 recursive %}{{ loop.depth }}{{ loop(x) if x is iterable else -x }}"
+    "{% else %}e{% endfor %}{% for x in [1, 1, 2] %}{{ loop.changed(x) }}{% endfor %}",
+    "{% set c, j = cycler('a', 'b'), joiner('|') %}{% for i in range(3) %}{{ j() }}{{ c.next() }}{% endfor %}"
+    "{{ c.current }}{{ c.reset() }}{{ c.current }}",
+    "{{ [range(5)|batch(2)|list, 'abc'|batch(2, 0)|list, range(5)|slice(3)|list, range(4)|slice(2, 0)|list] }}",
+    "{{ ['é'|center(4), 'ab'.center(5, '*'), 'a'.ljust(3), 'a'.rjust(2, '好'), 'é'.isascii(), 'a b c'|truncate(3), "
+    "'foo bar baz qux'|truncate(9), 'foo bar baz qux'|truncate(9, true, '…', 0)] }}",
     "{{ bos_token }} {{ documents }} {{ enable_thinking }} {{ strftime_now('%d %b %Y') }}",
 ]
 

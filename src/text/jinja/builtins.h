@@ -18,7 +18,7 @@ Builtin find_test(std::string_view name);
 // A method of a string, list or dict, bound to it.
 std::optional<Value> find_method(const Value& subject, std::string_view name);
 
-// range, dict, raise_exception and strftime_now.
+// range, dict, cycler, joiner, raise_exception and strftime_now.
 Entries global_functions(const std::tm& now);
 
 // The entries that dict(...) or namespace(...) is called with.

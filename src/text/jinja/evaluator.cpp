@@ -101,7 +101,7 @@ class Evaluator {
       case If:
         return execute_if(statement, scope, out);
       case For:
-        return execute_for(statement, scope, out);
+        return execute_for(statement, evaluate(statement.expressions[1], scope), 1, scope, out);
       case With:
         return execute_with(statement, scope, out);
       case Break:
@@ -132,8 +132,8 @@ class Evaluator {
     return execute(statement.bodies[0], *inner, out);
   }
 
-  Value visited_by(const Statement& loop, Scope& scope) {
-    Value sequence = evaluate(loop.expressions[1], scope).iterated();
+  Value visited_by(const Statement& loop, const Value& given, Scope& scope) {
+    Value sequence = given.iterated();
     if (loop.expressions.size() == 2) return sequence;
     Scope inner(&scope);
     Values kept;
@@ -144,9 +144,21 @@ class Evaluator {
     return {std::move(kept)};
   }
 
-  Flow execute_for(const Statement& statement, Scope& scope, TextBuilder& out) {
-    const Value sequence = visited_by(statement, scope);
-    const auto loop = std::make_shared<Loop>(sequence);
+  // What calling `loop` does in a recursive loop.
+  Loop::Recursion recursion(const Statement& statement, int level, Scope& scope) {
+    if (!statement.recursive) return nullptr;
+    return [this, &statement, level, home = scope.weak_from_this()](const Value& items) -> Value {
+      const auto outer = home.lock();
+      if (!outer) fail("a loop is called after the end of its block");
+      TextBuilder out;
+      execute_for(statement, items, level + 1, *outer, out);
+      return out.take();
+    };
+  }
+
+  Flow execute_for(const Statement& statement, const Value& given, int level, Scope& scope, TextBuilder& out) {
+    const Value sequence = visited_by(statement, given, scope);
+    const auto loop = std::make_shared<Loop>(sequence, level, recursion(statement, level, scope));
     const auto inner = std::make_shared<Scope>(&scope);
     bool finished_a_round = false;  // Jinja runs the "else" unless one was
     for (size_t i = 0; i < sequence.items().size(); ++i) {
@@ -195,6 +207,13 @@ class Evaluator {
         const auto given = arguments.take_if_given(parameter.keyword);
         inner->variables.emplace(parameter.keyword, given ? *given : evaluate(parameter, *inner));
       }
+      if (macro.reads.caller > 0) {
+        inner->variables.emplace("caller",
+                                 arguments.take_if_named("caller").value_or(Value::undefined("there is no caller")));
+      }
+      if (macro.reads.varargs > 0)
+        inner->variables.emplace("varargs", Value(arguments.take_positional(), Value::Kind::Tuple));
+      if (macro.reads.kwargs > 0) inner->variables.emplace("kwargs", Value(arguments.take_named()));
       arguments.finish();
       return capture(macro.bodies[0], *inner);
     });
@@ -269,15 +288,26 @@ class Evaluator {
     return compares ? Value(true) : left;
   }
 
+  static void add_argument(Arguments& arguments, const std::string& keyword, const Value& value) {
+    if (keyword.empty()) {
+      arguments.add(value);
+    } else if (keyword == "*") {
+      const Value all = value.iterated();
+      spend(all.items().size() * sizeof(Value));  // steps stand in for the memory, which is not held
+      for (const Value& item : all.items()) arguments.add(item);
+    } else if (keyword == "**") {
+      spend(value.entries().size() * sizeof(Value));
+      for (const auto& [name, item] : value.entries()) arguments.add(name.string(), item);
+    } else {
+      arguments.add(keyword, value);
+    }
+  }
+
   Value evaluate_call(const Expression& call, const Scope& scope) {
     const Value subject = evaluate(call.operands[0], scope);
     Arguments arguments;
     for (const Expression& argument : std::span(call.operands).subspan(1)) {
-      if (argument.keyword.empty()) {
-        arguments.add(evaluate(argument, scope));
-      } else {
-        arguments.add(argument.keyword, evaluate(argument, scope));
-      }
+      add_argument(arguments, argument.keyword, evaluate(argument, scope));
     }
     if (call.kind == Expression::Kind::Apply) {
       if (call.builtin == nullptr) fail("there is no filter or test named '{}'", call.name);

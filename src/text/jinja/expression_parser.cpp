@@ -187,6 +187,9 @@ Expression ExpressionParser::primary() {
     return inner;
   }
   if (peek().kind == Token::Kind::Integer || peek().kind == Token::Kind::Float) return number();
+  if (at("caller")) ++macro_names_.caller;
+  if (at("varargs")) ++macro_names_.varargs;
+  if (at("kwargs")) ++macro_names_.kwargs;
   if (peek().kind != Token::Kind::String) return {.kind = Kind::Variable, .name = expect(Token::Kind::Name, "a value")};
   std::string text;
   while (peek().kind == Token::Kind::String) text += next().text;
@@ -256,9 +259,10 @@ Expression ExpressionParser::subscript(Expression subject) {
 void ExpressionParser::add_arguments(Expression& call) {
   expect("(");
   while (!at(")")) {
-    if (at("*") || at("**")) fail_at(peek().line, "unpacking arguments with '{}' is not supported", peek().text);
     std::string keyword;
-    if (peek().kind == Token::Kind::Name && at("=", 1)) {
+    if (at("*") || at("**")) {
+      keyword = next().text;
+    } else if (peek().kind == Token::Kind::Name && at("=", 1)) {
       keyword = next().text;
       next();
     }

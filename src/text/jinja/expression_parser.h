@@ -51,6 +51,9 @@ class ExpressionParser {
   std::vector<Fault>& unknown_builtins() { return unknown_builtins_; }
   void forget_unknown_builtins_from(size_t count);
 
+  // So far.
+  [[nodiscard]] MacroNames macro_names() const { return macro_names_; }
+
  private:
   [[noreturn]] void unexpected(std::string_view wanted) const;
   void attach(Expression& parent, Expression operand) const;
@@ -74,6 +77,7 @@ class ExpressionParser {
   size_t position_ = 0;
   int depth_ = 0;
   std::vector<Fault> unknown_builtins_;
+  MacroNames macro_names_;
 };
 
 }  // namespace hexcast::jinja

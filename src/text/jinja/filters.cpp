@@ -4,6 +4,7 @@
 #include <map>
 
 #include "text/jinja/builtins.h"
+#include "text/jinja/layout.h"
 #include "text/jinja/operators.h"
 #include "text/jinja/printing.h"
 #include "text/jinja/strings.h"
@@ -287,6 +288,11 @@ Value length(In subject, Arguments& /*arguments*/) { return subject.length(); }
 Builtin find_filter(std::string_view name) {
   static const std::map<std::string_view, Builtin> kFilters{
       {"abs", absolute},
+      {"batch", batch},
+      {"center",
+       [](In subject, Arguments& arguments) {
+         return pad(to_string(subject), arguments.take("width", 80).integer(), " ", Ends::Both);
+       }},
       {"capitalize", on_text<capitalize>},
       {"count", length},
       {"d", or_default},
@@ -322,12 +328,14 @@ Builtin find_filter(std::string_view name) {
       {"safe", [](In subject, Arguments&) { return Value::markup(to_string(subject).string()); }},
       {"select", select<true, false>},
       {"selectattr", select<true, true>},
+      {"slice", slice},
       {"sort", sort},
       {"string", [](In subject, Arguments&) { return to_string(subject); }},
       {"sum", sum},
       {"title", on_text<title>},
       {"tojson", tojson},
       {"trim", trim},
+      {"truncate", truncate},
       {"unique", unique},
       {"upper", on_text<upper>},
   };

@@ -1,6 +1,7 @@
 #include <string>
 
 #include "text/jinja/builtins.h"
+#include "text/jinja/objects.h"
 #include "text/jinja/printing.h"
 
 namespace hexcast::jinja {
@@ -24,6 +25,13 @@ Value range(Arguments& arguments) {
     if (__builtin_add_overflow(next, step, &next)) break;
   }
   return {std::move(numbers)};
+}
+
+Value joiner(Arguments& arguments) {
+  const Value separator = arguments.take("sep", ", ");
+  return Value::function(
+      [separator, used = false](Arguments&) mutable { return std::exchange(used, true) ? separator : Value(""); },
+      separator.depth());
 }
 
 Value raise_exception(Arguments& arguments) {
@@ -58,6 +66,10 @@ Entries global_functions(const std::tm& now) {
   return {
       {"range", Value::function(range)},
       {"dict", Value::function([](Arguments& arguments) { return Value(take_entries(arguments)); })},
+      {"cycler", Value::function([](Arguments& arguments) {
+         return Value(std::make_shared<Cycler>(arguments.take_positional()));
+       })},
+      {"joiner", Value::function(joiner)},
       {"raise_exception", Value::function(raise_exception)},
       {"strftime_now",
        Value::function([now](Arguments& arguments) { return format_date(arguments.take("format").string(), now); })},

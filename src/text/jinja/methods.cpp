@@ -3,6 +3,7 @@
 #include <set>
 
 #include "text/jinja/builtins.h"
+#include "text/jinja/layout.h"
 #include "text/jinja/operators.h"
 #include "text/jinja/printing.h"
 #include "text/jinja/strings.h"
@@ -111,6 +112,12 @@ Value zero_fill(In self, Arguments& arguments) {
   return (out += text.substr(sign)).take();
 }
 
+template <Ends Which>
+Value pad_method(In self, Arguments& arguments) {
+  const int64_t width = arguments.take("width").integer();
+  return pad(self, width, arguments.take("fillchar", " "), Which);
+}
+
 bool is_letter(char32_t code) { return general_category(code)[0] == 'L'; }
 bool is_digit(char32_t code) { return general_category(code) == "Nd"; }
 bool is_letter_or_number(char32_t code) { return is_letter(code) || general_category(code)[0] == 'N'; }
@@ -156,6 +163,10 @@ const Methods& string_methods() {
       {"replace", replace_method},
       {"join", join},
       {"zfill", zero_fill},
+      {"ljust", pad_method<Ends::End>},
+      {"rjust", pad_method<Ends::Start>},
+      {"center", pad_method<Ends::Both>},
+      {"isascii", [](In self, Arguments&) -> Value { return self.length() == self.string().size(); }},
       {"format", [](In self, Arguments& arguments) -> Value { return format_braces(self.string(), arguments); }},
       {"upper", [](In self, Arguments&) -> Value { return upper(self.string()); }},
       {"lower", [](In self, Arguments&) -> Value { return lower(self.string()); }},

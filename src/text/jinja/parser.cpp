@@ -75,6 +75,8 @@ class Parser {
       read_with(result);
     } else if (in_.accept("macro")) {
       read_macro(result);
+    } else if (in_.accept("call")) {
+      read_call(result);
     } else if (in_.accept("filter")) {
       result.kind = Kind::PrintBlock;
       result.expressions.push_back(filters(in_.filter({.kind = Expression::Kind::Captured})));
@@ -108,7 +110,7 @@ class Parser {
     in_.expect("in");
     result.expressions.push_back(in_.tuple(&ExpressionParser::disjunction));
     if (in_.accept("if")) result.expressions.push_back(in_.expression());
-    if (in_.at("recursive")) fail_at(result.line, "recursive loops are not supported");
+    result.recursive = in_.accept("recursive");
     const bool was_in_loop = std::exchange(in_loop_, true);
     add_body(result, {"endfor", "else"});
     in_loop_ = was_in_loop;
@@ -143,6 +145,35 @@ class Parser {
   void read_macro(Statement& result) {
     result.kind = Kind::Macro;
     result.expressions.push_back({.kind = Expression::Kind::Variable, .name = in_.expect(Token::Kind::Name, "a name")});
+    read_parameters(result);
+    add_macro_body(result, "endmacro");
+  }
+
+  // Becomes a scope that defines the body as a macro, and prints the call with that macro as its "caller".
+  void read_call(Statement& result) {
+    const Expression unnameable{.kind = Expression::Kind::Variable, .name = "the call block", .keyword = "caller"};
+    Statement macro{.kind = Kind::Macro, .line = result.line};
+    macro.expressions.push_back(unnameable);
+    if (in_.at("(")) read_parameters(macro);
+    Statement print{.kind = Kind::Print, .line = result.line};
+    Expression& call = print.expressions.emplace_back(in_.expression());
+    if (call.kind != Expression::Kind::Call) fail_at(result.line, "a call block needs a call");
+    call.operands.push_back(unnameable);
+    add_macro_body(macro, "endcall");
+    result.kind = Kind::With;
+    Body& body = result.bodies.emplace_back();
+    body.push_back(std::move(macro));
+    body.push_back(std::move(print));
+  }
+
+  void add_macro_body(Statement& macro, std::string_view ending) {
+    const MacroNames before = in_.macro_names();
+    add_separate_body(macro, ending);
+    const MacroNames after = in_.macro_names();
+    macro.reads = {after.caller - before.caller, after.varargs - before.varargs, after.kwargs - before.kwargs};
+  }
+
+  void read_parameters(Statement& result) {
     in_.expect("(");
     while (!in_.accept(")")) {
       if (result.expressions.size() > 1) in_.expect(",");
@@ -152,7 +183,6 @@ class Parser {
                           : Expression{.value = Value::undefined(fmt::format("the argument '{}' is missing", name))});
       result.expressions.back().keyword = name;
     }
-    add_separate_body(result, "endmacro");
   }
 
   Expression filters(Expression subject) {

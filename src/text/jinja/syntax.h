@@ -35,10 +35,17 @@ struct Expression {
   std::vector<Expression> operands;
   Value value;
   std::string name;
-  std::string keyword;  // of an argument that is passed by name
+  std::string keyword;  // of an argument that is passed by name; "*" or "**" for one that is unpacked
   std::vector<Operator> operators;
   Builtin builtin = nullptr;
   int height = 0;
+};
+
+// How often the names are read that a macro gets only if it reads them.
+struct MacroNames {
+  size_t caller = 0;
+  size_t varargs = 0;
+  size_t kwargs = 0;
 };
 
 struct Statement;
@@ -63,6 +70,8 @@ struct Statement {
   int line;
   std::vector<Expression> expressions;
   std::vector<Body> bodies;
+  MacroNames reads;        // of a Macro
+  bool recursive = false;  // of a For
 };
 
 }  // namespace hexcast::jinja

@@ -226,6 +226,10 @@ bool less(const Value& left, const Value& right) {
 
 std::optional<Value> Arguments::take_if_given(std::string_view name) {
   if (has_positional()) return std::move(positional_[next_++]);
+  return take_if_named(name);
+}
+
+std::optional<Value> Arguments::take_if_named(std::string_view name) {
   spend(named_.size());
   const auto found = std::ranges::find(named_, name, &decltype(named_)::value_type::first);
   if (found == named_.end()) return std::nullopt;

@@ -95,9 +95,13 @@ bool less(const Value& left, const Value& right);
 class Arguments {
  public:
   void add(Value value) { positional_.push_back(std::move(value)); }
-  void add(std::string_view name, Value value) { named_.emplace_back(name, std::move(value)); }
+  void add(std::string_view name, Value value) {
+    spend(name.size());
+    named_.emplace_back(name, std::move(value));
+  }
 
   std::optional<Value> take_if_given(std::string_view name);
+  std::optional<Value> take_if_named(std::string_view name);
   Value take(std::string_view name);
   Value take(std::string_view name, const Value& fallback) { return take_if_given(name).value_or(fallback); }
   Values take_positional();
@@ -108,7 +112,7 @@ class Arguments {
  private:
   Values positional_;
   size_t next_ = 0;
-  std::vector<std::pair<std::string_view, Value>> named_;
+  std::vector<std::pair<std::string, Value>> named_;
 };
 
 // A function, macro, namespace or loop.
