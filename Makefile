@@ -3,15 +3,18 @@
 # make test    the unit tests under the sanitizers, then the end-to-end tests
 # make lint    clang-format, clang-tidy, ruff and mypy
 # make bench   measures the figures in docs/performance.md again; PARTS="cycles cpu" picks some
+# make fuzz    runs each fuzzer for FUZZ_SECONDS (60); FUZZERS="jinja gguf" picks some
 # make clean   removes the build folders; downloads stay in the cache
 
 JOBS ?= $(shell nproc)
+FUZZ_SECONDS ?= 60
+FUZZERS ?= $(basename $(notdir $(wildcard tests/fuzz/*.cpp)))
 CACHE := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/hexcast
 ORACLES := $(CACHE)/oracles
 PYTHON := $(ORACLES)/bin/python
 CONFIGURE := cmake --log-level=WARNING -DCMAKE_CXX_COMPILER_LAUNCHER=$(shell command -v ccache) --preset
 
-.PHONY: all demo test lint bench clean packages oracles sanitize-folder
+.PHONY: all demo test lint bench fuzz clean packages oracles sanitize-folder
 # Each step uses every core by itself, and two runs of apt would collide.
 .NOTPARALLEL:
 
@@ -36,8 +39,15 @@ lint: sanitize-folder oracles
 bench: all oracles
 	"$(PYTHON)" bench/figures.py $(PARTS)
 
+fuzz: all oracles
+	@scripts/install-packages.sh fuzz
+	@$(CONFIGURE) fuzz >/dev/null
+	cmake --build build-fuzz -j $(JOBS) --target $(addprefix fuzz_,$(FUZZERS))
+	"$(PYTHON)" tests/fuzz/seeds.py build/hexcast build-fuzz/corpus
+	@scripts/fuzz.sh $(FUZZ_SECONDS) $(FUZZERS)
+
 clean:
-	rm -rf build build-sanitize
+	rm -rf build build-sanitize build-fuzz
 
 packages:
 	@scripts/install-packages.sh build

@@ -8,7 +8,8 @@ case "${1:-}" in
   test) packages=(libgtest-dev libgmock-dev libsimde-dev) ;;
   oracles) packages=(python3-venv) ;;
   lint) packages=(git clang-format-19 clang-tidy-19 shellcheck) ;;
-  *) echo "usage: $0 build|test|oracles|lint" >&2; exit 2 ;;
+  fuzz) packages=(clang-19 libclang-rt-19-dev llvm-19) ;;
+  *) echo "usage: $0 build|test|oracles|lint|fuzz" >&2; exit 2 ;;
 esac
 
 if ! grep -qsx 'ID=debian' /etc/os-release; then

@@ -1,0 +1,21 @@
+# Each NAME.cpp becomes the libFuzzer program fuzz_NAME, with the libraries whose headers it includes.
+# Other test builds only list the sources, for clang-tidy.
+if(NOT HEXCAST_FUZZ AND NOT HEXCAST_TESTS)
+  return()
+endif()
+
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+foreach(source ${sources})
+  cmake_path(GET source STEM name)
+  if(HEXCAST_FUZZ)
+    add_executable(fuzz_${name} ${source})
+    target_link_options(fuzz_${name} PRIVATE -fsanitize=fuzzer)
+  else()
+    add_library(fuzz_${name} OBJECT EXCLUDE_FROM_ALL ${source})
+  endif()
+  target_include_directories(fuzz_${name} PRIVATE ${PROJECT_SOURCE_DIR}/tests)
+  target_compile_definitions(fuzz_${name} PRIVATE SEED_BUNDLE="${PROJECT_BINARY_DIR}/corpus/seed.hexcast")
+  file(STRINGS ${source} includes REGEX "^#include \"(base|graph|text|import|bundle)/")
+  list(TRANSFORM includes REPLACE "^#include \"([a-z]+)/.*" "hexcast_\\1")
+  target_link_libraries(fuzz_${name} PRIVATE ${includes})
+endforeach()

@@ -1,0 +1,139 @@
+"""seeds.py HEXCAST FOLDER: writes each fuzzer's first inputs into FOLDER/NAME, with the formats' own tools."""
+
+import base64
+import io
+import json
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import gguf
+import numpy as np
+import safetensors.torch
+import sentencepiece
+import torch
+from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers, processors
+
+sys.path.insert(0, str(Path(__file__).parents[1] / "e2e"))
+import test_text
+import tiny_models
+import vocabularies
+
+TOKENS = ["<unk>", "<s>", "</s>", "<0x0A>", "▁", "Ġ", "a", "e", "l", "H", "aa", "ll", "▁a", "aaaa"]
+MERGES = [("a", "a"), ("l", "l"), ("▁", "a"), ("aa", "aa")]
+TENSORS = {
+    "a": torch.ones(2, 4),
+    "b": torch.ones(3, dtype=torch.bfloat16),
+    "c": torch.ones(4, 2, dtype=torch.float16),
+    "d": torch.ones(2, 2, dtype=torch.int8),
+}
+
+
+def jinja():
+    real = [path.read_bytes() for path in vocabularies.llama_cpp_models().glob("*.jinja")]
+    return [*test_text.SNIPPETS, *(template for template in real if len(template) < 5000)]
+
+
+def pattern():
+    patterns = [vocabularies.LLAMA3_WORDS, r"[\u4e00-\u9fff]+$|\x{41}\P{Lu}", r"\A +|(?<= ) +|(?<!a)a+\z"]
+    return [f"{words}\n{test_text.mixed_text(20)}" for words in patterns]
+
+
+def tokenizer_json():
+    for byte_level in (False, True):
+        ids = {token: index for index, token in enumerate(TOKENS)}
+        tokenizer = Tokenizer(models.BPE(ids, MERGES, unk_token="<unk>", byte_fallback=True, fuse_unk=True))
+        tokenizer.add_tokens([AddedToken("<s>", special=True, normalized=byte_level), AddedToken("lo", lstrip=True)])
+        tokenizer.post_processor = processors.TemplateProcessing("<s> $A", special_tokens=[("<s>", 1)])
+        if byte_level:
+            tokenizer.normalizer = normalizers.Sequence([normalizers.NFKC(), normalizers.Strip()])
+            words = pre_tokenizers.Split(Regex(vocabularies.QWEN_WORDS), "isolated")
+            tokenizer.pre_tokenizer = vocabularies.split_then_bytes(pre_tokenizers.Digits(), words)
+            tokenizer.decoder = decoders.ByteLevel()
+        else:
+            tokenizer.normalizer = normalizers.Sequence([normalizers.Prepend("▁"), normalizers.Replace(" ", "▁")])
+            tokenizer.pre_tokenizer = pre_tokenizers.Metaspace(prepend_scheme="first")
+            steps = [decoders.Replace("▁", " "), decoders.ByteFallback(), decoders.Fuse(), decoders.Strip(" ", 1)]
+            tokenizer.decoder = decoders.Sequence(steps)
+        yield tokenizer.to_str()
+
+
+def sentencepiece_models(scratch):
+    (scratch / "rules.tsv").write_text("FB01\t66 69\n65 301\tE9\n9\t20\n")
+    for options in [
+        {"normalization_rule_name": "identity", "add_dummy_prefix": False, "remove_extra_whitespaces": False},
+        {"normalization_rule_tsv": str(scratch / "rules.tsv")},
+    ]:
+        model = io.BytesIO()
+        common = {"model_type": "bpe", "vocab_size": 30, "user_defined_symbols": ["wor"], "minloglevel": 2}
+        lines = iter(["Hello world's aaaaaaaa 12345"])
+        sentencepiece.SentencePieceTrainer.train(sentence_iterator=lines, model_writer=model, **common, **options)
+        yield model.getvalue()
+
+
+def tiktoken():
+    tokens = [b"a", b" ", b"l", b"\xe4", b"\xbd", b"aa", b"ll", b"\xe4\xbd", b"aaaa"]
+    return [b"".join(b"%s %d\n" % (base64.b64encode(token), rank) for rank, token in enumerate(tokens))]
+
+
+def torch_files():
+    for content in [TENSORS, {"model": {**TENSORS, "view": TENSORS["a"].T[1:]}, "step": 7}]:
+        saved = io.BytesIO()
+        torch.save(content, saved)
+        yield saved.getvalue()
+
+
+def gguf_files(scratch):
+    for model in ("llama", "gpt2"):
+        writer = gguf.GGUFWriter(scratch / "seed.gguf", "llama")
+        writer.add_tokenizer_model(model)
+        writer.add_tokenizer_pre("qwen2")
+        writer.add_token_list(TOKENS)
+        writer.add_token_scores([-float(index) for index in range(len(TOKENS))])
+        writer.add_token_types([2, 3, 3, 6] + [1] * (len(TOKENS) - 4))
+        writer.add_token_merges([" ".join(pair) for pair in MERGES])
+        writer.add_bos_token_id(1)
+        writer.add_tensor("a", np.ones((2, 4), np.float16))
+        writer.add_tensor("b", np.ones((1, 144), np.uint8), raw_dtype=gguf.GGMLQuantizationType.Q4_K)
+        writer.write_header_to_file()
+        writer.write_kv_data_to_file()
+        writer.write_tensors_to_file()
+        writer.close()
+        yield (scratch / "seed.gguf").read_bytes()
+
+
+def compile_bundle(hexcast, scratch, bundle):
+    shutil.rmtree(bundle, ignore_errors=True)
+    model = tiny_models.build("qwen3", scratch / "model", num_hidden_layers=1)
+    subprocess.run([hexcast, "compile", model, "--soc", "SM8650", "--context", "64", "-o", bundle], check=True)
+
+
+def main(hexcast, folder, scratch):
+    bundle = folder / "seed.hexcast"
+    folder.mkdir(parents=True, exist_ok=True)
+    if not (bundle / "manifest.json").exists():
+        compile_bundle(hexcast, scratch, bundle)
+    manifest = json.dumps(json.loads((bundle / "manifest.json").read_text()), separators=(",", ":"))
+    seeds = {
+        "jinja": jinja(),
+        "pattern": pattern(),
+        "tokenizer_json": tokenizer_json(),
+        "sentencepiece": sentencepiece_models(scratch),
+        "tiktoken": tiktoken(),
+        "safetensors": [safetensors.torch.save(TENSORS, {"format": "pt"})],
+        "manifest": [manifest[: manifest.rindex('"checksum"')]],
+        "graph": [(bundle / "graph.json").read_bytes()],
+        "pickle": torch_files(),
+        "gguf": gguf_files(scratch),
+    }
+    for name, inputs in seeds.items():
+        (folder / name).mkdir(exist_ok=True)
+        for number, seed in enumerate(inputs):
+            (folder / name / f"seed-{number}").write_bytes(seed.encode() if isinstance(seed, str) else seed)
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as temporary:
+        main(sys.argv[1], Path(sys.argv[2]), Path(temporary))

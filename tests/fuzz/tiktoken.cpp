@@ -1,0 +1,10 @@
+#include "text/tiktoken.h"
+
+#include "fuzz/use_tokenizer.h"
+
+using namespace hexcast;
+
+extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
+  return fuzz::run(data, size,
+                   [](std::string_view input) { fuzz::use_tokenizer(text::read_tiktoken(input).to_tokenizer_json()); });
+}
