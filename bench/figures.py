@@ -7,9 +7,7 @@ Name some parts to measure only those. All but `compile` use the bundles that it
 import json
 import os
 import re
-import subprocess
 import sys
-import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -17,6 +15,7 @@ from typing import Any
 import cpu_vs_llama_cpp as cpu
 import guessing
 import huggingface_hub
+import usage
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 HEXCAST = cpu.REPOSITORY / "build" / "hexcast"
@@ -48,34 +47,15 @@ def checkpoint() -> Path:
     return [Path(huggingface_hub.hf_hub_download(MODEL, name, revision=revision)) for name in names][0].parent
 
 
-def resident_bytes(pid: int) -> int:
-    """Of a process and its children, now."""
-    try:
-        pages = int(Path(f"/proc/{pid}/statm").read_text().split()[1])
-        children = [
-            word for task in Path(f"/proc/{pid}/task").iterdir() for word in (task / "children").read_text().split()
-        ]
-    except (FileNotFoundError, ProcessLookupError):
-        return 0
-    return pages * os.sysconf("SC_PAGE_SIZE") + sum(resident_bytes(int(child)) for child in children)
-
-
 def measure_compile() -> str:
     checkpoint()  # so that the download is not timed
     rows = [["Recipe", "Time", "Peak memory", "Context binaries"]]
     for quant, bundle in BUNDLES.items():
         bundle.parent.mkdir(exist_ok=True)
         options = ["--soc", "SA8255", "--context", "1024", "--prefill", "128", "--quant", quant, "-o", str(bundle)]
-        start, peak = time.monotonic(), 0
-        with subprocess.Popen([str(HEXCAST), "compile", MODEL, *options], stdout=subprocess.DEVNULL) as process:
-            while process.poll() is None:
-                peak = max(peak, resident_bytes(process.pid))
-                time.sleep(0.05)
-        seconds = time.monotonic() - start
-        if process.returncode != 0:
-            sys.exit(f"the {quant} compile failed")
+        used = usage.measure(HEXCAST, "compile", MODEL, *options)
         size = hexcast("inspect", bundle)["targets"][0]["bytes"]
-        rows.append([quant, f"{seconds:.0f} s", f"{peak / 1e9:.2f} GB", f"{size / 1e6:.0f} MB"])
+        rows.append([quant, *used.cells(), f"{size / 1e6:.0f} MB"])
     return f"{cpu.describe_host()}, {os.cpu_count()} cores.\n\n{table(*rows)}"
 
 

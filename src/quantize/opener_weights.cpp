@@ -15,8 +15,8 @@ constexpr size_t kProbes = 20, kProbeLength = 6;
 constexpr double kTolerance = 0.004, kLeastShare = 1.0 / 8;
 // A trial runs the whole model, so their number must not grow with its depth.
 constexpr int kMostTrials = 28;
-// The opener's own prediction is one of a whole text's.
-constexpr double kOwnShare = 1.0 / 64;
+// The opener's own prediction is only one of a text's.
+constexpr double kOwnShare = 1.0 / 8;
 
 }  // namespace
 

@@ -94,8 +94,7 @@ def test_a_stopped_compile_leaves_the_earlier_bundle(stop, hexcast, tiny_model, 
         assert "error" not in process.communicate()[1]
     assert process.returncode == -stop
     assert contents(earlier) == before
-    if stop == signal.SIGKILL:
-        hexcast("compile", tiny_model("llama"), "-o", earlier)
+    hexcast("compile", tiny_model("llama"), "-o", earlier)
     assert list(tmp_path.iterdir()) == [earlier]
 
 

@@ -91,7 +91,6 @@ def test_the_text_model_inside_a_gemma_that_takes_images(module_names, tiny_mode
         ("smollm3", {"no_rope_layers": [1, 1]}),
         ("gemma3_text", {"sliding_window": 14}),
         ("gemma3_text", {"rope_local_base_freq": 1e6}),
-        ("gemma3_text", {"hidden_activation": "silu"}),
     ],
 )
 def test_a_wrong_feature_would_be_over_the_bound(family, fault, tiny_model, tmp_path):
@@ -106,6 +105,15 @@ def test_each_relative_on_every_device(family, tiny_bundle, kl_of):
     for chip in CHIPS:
         for device in ("sim", "htp"):
             assert kl_of(family, bundle, "--device", device, "--soc", chip) < KL_BOUND, (device, chip)
+
+
+@pytest.mark.parametrize("device", ["cpu", "htp"])
+def test_gemmas_gate_is_gelu(device, tiny_bundle, tiny_model, our_logits, tmp_path):
+    """SiLU in its place would stay within the bound."""
+    folder = tiny_model("gemma3_text")
+    with_silu = edited(folder, tmp_path / "model", hidden_activation="silu")
+    ours = our_logits(tiny_bundle("gemma3_text", *FOR_CHIPS), "--device", device)
+    assert 2 * mean_kl(their_logits(folder), ours) < mean_kl(their_logits(with_silu), ours)
 
 
 @pytest.mark.parametrize("device", ["cpu", "htp"])

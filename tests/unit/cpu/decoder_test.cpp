@@ -78,6 +78,20 @@ TEST_P(DecoderKernels, ARowDependsNeitherOnThreadsNorOnItsCompany) {
   }
 }
 
+TEST(CpuDecoder, StreamedWeightsGiveWhatResidentOnesDo) {
+  const Graph graph = make_graph({.layers = 3});
+  const Tokens tokens = random_tokens(20, 8);
+  const auto outputs = [&](const Options& options) {
+    Runner runner(graph, options);
+    Floats all = runner.add(tokens, 0, 19).run();
+    append(all, runner.add(tokens, 19, 20).run());
+    return all;
+  };
+  for (const int64_t resident_bytes : {0, 20'000}) {
+    EXPECT_EQ(outputs({.cells = 20, .resident_bytes = resident_bytes}), outputs({.cells = 20}));
+  }
+}
+
 TEST(CpuDecoder, AnyOpMayComeLastAndAttentionMayBeMissing) {
   const Tokens tokens = random_tokens(9, 4);
   for (size_t nodes = 1; nodes <= 9; ++nodes) {
