@@ -43,7 +43,7 @@ constexpr auto kWordRules = std::to_array<WordRules>({
     {.names = "smaug-bpe", .words = text::kLlama3Words, .whole_words_first = true},
     {.names = "dbrx", .words = text::kLlama3Words},
     {.names = "qwen2 deepseek-r1-qwen", .words = text::kQwen2Words, .nfc = true},
-    {.names = "qwen35", .words = text::kQwen35Words, .nfc = true},
+    {.names = "qwen35", .words = text::kQwen35Words},
     {.names = "stablelm2 megrez", .words = text::kQwen2Words},
     {.names = "tekken pixtral", .words = text::kTekkenWords, .whole_words_first = true, .adds_bos = true},
     {.names = "gpt-4o llama4", .words = text::kGpt4oWords},
