@@ -54,7 +54,7 @@ void require_estimates(const Model& model) {
 }  // namespace
 
 void bench_command(BenchOptions options, const Environment& environment) {
-  const Bundle bundle(options.bundle);
+  const Bundle bundle = open_bundle(options.bundle);
   const size_t context = bundle.manifest().context;
   const size_t prompt = options.prompt_tokens != 0 ? options.prompt_tokens : std::min(kDefaultPrompt, context);
   const size_t asked = options.new_tokens != 0 ? options.new_tokens : std::min(kDefaultNewTokens, context);

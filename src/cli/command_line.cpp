@@ -3,8 +3,10 @@
 #include <CLI/CLI.hpp>
 #include <cmath>
 #include <memory>
+#include <span>
 
 #include "base/error.h"
+#include "cli/foreign_flags.h"
 
 namespace hexcast::cli {
 namespace {
@@ -38,6 +40,15 @@ void guard_arguments(CLI::App& command) {
   }
 }
 
+void advise_on_foreign_flags(CLI::App& command) {
+  for (const ForeignFlag& flag : kForeignFlags) {
+    const auto refuse = [flag](const CLI::results_t& /*values*/) -> bool {
+      throw UsageError(std::string(flag.name) + " is not an option of hexcast", flag.advice);
+    };
+    command.add_option(flag.name, refuse)->expected(0, 1)->trigger_on_parse()->group("");
+  }
+}
+
 class Parser {
  public:
   Parser() {
@@ -49,7 +60,11 @@ class Parser {
     add_bench();
     add_tokenize();
     add_inspect();
-    for (CLI::App* command : app_.get_subcommands({})) guard_arguments(*command);
+    for (CLI::App* command : app_.get_subcommands({})) {
+      guard_arguments(*command);
+      advise_on_foreign_flags(*command);
+    }
+    advise_on_foreign_flags(app_);
   }
 
   Invocation parse(int argc, char** argv) {
@@ -89,7 +104,32 @@ class Parser {
     command->add_option("--qnn", qnn, "A QNN SDK, or a folder with libQnnHtp.so");
   }
 
-  static void add_device(CLI::App* command, ModelOptions& options) {
+  static void add_companions(CLI::App* command, ModelSource& source) {
+    command->add_option("--params", source.params,
+                        "A params.json or config.json (default: the one beside the weights)");
+    command->add_option("--tokenizer,--tokenizer_model", source.tokenizer,
+                        "A tokenizer.model or tokenizer.json (default: the one beside the weights)");
+    command->add_option("--like", source.like, "A hub id or a folder, for the sizes, tokenizer and chat template");
+  }
+
+  static void add_answering(CLI::App* command, RunOptions& options) {
+    CLI::Option* raw = command->add_flag("--raw", options.raw, "Continue the text, without the chat template");
+    command->add_option("--system", options.system, "A system message")->excludes(raw);
+    command->add_option("-n,--max-tokens", options.max_tokens, "Stop after this many tokens")
+        ->check(between(0, kLargestCount));
+    command->add_option("--temperature", options.sampling.temperature, "0 takes the likeliest token")
+        ->check(between(0, 100))
+        ->capture_default_str();
+    command->add_option("--top-k", options.sampling.top_k, "Sample from this many tokens; 0 for all")
+        ->check(between(0, kLargestCount))
+        ->capture_default_str();
+    command->add_option("--top-p", options.sampling.top_p, "And from this share of their probability")
+        ->check(between(0, 1))
+        ->capture_default_str();
+    command->add_option("--seed", options.seed, "Makes sampling repeatable (default: random)");
+  }
+
+  static void add_device_kind(CLI::App* command, ModelOptions& options) {
     std::map<std::string, Device> devices;
     for (const Device device : {Device::Auto, Device::Htp, Device::Cpu, Device::Sim}) {
       devices.emplace(name_of(device), device);
@@ -99,24 +139,32 @@ class Parser {
             "--device", [&options, devices](const std::string& name) { options.device = devices.at(name); },
             "htp is the NPU, or else its emulator; sim is the NPU's rounding on the CPU")
         ->transform(CLI::IsMember(devices, CLI::ignore_case));
-    command->add_option("--soc", options.soc,
+  }
+
+  static void add_device(CLI::App* command, ModelOptions& options) {
+    add_device_kind(command, options);
+    command->add_option("-m,--soc,--soc_model", options.soc,
                         "Which of the bundle's chips to emulate or simulate (default: the first)");
     add_qnn(command, options.qnn);
   }
 
   void add_compile() {
-    const auto [command, o] = add_command<CompileOptions>("compile", "Turn a model into a bundle", compile_command);
-    command->add_option("MODEL", o->model, "A hub id, a Hugging Face folder, or a bundle to add chips to")->required();
+    const auto [command, job] = add_command<CompileJob>("compile", "Turn a model into a bundle", compile_command);
+    CompileOptions* o = &job->compile;
+    CLI::Option* model = command->add_option(
+        "MODEL", o->source.model, "A hub id, a folder, a .gguf, .pth or .pt file, or a bundle to add chips to");
+    command->add_option("--checkpoint", o->source.model, "Another way to give MODEL")->excludes(model);
+    add_companions(command, o->source);
     command->add_option("-o,--output", o->output, "The bundle to write (default: NAME.hexcast, or the bundle itself)");
-    command->add_option("--soc", o->socs, "A chip, such as SM8650 or \"8 Gen 3\"; may be repeated")
+    command->add_option("-m,--soc,--soc_model", o->socs, "A chip, such as SM8650 or \"8 Gen 3\"; may be repeated")
         ->allow_extra_args(false);
-    command->add_option("--quant", o->quant, "For a language model: 16a8w, 16a4w, or by its size")
+    command->add_option("--quant,--ptq", o->quant, "For a language model: 16a8w, 16a4w, or by its size")
         ->transform(CLI::IsMember({"auto", "16a8w", "16a4w", "8a8w", "fp16"}, CLI::ignore_case));
-    command->add_option("--context", o->context, "Tokens that the model can hold (default: 2048)")
+    command->add_option("--context,--max_seq_len", o->context, "Tokens that the model can hold (default: 2048)")
         ->check(between(4, kLargestCount));
-    command->add_option("--prefill", o->prefill, "Prompt tokens per NPU call (default: 128)")
+    command->add_option("--prefill,--prefill_ar_len", o->prefill, "Prompt tokens per NPU call (default: 128)")
         ->check(between(1, kLargestCount));
-    command->add_option("--shards", o->shards, "Parts to split the layers into (default: by their size)")
+    command->add_option("--shards,--num_sharding", o->shards, "Parts to split the layers into (default: by their size)")
         ->check(between(1, kLargestCount));
     command->add_option("--calib", o->calibration_text, "Text to calibrate on, instead of the model's own");
     command->add_option("--max-kl", o->max_kl, "Refuse a result with a larger error (default: 0.5)")
@@ -124,26 +172,24 @@ class Parser {
     command->add_flag("!--no-share", o->share_weights,
                       "Give each graph its own weights, so that the emulator can load it");
     add_qnn(command, o->qnn);
+    add_prompt_after_compile(command, *job);
+  }
+
+  static void add_prompt_after_compile(CLI::App* command, CompileJob& job) {
+    const size_t others = command->get_options().size();
+    CLI::Option* prompt = command->add_option("-p,--prompt", job.run.prompt, "What to answer once it is compiled");
+    prompt->each([&job](const std::string& /*text*/) { job.answers = true; });
+    add_answering(command, job.run);
+    add_device_kind(command, job.run.model);
+    const std::vector<CLI::Option*> options = command->get_options();
+    for (CLI::Option* option : std::span(options).subspan(others)) option->group("Options of the answer");
   }
 
   void add_run() {
     const auto [command, o] = add_command<RunOptions>("run", "Answer a prompt", run_command);
     command->add_option("BUNDLE", o->bundle, "A compiled model")->required();
     command->add_option("-p,--prompt", o->prompt, "What to answer")->required();
-    CLI::Option* raw = command->add_flag("--raw", o->raw, "Continue the text, without the chat template");
-    command->add_option("--system", o->system, "A system message")->excludes(raw);
-    command->add_option("-n,--max-tokens", o->max_tokens, "Stop after this many tokens")
-        ->check(between(0, kLargestCount));
-    command->add_option("--temperature", o->sampling.temperature, "0 takes the likeliest token")
-        ->check(between(0, 100))
-        ->capture_default_str();
-    command->add_option("--top-k", o->sampling.top_k, "Sample from this many tokens; 0 for all")
-        ->check(between(0, kLargestCount))
-        ->capture_default_str();
-    command->add_option("--top-p", o->sampling.top_p, "And from this share of their probability")
-        ->check(between(0, 1))
-        ->capture_default_str();
-    command->add_option("--seed", o->seed, "Makes sampling repeatable (default: random)");
+    add_answering(command, *o);
     CLI::Option* draft =
         command->add_option("--draft", o->draft, "A small model that guesses ahead (default: guess from the text)");
     command->add_flag("!--no-guess", o->guess, "Run one token per call")->excludes(draft);
@@ -152,7 +198,8 @@ class Parser {
 
   void add_eval() {
     const auto [command, o] = add_command<EvalOptions>("eval", "Measure the error on a text", eval_command);
-    command->add_option("BUNDLE", o->subject, "A compiled model, or a checkpoint to run in float")->required();
+    command->add_option("BUNDLE", o->subject.model, "A compiled model, or a checkpoint to run in float")->required();
+    add_companions(command, o->subject);
     command->add_option("--text", o->text, "A UTF-8 file")->required();
     command->add_option("--tokens", o->tokens, "How many of its tokens (default: up to 512)")
         ->check(between(1, kLargestCount));
@@ -178,7 +225,11 @@ class Parser {
 
   void add_tokenize() {
     const auto [command, o] = add_command<TokenizeOptions>("tokenize", "Print a text's token ids", tokenize_command);
-    command->add_option("MODEL", o->model, "A bundle, a hub id or a Hugging Face folder")->required();
+    const auto source = std::make_shared<ModelSource>();
+    command->add_option("MODEL", source->model, "A bundle, a hub id, a folder, or a model's or a tokenizer's file")
+        ->required();
+    add_companions(command, *source);
+    command->parse_complete_callback([source, options = o] { options->model = source->text_source(); });
     CLI::Option_group* input = command->add_option_group("Input");
     input->add_option("--text", o->text, "A UTF-8 file");
     input->add_option("--messages", o->messages, "A JSON list of messages, for the chat template");
@@ -186,8 +237,8 @@ class Parser {
   }
 
   void add_inspect() {
-    const auto [command, o] = add_command<fs::path>("inspect", "Explain a bundle", inspect_command);
-    command->add_option("FILE", *o, "A compiled model")->required();
+    const auto [command, o] = add_command<fs::path>("inspect", "Explain a bundle or a GGUF file", inspect_command);
+    command->add_option("FILE", *o, "A compiled model, or a .gguf")->required();
   }
 
   CLI::App app_{"Runs language models on a Snapdragon's Hexagon NPU, and on the CPU", "hexcast"};

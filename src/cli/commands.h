@@ -21,7 +21,10 @@ void print_json(const OrderedJson& result);
 // The file of --text. Its line ends are tokens like any other, so CRLF is kept, with a notice.
 std::string read_text_to_tokenize(const fs::path& file, Reporter& reporter);
 
-void compile_command(CompileOptions options, const Environment& environment);
+// A checkpoint in a bundle's place is an Error that says how to compile it.
+Bundle open_bundle(const fs::path& path);
+// --params, --tokenizer and --like mean nothing to a bundle.
+void refuse_companions(const ModelSource& bundle);
 
 struct RunOptions {
   fs::path bundle;
@@ -36,9 +39,18 @@ struct RunOptions {
   fs::path draft;
 };
 void run_command(const RunOptions& options, const Environment& environment);
+// Streams the answer, unless JSON is asked for, and returns that JSON.
+OrderedJson answer_prompt(const RunOptions& options, const Environment& environment);
+
+struct CompileJob {
+  CompileOptions compile;
+  bool answers = false;  // the prompt in `run`, afterwards
+  RunOptions run;
+};
+void compile_command(CompileJob job, const Environment& environment);
 
 struct EvalOptions {
-  std::string subject;  // a bundle, or a checkpoint to run in float
+  ModelSource subject;  // a bundle, or a checkpoint to run in float; its companions may be the reference's
   ModelOptions model;
   fs::path text;
   size_t tokens = 0;  // 0 for the default
@@ -65,6 +77,7 @@ struct TokenizeOptions {
 };
 void tokenize_command(const TokenizeOptions& options, const Environment& environment);
 
+OrderedJson bundle_json(const Bundle& bundle);
 void inspect_command(const fs::path& file, const Environment& environment);
 
 }  // namespace hexcast::cli

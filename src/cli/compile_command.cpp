@@ -1,22 +1,33 @@
+#include "base/error.h"
+#include "base/json.h"
 #include "cli/commands.h"
 #include "cli/terminal.h"
+#include "import/model_place.h"
 
 namespace hexcast::cli {
-namespace {
 
-fs::path default_output(const std::string& model) {
-  if (Bundle::is_bundle(model)) return model;
-  const fs::path whole = fs::absolute(model).lexically_normal();
-  return (whole.has_filename() ? whole : whole.parent_path()).filename().string() + ".hexcast";
-}
-
-}  // namespace
-
-void compile_command(CompileOptions options, const Environment& environment) {
-  if (options.output.empty()) options.output = default_output(options.model);
+void compile_command(CompileJob job, const Environment& environment) {
+  CompileOptions& options = job.compile;
+  const std::string& model = options.source.model;
+  if (model.empty()) throw UsageError("MODEL is required", "see hexcast compile --help");
+  const bool is_bundle = Bundle::is_bundle(model);
+  if (is_bundle) refuse_companions(options.source);
+  if (options.output.empty()) options.output = is_bundle ? model : model_name(model) + ".hexcast";
   catch_interrupts();
   compile(options, environment.threads, environment.reporter);
+  if (!job.answers) return inspect_command(options.output, environment);
+
+  release_interrupts();
+  job.run.bundle = options.output;
+  job.run.model.qnn = options.qnn;
+  if (environment.json) {
+    OrderedJson result = bundle_json(Bundle(options.output));
+    result.update(answer_prompt(job.run, environment));
+    return print_json(result);
+  }
   inspect_command(options.output, environment);
+  print("\n");
+  answer_prompt(job.run, environment);
 }
 
 }  // namespace hexcast::cli

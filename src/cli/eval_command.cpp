@@ -10,6 +10,7 @@
 #include "cli/terminal.h"
 #include "compile/layer_errors.h"
 #include "import/checkpoint.h"
+#include "import/file_kind.h"
 #include "runtime/evaluate.h"
 #include "runtime/stored_first_tokens.h"
 #include "text/tokenizer.h"
@@ -22,11 +23,12 @@ constexpr size_t kDefaultTokens = 512, kFloatChunk = 128;
 // A bundle on a device, or a checkpoint in float.
 class Contender {
  public:
-  Contender(const std::string& name, Reporter& reporter) {
-    if (Bundle::is_bundle(name)) {
-      bundle_.emplace(name);
+  Contender(const ModelSource& source, Reporter& reporter) {
+    if (Bundle::is_bundle(source.model)) {
+      refuse_companions(source);
+      bundle_.emplace(source.model);
     } else {
-      checkpoint_ = import_checkpoint(name, reporter);
+      checkpoint_ = import_checkpoint(source, reporter);
     }
   }
 
@@ -71,6 +73,17 @@ class Contender {
   std::optional<Session> exact_;
 };
 
+// --params, --tokenizer and --like serve whichever of the two models are PyTorch files, or else the first checkpoint.
+ModelSource source_of(const std::string& model, const EvalOptions& options) {
+  const auto is_torch = [](const std::string& name) { return kind_of(name) == FileKind::Torch; };
+  const std::string& subject = options.subject.model;
+  const std::string& first = Bundle::is_bundle(subject) && !options.reference.empty() ? options.reference : subject;
+  const bool is_served = is_torch(subject) || is_torch(options.reference) ? is_torch(model) : model == first;
+  ModelSource source = is_served ? options.subject : ModelSource();
+  source.model = model;
+  return source;
+}
+
 Tokens read_tokens(const EvalOptions& options, const std::string& text, const Contender& subject, Reporter& reporter) {
   Tokens tokens = subject.tokenizer().encode(text);
   if (text.empty() || tokens.empty())
@@ -90,7 +103,7 @@ Tokens read_tokens(const EvalOptions& options, const std::string& text, const Co
 void open_reference(std::optional<Contender>& reference, const EvalOptions& options, const Contender& subject,
                     Reporter& reporter) {
   if (!options.reference.empty()) {
-    reference.emplace(options.reference, reporter);
+    reference.emplace(source_of(options.reference, options), reporter);
   } else if (subject.manifest() != nullptr && !subject.manifest()->hub_id.empty()) {
     try {
       reference.emplace(subject.manifest()->hub_id, reporter);
@@ -141,7 +154,7 @@ void print_result(const Evaluation& result, const std::vector<LayerError>& layer
 
 void eval_command(const EvalOptions& options, const Environment& environment) {
   const std::string text = read_text_to_tokenize(options.text, environment.reporter);
-  Contender subject(options.subject, environment.reporter);
+  Contender subject(source_of(options.subject.model, options), environment.reporter);
   const Tokens tokens = read_tokens(options, text, subject, environment.reporter);
   std::optional<NpyWriter> logits;
   if (!options.logits.empty()) logits.emplace(options.logits, tokens.size(), subject.vocabulary());

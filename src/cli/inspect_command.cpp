@@ -2,7 +2,9 @@
 
 #include "base/json.h"
 #include "cli/commands.h"
+#include "cli/inspect_gguf.h"
 #include "cli/terminal.h"
+#include "import/file_kind.h"
 
 namespace hexcast::cli {
 namespace {
@@ -35,27 +37,6 @@ OrderedJson target_json(const Bundle& bundle, const Target& target) {
           {"graphs", graphs}};
 }
 
-OrderedJson bundle_json(const Bundle& bundle) {
-  const Manifest& manifest = bundle.manifest();
-  OrderedJson targets = OrderedJson::array();
-  double worst_kl = manifest.targets.empty() ? manifest.cpu_accuracy.kl : 0;
-  for (const Target& target : manifest.targets) {
-    targets.push_back(target_json(bundle, target));
-    worst_kl = std::max(worst_kl, target.accuracy.kl);
-  }
-  return {{"name", manifest.name},
-          {"format", manifest.format},
-          {"family", manifest.family},
-          {"parameters", manifest.parameters},
-          {"quant", manifest.quant},
-          {"widened", manifest.widened},
-          {"context", manifest.context},
-          {"prefill", manifest.prefill},
-          {"kl", worst_kl},
-          {"cpu_kl", manifest.cpu_accuracy.kl},
-          {"targets", targets}};
-}
-
 std::string error_text(const Accuracy& accuracy) {
   return fmt::format("KL {:.4f} from the float model, the same next token {:.1f}% of the time ({} tokens)", accuracy.kl,
                      100 * accuracy.top1, accuracy.tokens);
@@ -79,8 +60,30 @@ void print_target(const Bundle& bundle, const Target& target) {
 
 }  // namespace
 
+OrderedJson bundle_json(const Bundle& bundle) {
+  const Manifest& manifest = bundle.manifest();
+  OrderedJson targets = OrderedJson::array();
+  double worst_kl = manifest.targets.empty() ? manifest.cpu_accuracy.kl : 0;
+  for (const Target& target : manifest.targets) {
+    targets.push_back(target_json(bundle, target));
+    worst_kl = std::max(worst_kl, target.accuracy.kl);
+  }
+  return {{"name", manifest.name},
+          {"format", manifest.format},
+          {"family", manifest.family},
+          {"parameters", manifest.parameters},
+          {"quant", manifest.quant},
+          {"widened", manifest.widened},
+          {"context", manifest.context},
+          {"prefill", manifest.prefill},
+          {"kl", worst_kl},
+          {"cpu_kl", manifest.cpu_accuracy.kl},
+          {"targets", targets}};
+}
+
 void inspect_command(const fs::path& file, const Environment& environment) {
-  const Bundle bundle(file);
+  if (kind_of(file) == FileKind::Gguf) return inspect_gguf(file, environment);
+  const Bundle bundle = open_bundle(file);
   bundle.check_all();
   if (environment.json) return print_json(bundle_json(bundle));
   const Manifest& manifest = bundle.manifest();

@@ -47,8 +47,8 @@ std::string_view name_of(Ending ending) {
 
 }  // namespace
 
-void run_command(const RunOptions& options, const Environment& environment) {
-  const Bundle bundle(options.bundle);
+OrderedJson answer_prompt(const RunOptions& options, const Environment& environment) {
+  const Bundle bundle = open_bundle(options.bundle);
   const TextAssets assets = bundle.text();
   const Tokenizer tokenizer(assets.tokenizer_json, "the bundle's tokenizer");
   Request request{encode_prompt(options, assets, tokenizer), options.max_tokens, options.sampling, assets.stop_tokens};
@@ -57,7 +57,7 @@ void run_command(const RunOptions& options, const Environment& environment) {
 
   std::optional<Model> draft;
   if (!options.draft.empty()) {
-    const Bundle small(options.draft);
+    const Bundle small = open_bundle(options.draft);
     check_same_vocabulary(tokenizer, small);
     draft.emplace(small, ModelOptions{.qnn = options.model.qnn}, environment.threads, environment.reporter);
   }
@@ -77,24 +77,26 @@ void run_command(const RunOptions& options, const Environment& environment) {
   const Answer answer = generate(model.session(), request, [&](int32_t token) { emit(stream.push(token)); });
   emit(stream.finish());
 
-  if (environment.json) {
-    OrderedJson result{{"text", text},
-                       {"tokens", answer.tokens},
-                       {"device", name_of(model.device())},
-                       {"emulated", model.emulated()},
-                       {"prompt_tokens", request.prompt.size()},
-                       {"ending", name_of(answer.ending)},
-                       {"guessed", answer.guessed},
-                       {"guessed_right", answer.guessed_right}};
-    if (model.usage().cycles > 0) result["estimated_cycles"] = model.usage().cycles;
-    print_json(result);
-  } else if (!text.ends_with('\n')) {
-    print("\n");
-  }
+  OrderedJson result{{"text", text},
+                     {"tokens", answer.tokens},
+                     {"device", name_of(model.device())},
+                     {"emulated", model.emulated()},
+                     {"prompt_tokens", request.prompt.size()},
+                     {"ending", name_of(answer.ending)},
+                     {"guessed", answer.guessed},
+                     {"guessed_right", answer.guessed_right}};
+  if (model.usage().cycles > 0) result["estimated_cycles"] = model.usage().cycles;
+  if (!environment.json && !text.ends_with('\n')) print("\n");
   if (answer.ending == Ending::ContextFull) {
     environment.reporter.notice(
         fmt::format("the answer stops here: the context of {} tokens is full", bundle.manifest().context));
   }
+  return result;
+}
+
+void run_command(const RunOptions& options, const Environment& environment) {
+  const OrderedJson result = answer_prompt(options, environment);
+  if (environment.json) print_json(result);
 }
 
 }  // namespace hexcast::cli

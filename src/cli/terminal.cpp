@@ -36,6 +36,12 @@ void catch_interrupts() {
   ::sigaction(SIGTERM, &action, nullptr);
 }
 
+void release_interrupts() {
+  if (interrupt() != 0) throw Interrupted();
+  std::signal(SIGINT, SIG_DFL);
+  std::signal(SIGTERM, SIG_DFL);
+}
+
 int interrupt() { return caught_signal; }
 
 Terminal::Terminal(bool verbose) : verbose_(verbose), interactive_(::isatty(STDERR_FILENO) != 0) {}

@@ -14,6 +14,8 @@ struct Interrupted : std::exception {};
 
 // From now on a first SIGINT or SIGTERM ends work at its next progress report, and a second one at once.
 void catch_interrupts();
+// From now on they end the program at once again.
+void release_interrupts();
 // The signal that came, or 0.
 int interrupt();
 

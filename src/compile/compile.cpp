@@ -31,7 +31,7 @@ class Compilation {
 
   void run() {
     try {
-      Bundle::is_bundle(options_.model) ? from_bundle() : from_checkpoint();
+      Bundle::is_bundle(options_.source.model) ? from_bundle() : from_checkpoint();
     } catch (const Error&) {
       if (journal_) keep_stages_if(journal_->work() >= kWorkWorthKeeping);
       throw;
@@ -43,15 +43,16 @@ class Compilation {
 
  private:
   void from_checkpoint() {
-    const Checkpoint checkpoint = import_checkpoint(options_.model, reporter_);
+    const auto refuse_bad_options = [&](const Checkpoint& outline) { manifest_for(outline, options_); };
+    const Checkpoint checkpoint = import_checkpoint(options_.source, reporter_, refuse_bad_options);
     manifest_ = manifest_for(checkpoint, options_);
     check_room(checkpoint.graph, manifest_.quant == "16a4w" ? 4 : 8);
     const CorpusWriter corpus_writer(checkpoint.text, manifest_.context, options_.calibration_text, reporter_);
 
     const auto widen_until_kl = options_.quant == "auto" ? std::optional(options_.max_kl) : std::nullopt;
     journal_.emplace(writer_,
-                     fmt::format("{} {} {} {} {}", fingerprint(checkpoint, reporter_), manifest_.quant, manifest_.context,
-                                 manifest_.quant == "16a4w" ? widen_until_kl.value_or(0) : 0,
+                     fmt::format("{} {} {} {} {}", fingerprint(checkpoint, reporter_), manifest_.quant,
+                                 manifest_.context, manifest_.quant == "16a4w" ? widen_until_kl.value_or(0) : 0,
                                  fmt::join(corpus_writer.given_tokens(), ",")),
                      reporter_);
     quantize_model(checkpoint, corpus_writer, writer_, *journal_, manifest_, widen_until_kl, threads_, reporter_);
@@ -60,7 +61,7 @@ class Compilation {
   }
 
   void from_bundle() {
-    const Bundle bundle(options_.model);
+    const Bundle bundle(options_.source.model);
     manifest_ = manifest_for(bundle, options_, socs_);
     check_room(bundle.graph(), 0);
     journal_.emplace(writer_, read_file(bundle.folder() / bundle_file::kManifest), reporter_);

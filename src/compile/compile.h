@@ -6,11 +6,12 @@
 #include "base/files.h"
 #include "base/progress.h"
 #include "base/thread_pool.h"
+#include "import/model_source.h"
 
 namespace hexcast {
 
 struct CompileOptions {
-  std::string model;  // a hub id, a checkpoint's folder, or a bundle to add chips to
+  ModelSource source;  // a checkpoint, or a bundle to add chips to
   fs::path output;
   std::vector<std::string> socs;  // none for this machine's chip, or else for the CPU alone
   std::string quant = "auto";

@@ -2,100 +2,154 @@
 
 #include <fmt/format.h>
 
-#include <set>
+#include <algorithm>
+#include <array>
 #include <utility>
 
-#include "base/json.h"
+#include "import/gguf_config.h"
+#include "import/gguf_model.h"
 #include "import/hf_config.h"
-#include "import/hf_text.h"
-#include "import/model_files.h"
+#include "import/model_place.h"
+#include "import/torch_design.h"
+#include "import/weight_files.h"
 
 namespace hexcast {
 namespace {
 
-constexpr const char* kSingleFile = "model.safetensors";
-constexpr const char* kIndex = "model.safetensors.index.json";
-
-std::set<std::string> weight_files(ModelFiles& files) {
-  if (files.has(kSingleFile)) return {kSingleFile};
-  if (!files.has(kIndex)) {
-    const bool pickled = files.has("pytorch_model.bin") || files.has("pytorch_model.bin.index.json");
-    throw Error(fmt::format("{} has neither {} nor {}", files.identity().location, kSingleFile, kIndex),
-                pickled ? "load its pytorch_model.bin with transformers and call save_pretrained, which writes them"
-                        : files.remedy_for_missing());
-  }
-  const Settings index = files.settings(kIndex);
-  const Json& file_of_tensor = index.at("weight_map");
-  const auto invalid = [&] { return index.invalid("weight_map", "an object that gives each tensor's file"); };
-  if (!file_of_tensor.is_object()) throw invalid();
-  std::set<std::string> names;
-  for (const Json& name : file_of_tensor) {
-    if (!name.is_string()) throw invalid();
-    names.insert(name.get<std::string>());
-  }
-  return names;
-}
-
-WeightSet read_weights(ModelFiles& files) {
-  const std::set<std::string> names = weight_files(files);
-  for (const std::string& name : names) files.require(name);  // before the first long download
-  TensorMap tensors;
-  ForeignTypes foreign;
-  for (const std::string& name : names) {
-    TensorMap shard = read_safetensors(files.fetch(name), &foreign);
-    tensors.merge(shard);
-    if (!shard.empty()) {
-      throw Error(
-          fmt::format("the tensor {} is in {} and in another file too", shard.begin()->first, files.describe(name)),
-          "check that the model's files come from one save");
-    }
-  }
-  return {files.identity().location, std::move(tensors), std::move(foreign)};
-}
-
-// Tensors left over often mean that the config describes a smaller model than the weights do.
-void mention_unused(const WeightSet& weights, Reporter& reporter) {
+// Tables that a model can work out for itself, and a tied head that is saved all the same.
+std::vector<std::string> unused_weights(const WeightSet& weights, const TensorNames& names) {
+  constexpr std::array kTables{".inv_freq", "rope.freqs", "freqs_cos",         "freqs_sin",
+                               "freqs_cis", ".mask",      "rope_freqs.weight", "rope_factors_long.weight"};
   std::vector<std::string> unused = weights.untaken();
-  std::erase_if(unused, [](const std::string& name) {
-    const bool copy_of_tied_table = name.starts_with(kHuggingFaceNames.head) && name.ends_with(".weight");
-    return copy_of_tied_table || name.ends_with(".inv_freq");
+  std::erase_if(unused, [&](const std::string& name) {
+    return name == fmt::format("{}.weight", names.head) ||
+           std::ranges::any_of(kTables, [&](const char* ending) { return name.ends_with(ending); });
   });
-  if (unused.empty()) return;
-  reporter.notice(fmt::format("config.json has no use for {} of the checkpoint's tensors, such as {}", unused.size(),
-                              unused.front()));
+  return unused;
 }
+
+class Importer {
+ public:
+  Importer(const ModelSource& source, Reporter& reporter, const OutlineCheck& check)
+      : source_(source), reporter_(reporter), check_(check), place_(find_model(source.model, reporter)) {}
+
+  Checkpoint run() {
+    if (place_.kind == FileKind::Gguf) return from_gguf();
+    const bool is_described = place_.file.empty() && source_.params.empty() && files().has("config.json");
+    const bool has_other_sizes = !source_.params.empty() || !source_.like.empty() || files().has("params.json");
+    return is_described || (place_.file.empty() && !has_other_sizes) ? from_hugging_face() : from_loose_weights();
+  }
+
+ private:
+  [[nodiscard]] ModelFiles& files() const { return *place_.files; }
+
+  Checkpoint from_hugging_face() {
+    Design design{read_hf_config(files().settings("config.json")), {}, files().describe("config.json")};
+    outline(design, source_.text_source() == source_.model);
+    SavedWeights saved = read_weight_files(files());
+    WeightSet weights(files().identity().location, std::move(saved.tensors), std::move(saved.foreign));
+    design.names = hf_tensor_names(design.config, weights);
+    if (weights.contains("tok_embeddings.weight")) design = find_design(source_, files(), weights, {}, reporter_);
+    return build(design, weights, false);
+  }
+
+  Checkpoint from_loose_weights() {
+    SavedWeights saved = read_weight_files(files(), place_.file);
+    WeightSet weights(place_.file.empty() ? files().identity().location : source_.model, std::move(saved.tensors),
+                      std::move(saved.foreign));
+    Design design = find_design(source_, files(), weights, saved.model_args, reporter_);
+    // Sizes from another model would otherwise be blamed on the tokenizer.
+    weights.set_config_source(design.source);
+    const std::string table = fmt::format("{}.weight", design.names.embedding);
+    if (weights.contains(table)) weights.take(table, {design.config.vocabulary, design.config.width});
+    outline(design, false);
+    return build(design, weights, true);
+  }
+
+  Checkpoint from_gguf() {
+    if (!source_.params.empty()) {
+      throw UsageError(fmt::format("{} is a GGUF file, which gives its own sizes", source_.model),
+                       "leave out --params");
+    }
+    const std::vector<GgufFile> parts = open_gguf_parts(files().fetch(place_.file));
+    const Settings& metadata = parts.front().metadata();
+    check_gguf_architecture(metadata);
+    WeightSet weights = read_gguf_weights(parts);
+    Design design{read_gguf_config(metadata, weights), kGgufNames, "its metadata"};
+    weights.set_config_source(design.source);
+    outline(design, source_.text_source() == source_.model);
+    return build(design, weights, true);
+  }
+
+  // All but the weights.
+  void outline(const Design& design, bool tokenizer_is_its_own) {
+    checkpoint_.name = files().identity().name;
+    checkpoint_.hub_id = source_.has_companions() ? "" : files().identity().hub_id;
+    checkpoint_.family = design.config.family;
+    checkpoint_.max_context = design.config.max_context;
+    if (check_) check_(checkpoint_);
+    FoundText found = source_.text_source() == source_.model ? read_text_at(place_, reporter_)
+                                                             : read_text_of(source_.text_source(), reporter_);
+    check_tokenizer(found, design.config, tokenizer_is_its_own);
+    checkpoint_.text = std::move(found.text.assets);
+  }
+
+  // Embeddings are padded by a few hundred rows, while the vocabularies of two families differ by thousands.
+  void check_tokenizer(const FoundText& found, const DecoderConfig& config, bool is_its_own) const {
+    constexpr int64_t kUsualPadding = 512;
+    const int64_t ids = found.text.token_ids;
+    const int64_t rows = config.vocabulary;
+    const bool too_many = ids > rows + config.rowless_tokens;
+    if (!too_many && rows - ids <= std::max(kUsualPadding, rows / 8)) return;
+    const std::string cause = fmt::format("{} has {}{} token ids, but the model's embedding has {}{} rows (vocab_size)",
+                                          found.source, too_many ? "" : "only ", ids, too_many ? "only " : "", rows);
+    if (too_many || !is_its_own) throw Error(cause, "use the tokenizer that belongs to this model");
+    reporter_.notice(fmt::format("warning: {}; check that it belongs to this model", cause));
+  }
+
+  // Tensors left over often mean that the config describes a smaller model than the weights do. transformers only
+  // warns of that, so a folder that it loads is not refused.
+  void judge_unused(const Design& design, const WeightSet& weights, bool must_use_layers) const {
+    const std::vector<std::string> unused = unused_weights(weights, design.names);
+    if (unused.empty()) return;
+    const auto in_layer =
+        std::ranges::find_if(unused, [&](const std::string& name) { return name.starts_with(design.names.layers); });
+    const std::string cause =
+        fmt::format("{} has no use for {} of the tensors in {}, such as {}", design.source, unused.size(),
+                    weights.source(), in_layer != unused.end() ? *in_layer : unused[0]);
+    if (must_use_layers && in_layer != unused.end()) {
+      throw Error(cause, "check that the sizes and the weights come from the same model, of a family that hexcast has");
+    }
+    reporter_.notice(cause);
+  }
+
+  Checkpoint build(Design& design, WeightSet& weights, bool must_use_layers) {
+    files().finish(ModelFiles::Fetched::Everything);
+    DecoderConfig& config = design.config;
+    config.tied_head = config.tied_head || weights.are_equal(fmt::format("{}.weight", design.names.embedding),
+                                                             fmt::format("{}.weight", design.names.head));
+    checkpoint_.graph = build_decoder(config, design.names, weights);
+    judge_unused(design, weights, must_use_layers);
+    weights.check_finite(reporter_);
+    checkpoint_.parameters = weights.parameters_taken();
+    return std::move(checkpoint_);
+  }
+
+  const ModelSource& source_;
+  Reporter& reporter_;
+  const OutlineCheck& check_;
+  ModelPlace place_;
+  Checkpoint checkpoint_;
+};
 
 }  // namespace
 
-Checkpoint import_checkpoint(const std::string& model, Reporter& reporter) {
-  const std::unique_ptr<ModelFiles> files = open_model_files(model, reporter);
-  const DecoderConfig config = read_hf_config(files->settings("config.json"));
-  ImportedText text = read_hf_text(*files, reporter);
-  if (text.token_ids > config.vocabulary + config.rowless_tokens) {
-    throw Error(fmt::format("{} has {} token ids, but the model's embedding has only {} rows (vocab_size)",
-                            files->describe("tokenizer.json"), text.token_ids, config.vocabulary),
-                "use the tokenizer that belongs to this model");
-  }
-
-  WeightSet weights = read_weights(*files);
-  files->finish(ModelFiles::Fetched::Everything);
-  Graph graph = build_decoder(config, hf_tensor_names(config, weights), weights);
-  weights.check_finite(reporter);
-  mention_unused(weights, reporter);
-  return {.name = files->identity().name,
-          .hub_id = files->identity().hub_id,
-          .family = config.family,
-          .parameters = weights.parameters_taken(),
-          .max_context = config.max_context,
-          .graph = std::move(graph),
-          .text = std::move(text.assets)};
+Checkpoint import_checkpoint(const ModelSource& source, Reporter& reporter, const OutlineCheck& check) {
+  return Importer(source, reporter, check).run();
 }
 
-TextAssets import_text_assets(const std::string& model, Reporter& reporter) {
-  const std::unique_ptr<ModelFiles> files = open_model_files(model, reporter);
-  TextAssets assets = read_hf_text(*files, reporter).assets;
-  files->finish(ModelFiles::Fetched::TextOnly);
-  return assets;
+TextAssets import_text_assets(const ModelSource& source, Reporter& reporter) {
+  return read_text_of(source.text_source(), reporter).text.assets;
 }
 
 }  // namespace hexcast

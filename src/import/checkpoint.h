@@ -1,19 +1,21 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <string>
 #include <vector>
 
 #include "base/progress.h"
 #include "graph/graph.h"
+#include "import/model_source.h"
 #include "text/text_assets.h"
 
 namespace hexcast {
 
 // A language model as published: a float graph over mapped weights, and its text side.
 struct Checkpoint {
-  std::string name;    // the hub id's or the folder's last part
-  std::string hub_id;  // empty for a folder
+  std::string name;    // the hub id's, the folder's or the file's last part
+  std::string hub_id;  // empty unless the hub has all of it
   std::string family;  // the config's model_type
   int64_t parameters = 0;
   int32_t max_context = 0;
@@ -21,10 +23,13 @@ struct Checkpoint {
   TextAssets text;
 };
 
-// `model` is a Hugging Face folder or a hub id. All that can be wrong with it, NaN weights included, is found here.
-Checkpoint import_checkpoint(const std::string& model, Reporter& reporter);
+// Sees a checkpoint's name, family and max_context before its weights are downloaded or scanned, and may throw.
+using OutlineCheck = std::function<void(const Checkpoint& outline)>;
 
-// The text side alone, without fetching or reading any weights.
-TextAssets import_text_assets(const std::string& model, Reporter& reporter);
+// All that can be wrong with the model, NaN weights included, is found here.
+Checkpoint import_checkpoint(const ModelSource& source, Reporter& reporter, const OutlineCheck& check = {});
+
+// The text side alone, without fetching or reading any weights. The model may also be a tokenizer's file.
+TextAssets import_text_assets(const ModelSource& source, Reporter& reporter);
 
 }  // namespace hexcast

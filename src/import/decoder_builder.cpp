@@ -31,6 +31,25 @@ Tensor rows_of(const Tensor& matrix, int64_t first, int64_t count) {
                          [first](const Tensor& source, int64_t row, float* out) { source.read_row(first + row, out); });
 }
 
+// Where the row that belongs at `row` lies, in a checkpoint whose rotary pairs are adjacent.
+int64_t adjacent_place(int64_t row, int64_t head_size, int64_t turned) {
+  const int64_t inner = row % head_size;
+  return inner >= turned ? row : row - inner + 2 * (inner % (turned / 2)) + inner / (turned / 2);
+}
+
+// Moves adjacent rotary pairs apart: rows of a matrix, or elements of a bias or a gain.
+Tensor part_pairs(const Tensor& tensor, int64_t head_size, int64_t turned) {
+  if (tensor.shape().size() > 1) {
+    return Tensor::derived(tensor.shape(), tensor, [=](const Tensor& source, int64_t row, float* out) {
+      source.read_row(adjacent_place(row, head_size, turned), out);
+    });
+  }
+  const std::vector<float> saved = tensor.to_floats();
+  std::vector<float> parted(saved.size());
+  for (int64_t i = 0; i < tensor.size(); ++i) parted[i] = saved[adjacent_place(i, head_size, turned)];
+  return {DType::F32, tensor.shape(), std::move(parted)};
+}
+
 // Where only the first `turned` rows of each head turn, moves their pairs half a head apart and scales them.
 // The other rows fill the gaps, as pairs that stand still.
 Tensor spread_pairs(const Tensor& matrix, int64_t head_size, int64_t turned, double factor) {
@@ -94,6 +113,7 @@ class DecoderBuilder {
     std::vector<ValueId> in(InputCount, kAbsent);
     in[X] = x;
     auto [q, k, v] = projections<3>(layer, names_.qkv, {names_.q, names_.k, names_.v}, {q_width, kv_width, kv_width});
+    for (Part* part : {&q, &k}) part->values = in_rotary_order(part->values);
 
     double score_scale = config_.score_scale.value_or(1 / std::sqrt(static_cast<double>(size)));
     if (!marked(config_.unturned, layer)) {
@@ -115,14 +135,14 @@ class DecoderBuilder {
     in[V] = constant(v);
     in[Out] = weight(in_layer(layer, names_.out), {config_.width, q_width}, writer_scale());
     if (config_.qkv_bias) {
-      in[QBias] = bias(in_layer(layer, names_.q), q_width);
-      in[KBias] = bias(in_layer(layer, names_.k), kv_width);
+      in[QBias] = rotary_bias(in_layer(layer, names_.q), q_width);
+      in[KBias] = rotary_bias(in_layer(layer, names_.k), kv_width);
       in[VBias] = bias(in_layer(layer, names_.v), kv_width);
     }
     if (config_.out_bias) in[OutBias] = bias(in_layer(layer, names_.out), config_.width, writer_scale());
     if (config_.qk_norm) {
-      in[QGain] = gain(in_layer(layer, names_.q_norm), size);
-      in[KGain] = gain(in_layer(layer, names_.k_norm), size);
+      in[QGain] = rotary_gain(in_layer(layer, names_.q_norm));
+      in[KGain] = rotary_gain(in_layer(layer, names_.k_norm));
     }
     Attributes attributes{{"heads", static_cast<double>(config_.heads)},
                           {"kv_heads", static_cast<double>(config_.kv_heads)},
@@ -207,10 +227,25 @@ class DecoderBuilder {
   ValueId bias(std::string_view part, int64_t size, double factor = 1) {
     return constant(fmt::format("{}.bias", part), {size}, factor);
   }
-  ValueId gain(std::string_view part, int64_t size, double factor = 1) {
+  Tensor gain_values(std::string_view part, int64_t size, double factor) {
     std::vector<float> gains = weights_.take(weight_name(part), {size}).to_floats();
     for (float& value : gains) value = (value + config_.gain_offset) * static_cast<float>(factor);
-    return graph_.add_constant(weight_name(part), {Tensor(DType::F32, {size}, std::move(gains))});
+    return {DType::F32, {size}, std::move(gains)};
+  }
+  ValueId gain(std::string_view part, int64_t size, double factor) {
+    return graph_.add_constant(weight_name(part), {gain_values(part, size, factor)});
+  }
+
+  [[nodiscard]] Tensor in_rotary_order(const Tensor& tensor) const {
+    const int64_t size = config_.head_size;
+    return config_.adjacent_pairs ? part_pairs(tensor, size, config_.rope.turned_of(size)) : tensor;
+  }
+  ValueId rotary_bias(std::string_view part, int64_t size) {
+    const std::string name = fmt::format("{}.bias", part);
+    return graph_.add_constant(name, {in_rotary_order(weights_.take(name, {size}))});
+  }
+  ValueId rotary_gain(std::string_view part) {
+    return graph_.add_constant(weight_name(part), {in_rotary_order(gain_values(part, config_.head_size, 1))});
   }
 
   const DecoderConfig& config_;

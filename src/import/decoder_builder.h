@@ -30,6 +30,7 @@ struct DecoderConfig {
   bool qk_norm = false;
   bool tied_head = false;
   bool fused_projections = false;  // Q, K and V are saved as one matrix, and so are the gate and up
+  bool adjacent_pairs = false;     // a rotary pair is two rows in a row, not half the turned columns apart
   bool post_norms = false;         // each branch is normed again before it is added
   float gain_offset = 0;           // added to every norm's saved gain
   Activation activation = Activation::Silu;
@@ -57,7 +58,7 @@ struct TensorNames {
   std::string_view attention_post_norm, mlp_post_norm;  // with post_norms
 };
 
-// Takes each tensor that the config calls for from `weights`. A rotary pair must lie half the turned columns apart.
+// Takes each tensor that the config calls for from `weights`.
 Graph build_decoder(const DecoderConfig& config, const TensorNames& names, WeightSet& weights);
 
 }  // namespace hexcast

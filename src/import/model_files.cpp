@@ -8,12 +8,14 @@
 
 #include "base/error.h"
 #include "base/json.h"
+#include "import/file_kind.h"
 #include "import/hub.h"
 
 namespace hexcast {
 namespace {
 
-constexpr std::string_view kWhatToGive = "give a Hugging Face model folder, or a hub id such as Qwen/Qwen3-0.6B";
+constexpr std::string_view kWhatToGive =
+    "give a model's folder, a .gguf, .pth or .pt file, or a hub id such as Qwen/Qwen3-0.6B";
 
 bool stays_inside(const std::string& name) {
   const fs::path path(name);
@@ -23,9 +25,9 @@ bool stays_inside(const std::string& name) {
 
 // "models/tiny.gguf" has the form of a hub id, but is a mistyped path.
 bool named_like_a_file(const fs::path& path) {
-  constexpr std::array<std::string_view, 8> kExtensions{".safetensors", ".json", ".gguf", ".pth",
-                                                        ".pt",          ".bin",  ".onnx", ".hexcast"};
-  return std::ranges::find(kExtensions, path.extension().string()) != kExtensions.end();
+  constexpr std::array<std::string_view, 11> kExtensions{".model", ".mllm", ".pte", ".safetensors", ".json",   ".gguf",
+                                                         ".pth",   ".pt",   ".bin", ".onnx",        ".hexcast"};
+  return std::ranges::find(kExtensions, extension_of(path)) != kExtensions.end();
 }
 
 Error not_a_folder(const fs::path& file) {
@@ -52,7 +54,9 @@ void ModelFiles::require(const std::string& name) const {
 
 fs::path ModelFiles::fetch(const std::string& name) {
   require(name);
-  return local_path(name);
+  fs::path path = local_path(name);
+  refuse_lfs_pointer(path);
+  return path;
 }
 
 Settings ModelFiles::settings(const std::string& name) { return {read_json(fetch(name)), describe(name)}; }

@@ -24,6 +24,8 @@ class Settings {
   // The object at `key`, empty if there is none.
   [[nodiscard]] Settings section(const std::string& key) const;
 
+  [[nodiscard]] const std::string& source() const { return source_; }
+  [[nodiscard]] const Json& all() const { return *object_; }
   [[nodiscard]] bool has(const std::string& key) const;
   [[nodiscard]] const Json& at(const std::string& key) const;
   [[nodiscard]] bool flag(const std::string& key, bool fallback = false) const;

@@ -3,6 +3,8 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <cmath>
+#include <limits>
 #include <optional>
 #include <utility>
 
@@ -10,6 +12,8 @@
 
 namespace hexcast {
 namespace {
+
+constexpr const char* kSameModel = "check that the config and the weights come from the same model, and are complete";
 
 bool is_float(DType dtype) { return dtype == DType::F32 || dtype == DType::F16 || dtype == DType::BF16; }
 
@@ -29,7 +33,36 @@ std::optional<size_t> first_with_bits(const Tensor& tensor, Bits exponent) {
   return std::nullopt;
 }
 
+void release_now_and_then(const Tensor& tensor, int64_t row) {
+  constexpr int64_t kRowsKept = 8192;
+  if ((row + 1) % kRowsKept == 0 || row + 1 == tensor.rows()) tensor.release_pages();
+}
+
+template <class Predicate>
+bool all_rows(const Tensor& tensor, Predicate holds) {
+  std::vector<float> values(tensor.columns());
+  for (int64_t row = 0; row < tensor.rows(); ++row) {
+    tensor.read_row(row, values.data());
+    release_now_and_then(tensor, row);
+    if (!holds(row, values)) return false;
+  }
+  return true;
+}
+
+std::optional<size_t> first_not_finite_in_rows(const Tensor& tensor) {
+  std::optional<size_t> first;
+  all_rows(tensor, [&](int64_t row, const std::vector<float>& values) {
+    const auto is_bad = [](float value) { return !(std::abs(value) <= std::numeric_limits<float>::max()); };
+    int any = 0;
+    for (const float value : values) any |= static_cast<int>(is_bad(value));
+    if (any != 0) first = row * tensor.columns() + (std::ranges::find_if(values, is_bad) - values.begin());
+    return any == 0;
+  });
+  return first;
+}
+
 std::optional<size_t> first_not_finite(const Tensor& tensor) {
+  if (tensor.is_derived()) return first_not_finite_in_rows(tensor);
   if (tensor.dtype() == DType::F32) return first_with_bits<uint32_t>(tensor, 0x7F800000);
   return first_with_bits<uint16_t>(tensor, tensor.dtype() == DType::F16 ? 0x7C00 : 0x7F80);
 }
@@ -43,23 +76,48 @@ bool WeightSet::contains(const std::string& name) const {
   return untaken_.contains(name) || taken_.contains(name) || foreign_.contains(name);
 }
 
-const Tensor& WeightSet::take(const std::string& name, const Shape& shape) {
-  const std::string remedy = "check that the config and the weights come from the same model, and are complete";
-  const auto wrong_type = [&](std::string_view type) {
-    return Error(fmt::format("the tensor {} in {} is {}, but must be F32, F16 or BF16", name, source_, type),
-                 "use the model's unquantized checkpoint, saved in one of those types");
-  };
-  if (!contains(name)) throw Error(fmt::format("the tensor {} is missing from {}", name, source_), remedy);
-  if (foreign_.contains(name)) throw wrong_type(foreign_.at(name));
-  taken_.insert(untaken_.extract(name));
-  const Tensor& tensor = taken_.at(name);
-  if (!is_float(tensor.dtype())) throw wrong_type(name_of(tensor.dtype()));
-  if (tensor.shape() != shape) {
-    throw Error(fmt::format("the tensor {} in {} is {}, but the config calls for {}", name, source_,
-                            to_string(tensor.shape()), to_string(shape)),
-                remedy);
+const Tensor* WeightSet::find(const std::string& name) const {
+  for (const TensorMap* tensors : {&untaken_, &taken_}) {
+    if (const auto found = tensors->find(name); found != tensors->end()) return &found->second;
   }
-  return tensor;
+  return nullptr;
+}
+
+const Tensor& WeightSet::floats(const std::string& name) const {
+  if (!contains(name)) {
+    throw Error(fmt::format("the tensor {} is missing from {}, but {} calls for it", name, source_, config_source_),
+                kSameModel);
+  }
+  const Tensor* tensor = find(name);
+  if (tensor != nullptr && is_float(tensor->dtype())) return *tensor;
+  throw Error(fmt::format("the tensor {} in {} is {}, but must be F32, F16 or BF16", name, source_,
+                          tensor != nullptr ? name_of(tensor->dtype()) : foreign_.at(name)),
+              "use the model's unquantized checkpoint, saved in one of those types");
+}
+
+int64_t WeightSet::rows_of(const std::string& name) const { return floats(name).rows(); }
+
+bool WeightSet::are_equal(const std::string& one, const std::string& other) const {
+  const Tensor* left = find(one);
+  const Tensor* right = find(other);
+  if (left == nullptr || right == nullptr || left->shape() != right->shape()) return false;
+  if (!left->is_derived() && left->bytes().data() == right->bytes().data()) return true;
+  std::vector<float> right_row(right->columns());
+  return all_rows(*left, [&](int64_t row, const std::vector<float>& left_row) {
+    right->read_row(row, right_row.data());
+    release_now_and_then(*right, row);
+    return left_row == right_row;
+  });
+}
+
+const Tensor& WeightSet::take(const std::string& name, const Shape& shape) {
+  if (const Shape& saved = floats(name).shape(); saved != shape) {
+    throw Error(fmt::format("the tensor {} in {} is {}, but {} calls for {}", name, source_, to_string(saved),
+                            config_source_, to_string(shape)),
+                kSameModel);
+  }
+  taken_.insert(untaken_.extract(name));
+  return taken_.at(name);
 }
 
 std::vector<std::string> WeightSet::untaken() const {

@@ -1,0 +1,66 @@
+#include "import/file_kind.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cctype>
+#include <system_error>
+
+#include "base/error.h"
+
+namespace hexcast {
+namespace {
+
+bool is_file(const fs::path& path) {
+  std::error_code ignored;
+  return fs::is_regular_file(path, ignored);
+}
+
+std::string first_bytes(const fs::path& path) {
+  const MappedFile file(path);
+  if (file.bytes().empty()) return "";
+  return {reinterpret_cast<const char*>(file.bytes().data()), std::min<size_t>(file.bytes().size(), 64)};
+}
+
+std::string lower_case(std::string text) {
+  std::ranges::transform(text, text.begin(), [](unsigned char c) { return static_cast<char>(std::tolower(c)); });
+  return text;
+}
+
+void refuse_other_tools(const fs::path& path) {
+  const auto unread = [&](std::string_view what, std::string remedy) {
+    return Error(fmt::format("{} is {}, which hexcast does not read", path.string(), what), std::move(remedy));
+  };
+  const std::string original = "compile the model that it was made from: its hub id, its folder, or a .gguf or .pth";
+  const std::string extension = extension_of(path);
+  if (extension == ".mllm") throw unread("in mllm's own format", original);
+  if (extension == ".pte") throw unread("a compiled ExecuTorch program", original);
+  if (extension == ".bin" && lower_case(path.stem().string()).starts_with("tok")) {
+    throw unread("a tokenizer in llama2.c's format",
+                 "give --tokenizer the tokenizer.model that it was made from, or a tokenizer.json");
+  }
+}
+
+}  // namespace
+
+std::string extension_of(const fs::path& path) { return lower_case(path.extension().string()); }
+
+void refuse_lfs_pointer(const fs::path& path) {
+  if (!is_file(path) || !first_bytes(path).starts_with("version https://git-lfs")) return;
+  throw Error(fmt::format("{} is a Git LFS pointer, not the file itself", path.string()),
+              "run `git lfs pull` in its folder, or give the model's hub id");
+}
+
+FileKind kind_of(const fs::path& path) {
+  if (!is_file(path)) return FileKind::NotAFile;
+  refuse_lfs_pointer(path);
+  const std::string start = first_bytes(path);
+  if (start.starts_with("GGUF")) return FileKind::Gguf;
+  if (start.starts_with("PK\3\4")) return FileKind::Torch;
+  refuse_other_tools(path);
+  const std::string extension = extension_of(path);
+  if (extension == ".gguf") return FileKind::Gguf;
+  return extension == ".pth" || extension == ".pt" || extension == ".bin" ? FileKind::Torch : FileKind::Other;
+}
+
+}  // namespace hexcast

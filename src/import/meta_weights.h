@@ -1,0 +1,39 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "import/decoder_builder.h"
+#include "import/torch_file.h"
+
+namespace hexcast {
+
+// The norms of queries and keys are ExecuTorch's addition.
+inline constexpr TensorNames kMetaNames{
+    .embedding = "tok_embeddings",
+    .norm = "norm",
+    .head = "output",
+    .layers = "layers",
+    .attention_norm = "attention_norm",
+    .q = "attention.wq",
+    .k = "attention.wk",
+    .v = "attention.wv",
+    .out = "attention.wo",
+    .q_norm = "attention.q_norm_fn",
+    .k_norm = "attention.k_norm_fn",
+    .mlp_norm = "ffn_norm",
+    .gate = "feed_forward.w1",
+    .up = "feed_forward.w3",
+    .down = "feed_forward.w2",
+};
+
+// Each of Meta's consolidated.NN.pth holds a slice of every matrix, and every norm whole.
+SavedWeights join_model_parallel(const std::vector<SavedWeights>& parts, const std::string& source);
+
+// Whether a rotary pair is two adjacent rows, as far as the weights show it. A pair that turns fast mixes its two rows
+// at every position, so training leaves them of about one length. Untrained weights show nothing.
+std::optional<bool> pairs_look_adjacent(const DecoderConfig& config, const TensorNames& names,
+                                        const WeightSet& weights);
+
+}  // namespace hexcast

@@ -1,0 +1,95 @@
+#include "import/model_place.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <system_error>
+
+#include "import/gguf_model.h"
+#include "import/text_import.h"
+#include "import/weight_files.h"
+
+namespace hexcast {
+namespace {
+
+fs::path folder_of(const fs::path& file) { return file.has_parent_path() ? file.parent_path() : "."; }
+
+ModelPlace place_of_file(const fs::path& file, FileKind kind) {
+  const ModelFiles::Identity identity{.name = model_name(file), .location = folder_of(file)};
+  return {std::make_unique<FolderFiles>(identity, folder_of(file), "put all of the model's files in one folder"),
+          file.filename(), kind};
+}
+
+std::vector<std::string> model_files_in(const fs::path& folder) {
+  std::vector<std::string> names;
+  for (const fs::path path : fs::directory_iterator(folder)) {
+    const std::string extension = extension_of(path);
+    const std::string name = path.filename();
+    const bool is_later_part = name.find("-of-0") != std::string::npos && name.find("-00001-of-") == std::string::npos;
+    const bool is_model = extension == ".pth" || extension == ".pt" || extension == ".gguf" || extension == ".mllm";
+    if (is_model && !is_later_part && !name.starts_with('.')) names.push_back(name);
+  }
+  std::ranges::sort(names);
+  return names;
+}
+
+std::string tokenizer_in(const ModelFiles& files) {
+  for (const char* name : {"tokenizer.json", "tokenizer.model"}) {
+    if (files.has(name)) return name;
+  }
+  return "";
+}
+
+}  // namespace
+
+std::string model_name(const std::string& model) {
+  fs::path path = (fs::absolute(model) / "").lexically_normal().parent_path();
+  std::error_code ignored;
+  if (!fs::is_regular_file(model, ignored)) return path.filename();
+  const std::string stem = path.stem();
+  const bool says_nothing = stem.starts_with("consolidated") || stem.starts_with("pytorch_model") || stem == "model";
+  if (says_nothing && path.parent_path().has_filename()) return path.parent_path().filename();
+  return stem.substr(0, stem.find("-00001-of-", 1));
+}
+
+ModelPlace find_model(const std::string& model, Reporter& reporter) {
+  const FileKind kind = kind_of(model);
+  if (kind == FileKind::Gguf || kind == FileKind::Torch) return place_of_file(model, kind);
+  std::unique_ptr<ModelFiles> files = open_model_files(model, reporter);
+  if (has_usual_weights(*files) || !files->identity().hub_id.empty()) return {std::move(files)};
+  const std::vector<std::string> names = model_files_in(model);
+  if (names.size() > 1 && !files->has("config.json")) {
+    throw Error(fmt::format("{} holds several models, such as {} and {}", model, names[0], names[1]),
+                "give the path of one of them");
+  }
+  if (names.size() != 1) return {std::move(files)};
+  const fs::path only = fs::path(model) / names.front();
+  return place_of_file(only, kind_of(only) == FileKind::Gguf ? FileKind::Gguf : FileKind::Torch);
+}
+
+FoundText read_text_at(const ModelPlace& place, Reporter& reporter) {
+  ModelFiles& files = *place.files;
+  if (place.kind == FileKind::Gguf) {
+    const GgufFile first = open_gguf_parts(files.fetch(place.file)).front();
+    return {read_gguf_text(first, reporter), "the tokenizer in " + first.path().string()};
+  }
+  const std::string name = tokenizer_in(files);
+  if (name.empty() && (place.kind == FileKind::Torch || files.has("params.json"))) {
+    throw Error(fmt::format("{} has no tokenizer.model or tokenizer.json{}", files.identity().location,
+                            files.has("tokenizer.bin") ? ", and hexcast does not read tokenizer.bin" : ""),
+                "put the model's tokenizer there, or give --tokenizer FILE, or --like HUB_ID to use that model's");
+  }
+  return {read_hf_text(files, reporter), files.describe(name)};
+}
+
+FoundText read_text_of(const std::string& name, Reporter& reporter) {
+  if (kind_of(name) == FileKind::Other && extension_of(name) != ".safetensors") {
+    return {read_tokenizer_file(name, reporter), name};
+  }
+  const ModelPlace place = find_model(name, reporter);
+  FoundText found = read_text_at(place, reporter);
+  place.files->finish(ModelFiles::Fetched::TextOnly);
+  return found;
+}
+
+}  // namespace hexcast

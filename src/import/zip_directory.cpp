@@ -1,0 +1,113 @@
+#include "import/zip_directory.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cstdint>
+
+#include "import/byte_reader.h"
+
+namespace hexcast {
+namespace {
+
+constexpr std::string_view kEnd = "PK\5\6", kEnd64 = "PK\6\6", kEnd64Locator = "PK\6\7";
+constexpr std::string_view kListedEntry = "PK\1\2", kEntry = "PK\3\4";
+constexpr size_t kEndBytes = 22, kLocatorBytes = 20, kLongestComment = 0xFFFF;
+constexpr uint64_t kIsInZip64Field = 0xFFFFFFFF;
+constexpr uint16_t kZip64Field = 1;
+
+class DirectoryReader {
+ public:
+  DirectoryReader(std::span<const std::byte> archive, const std::string& source)
+      : damaged_(fmt::format("{} is cut off or damaged: its zip directory is missing or does not fit it", source),
+                 "download or copy it again"),
+        in_(archive, damaged_) {}
+
+  ZipDirectory read() {
+    ZipDirectory entries;
+    for (uint64_t left = seek_directory(); left > 0; --left) add_entry(entries);
+    return entries;
+  }
+
+ private:
+  void expect(std::string_view signature) {
+    if (in_.take(signature.size()) != signature) throw Error(damaged_);
+  }
+
+  // Returns the number of entries.
+  uint64_t seek_directory() {
+    const std::string_view all = in_.rest();
+    if (all.size() < kEndBytes) throw Error(damaged_);
+    const size_t tail = all.size() - std::min(all.size(), kEndBytes + kLongestComment);
+    const size_t found = all.substr(tail).rfind(kEnd, all.size() - tail - kEndBytes);
+    if (found == std::string_view::npos) throw Error(damaged_);
+    const size_t end = tail + found;
+    if (end >= kLocatorBytes && all.substr(end - kLocatorBytes).starts_with(kEnd64Locator)) {
+      in_.seek(end - kLocatorBytes + 8);
+      in_.seek(in_.read<uint64_t>());
+      expect(kEnd64);
+      in_.take(28);  // the record's size, versions, disks
+      return seek_with_counts<uint64_t, uint64_t>();
+    }
+    in_.seek(end + 10);
+    return seek_with_counts<uint16_t, uint32_t>();
+  }
+
+  template <class Count, class Offset>
+  uint64_t seek_with_counts() {
+    const auto entries = in_.read<Count>();
+    in_.take(sizeof(Offset));  // the directory's size
+    in_.seek(in_.read<Offset>());
+    return entries;
+  }
+
+  void add_entry(ZipDirectory& entries) {
+    expect(kListedEntry);
+    in_.take(4);  // versions
+    const bool encrypted = (in_.read<uint16_t>() & 1U) != 0;
+    const bool compressed = in_.read<uint16_t>() != 0;
+    in_.take(8);  // time, checksum
+    uint64_t size = in_.read<uint32_t>();
+    uint64_t full_size = in_.read<uint32_t>();
+    const auto name_size = in_.read<uint16_t>();
+    const auto fields_size = in_.read<uint16_t>();
+    const auto comment_size = in_.read<uint16_t>();
+    in_.take(8);  // disk, attributes
+    uint64_t offset = in_.read<uint32_t>();
+    const std::string_view name = in_.take(name_size);
+
+    ByteReader fields(std::as_bytes(std::span(in_.take(fields_size))), damaged_);
+    while (fields.rest().size() >= 4) {
+      const auto id = fields.read<uint16_t>();
+      ByteReader field(std::as_bytes(std::span(fields.take(fields.read<uint16_t>()))), damaged_);
+      for (uint64_t* value : {&full_size, &size, &offset}) {
+        if (id == kZip64Field && *value == kIsInZip64Field) *value = field.read<uint64_t>();
+      }
+    }
+    in_.take(comment_size);
+    entries[name] = {contents(offset, size), !compressed && !encrypted};
+  }
+
+  std::span<const std::byte> contents(uint64_t offset, uint64_t size) {
+    const size_t resume = in_.position();
+    in_.seek(offset);
+    expect(kEntry);
+    in_.take(22);  // what the directory has too
+    const size_t name_size = in_.read<uint16_t>();
+    in_.take(name_size + in_.read<uint16_t>());
+    const std::string_view bytes = in_.take(size);
+    in_.seek(resume);
+    return std::as_bytes(std::span(bytes));
+  }
+
+  Error damaged_;
+  ByteReader in_;
+};
+
+}  // namespace
+
+ZipDirectory read_zip_directory(std::span<const std::byte> archive, const std::string& source) {
+  return DirectoryReader(archive, source).read();
+}
+
+}  // namespace hexcast
