@@ -37,7 +37,7 @@ lint: sanitize-folder oracles
 	@scripts/lint.sh "$(PYTHON)" $(JOBS)
 
 bench: all oracles
-	"$(PYTHON)" bench/figures.py $(PARTS)
+	PYTHONPATH=tests/e2e "$(PYTHON)" bench/figures.py $(PARTS)
 
 fuzz: all oracles
 	@scripts/install-packages.sh fuzz

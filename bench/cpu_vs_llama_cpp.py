@@ -1,25 +1,23 @@
 #!/usr/bin/env python3
 """Compare hexcast's CPU path with a native build of llama.cpp, on the same model and in the same run.
 
-Needs cmake, ninja, and the Python packages gguf, safetensors and ml_dtypes.
+Needs cmake, ninja, the tests' Python packages, and tests/e2e on the module path.
 """
 
 import argparse
 import hashlib
 import json
-import os
 import platform
 import statistics
 import subprocess
 import sys
-import tarfile
 from pathlib import Path
 from typing import NamedTuple
 
+import llama_cpp
+
 REPOSITORY = Path(__file__).resolve().parent.parent
-CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "hexcast"
-# Its source package carries llama.cpp f5e6915.
-PACKAGE_VERSION = "0.3.38"
+CACHE: Path = llama_cpp.CACHE
 LLAMA_TOOLS = ["llama-bench", "llama-quantize"]
 VECTOR_FLAGS = {"avx2", "avx_vnni", "avx512f", "avx512_vnni", "asimddp", "i8mm"}
 
@@ -46,25 +44,12 @@ def describe_host() -> str:
     return f"{facts.get('model name', platform.machine())} ({', '.join(sorted(flags))})"
 
 
-def fetch_llama_cpp() -> Path:
-    package = CACHE / f"llama_cpp_python-{PACKAGE_VERSION}"
-    if not package.exists():
-        print("Fetching llama.cpp", file=sys.stderr)
-        options = ["--no-deps", "--no-binary", "llama-cpp-python", "--dest", CACHE]
-        run(sys.executable, "-m", "pip", "download", *options, f"llama-cpp-python=={PACKAGE_VERSION}")
-        with tarfile.open(f"{package}.tar.gz") as archive:
-            archive.extractall(CACHE / "unpacking")
-        (CACHE / "unpacking" / package.name).rename(package)
-        (CACHE / "unpacking").rmdir()
-    return package / "vendor" / "llama.cpp"
-
-
 def build_llama_cpp(jobs: int) -> Path:
     """Returns the folder of its programs. A native build suits one kind of CPU, so each kind has its own."""
     host = hashlib.sha256(describe_host().encode()).hexdigest()[:8]
-    build = CACHE / f"llama.cpp-{PACKAGE_VERSION}-{host}"
+    build = CACHE / f"llama.cpp-{llama_cpp.VERSION}-{host}"
     if not all((build / "bin" / tool).exists() for tool in LLAMA_TOOLS):
-        source = fetch_llama_cpp()
+        source = llama_cpp.source()
         print(f"Building llama.cpp in {build}", file=sys.stderr)
         unwanted = [f"-DLLAMA_{part}=OFF" for part in ("BUILD_TESTS", "BUILD_EXAMPLES", "BUILD_SERVER", "OPENSSL")]
         native = ["-DCMAKE_BUILD_TYPE=Release", "-DGGML_NATIVE=ON"]
@@ -73,14 +58,14 @@ def build_llama_cpp(jobs: int) -> Path:
     return build / "bin"
 
 
-def make_gguf(programs: Path, checkpoint: Path, converter: Path, quant: str) -> Path:
+def make_gguf(programs: Path, checkpoint: Path, quant: str) -> Path:
     with (checkpoint / "model.safetensors").open("rb") as weights:
         digest = hashlib.file_digest(weights, "sha256").hexdigest()[:16]
     gguf = CACHE / f"{digest}-{quant}.gguf"
     if not gguf.exists():
         print(f"Making {gguf}", file=sys.stderr)
         wide, unfinished = gguf.with_suffix(".f16"), gguf.with_suffix(".part")
-        run(sys.executable, converter, checkpoint, wide)
+        llama_cpp.convert(checkpoint, wide, "--outtype", "f16")
         run(programs / "llama-quantize", wide, unfinished, quant)
         wide.unlink()
         unfinished.rename(gguf)
@@ -108,14 +93,13 @@ def parse_arguments(words: list[str] | None = None) -> argparse.Namespace:
     parser.add_argument("checkpoint", type=Path, help="the model's Hugging Face folder")
     parser.add_argument("bundle", type=Path, help="the same model, compiled by hexcast")
     parser.add_argument("--hexcast", type=Path, default=REPOSITORY / "build" / "hexcast")
-    parser.add_argument("--converter", type=Path, default=REPOSITORY.parent / "shared" / "tools" / "hf_to_gguf.py")
     parser.add_argument("--quant", default="Q8_0", help="llama.cpp's weight type (default: %(default)s)")
     parser.add_argument("-p", "--prompt", type=int, default=512)
     parser.add_argument("-n", "--generate", type=int, default=128)
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=5)
     args = parser.parse_args(words)
-    for path in (args.checkpoint / "model.safetensors", args.bundle, args.hexcast, args.converter):
+    for path in (args.checkpoint / "model.safetensors", args.bundle, args.hexcast):
         if not path.exists():
             parser.error(f"{path} does not exist")
     if min(args.prompt, args.generate, args.threads, args.rounds) < 1:
@@ -127,7 +111,7 @@ def compare(args: argparse.Namespace) -> str:
     """The result, as Markdown."""
     CACHE.mkdir(parents=True, exist_ok=True)
     programs = build_llama_cpp(args.threads)
-    gguf = make_gguf(programs, args.checkpoint, args.converter, args.quant)
+    gguf = make_gguf(programs, args.checkpoint, args.quant)
     rounds = [(time_hexcast(args), time_llama_cpp(programs, gguf, args)) for _ in range(args.rounds)]
     ours, theirs = median([pair[0] for pair in rounds]), median([pair[1] for pair in rounds])
     lines = [

@@ -1,7 +1,8 @@
 #!/usr/bin/env python3
 """Measure the figures of docs/performance.md, and write each into its place there.
 
-Name some parts to measure only those. All but `compile` use the bundles that it left in build/bench.
+Name some parts to measure only those. Those from `cpu` to `emulator` use the bundles that `compile` left in
+build/bench. The tests' writers of model files must be on the module path, as `make bench` has them.
 """
 
 import json
@@ -15,6 +16,8 @@ from typing import Any
 import cpu_vs_llama_cpp as cpu
 import guessing
 import huggingface_hub
+import real_size
+import tokenizing
 import usage
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -109,6 +112,23 @@ def measure_cpu() -> str:
     return cpu.compare(cpu.parse_arguments([str(checkpoint()), str(BUNDLES["16a8w"])]))
 
 
+def measure_real_size() -> str:
+    rows = [["Model and file", "Compiled for", "Time", "Peak memory", "Context binaries"]]
+    for name in real_size.JOBS:
+        rows.append(real_size.measure_job(name))
+        print(*rows[-1], file=sys.stderr)
+    return f"{cpu.describe_host()}, {os.cpu_count()} cores.\n\n{table(*rows)}"
+
+
+def measure_depth() -> str:
+    rows = [["Options", "3 layers", "30 layers", "Growth in time"]]
+    for options in ("--quant 16a8w", "--quant 16a4w", "--quant 16a8w --soc SM8650"):
+        few, many = real_size.measure_depth("--context", 512, *options.split())
+        cells = [", ".join(used.cells()) for used in (few, many)]
+        rows.append([f"`{options}`", *cells, f"{many.seconds / few.seconds:.1f}×"])
+    return table(*rows)
+
+
 PARTS: dict[str, Callable[[], str]] = {
     "compile": measure_compile,
     "cpu": measure_cpu,
@@ -116,6 +136,9 @@ PARTS: dict[str, Callable[[], str]] = {
     "accuracy": measure_accuracy,
     "guessing": measure_guessing,
     "emulator": measure_emulator,
+    "tokenizing": tokenizing.measure,
+    "depth": measure_depth,
+    "real-size": measure_real_size,
 }
 
 

@@ -1,15 +1,12 @@
-#!/usr/bin/env python3
 """Show that tokenizing is linear in the text, one long word included, and compare it with `tokenizers`.
 
 Times are CPU seconds, the best of three. Ours is a whole run of the program less a run on an empty text, so it
 includes reading the text and printing the ids.
 """
 
-import importlib
 import random
 import resource
 import subprocess
-import sys
 import tempfile
 import time
 from pathlib import Path
@@ -17,6 +14,7 @@ from typing import Any
 
 import tokenizers
 import transformers
+import vocabularies
 
 REPOSITORY = Path(__file__).resolve().parent.parent
 HEXCAST = REPOSITORY / "build" / "hexcast"
@@ -37,8 +35,6 @@ def texts(size: int) -> dict[str, str]:
 
 def write_tokenizers(folder: Path) -> dict[str, tuple[Path, Any]]:
     """Each one's folder, and the peer's tokenizer."""
-    sys.path.insert(0, str(REPOSITORY / "tests" / "e2e"))
-    vocabularies = importlib.import_module("vocabularies")
     llama2 = vocabularies.write_llama2_tokenizer(folder / "llama2")
     qwen = vocabularies.write_qwen_tokenizer(folder / "qwen3")
     converted = transformers.LlamaTokenizerFast(str(llama2), legacy=True, from_slow=True).backend_tokenizer
@@ -79,7 +75,3 @@ def measure() -> str:
                 ratios = f"{long / short:.1f}× | {peer_seconds(peer, text) / short:.1f}×"
                 rows.append(f"| {name} | {kind} | {short:.2f} s | {long:.2f} s | {ratios} |")
     return "\n".join(rows)
-
-
-if __name__ == "__main__":
-    print(measure())

@@ -9,7 +9,7 @@
 #include "cli/npy_writer.h"
 #include "cli/terminal.h"
 #include "compile/layer_errors.h"
-#include "import/checkpoint.h"
+#include "compile/open_checkpoint.h"
 #include "import/file_kind.h"
 #include "runtime/evaluate.h"
 #include "runtime/stored_first_tokens.h"
@@ -23,12 +23,12 @@ constexpr size_t kDefaultTokens = 512, kFloatChunk = 128;
 // A bundle on a device, or a checkpoint in float.
 class Contender {
  public:
-  Contender(const ModelSource& source, Reporter& reporter) {
+  Contender(const ModelSource& source, const Environment& environment) {
     if (Bundle::is_bundle(source.model)) {
       refuse_companions(source);
       bundle_.emplace(source.model);
     } else {
-      checkpoint_ = import_checkpoint(source, reporter);
+      checkpoint_ = open_checkpoint(source, environment.threads, environment.reporter);
     }
   }
 
@@ -101,14 +101,14 @@ Tokens read_tokens(const EvalOptions& options, const std::string& text, const Co
 }
 
 void open_reference(std::optional<Contender>& reference, const EvalOptions& options, const Contender& subject,
-                    Reporter& reporter) {
+                    const Environment& environment) {
   if (!options.reference.empty()) {
-    reference.emplace(source_of(options.reference, options), reporter);
+    reference.emplace(source_of(options.reference, options), environment);
   } else if (subject.manifest() != nullptr && !subject.manifest()->hub_id.empty()) {
     try {
-      reference.emplace(subject.manifest()->hub_id, reporter);
+      reference.emplace(subject.manifest()->hub_id, environment);
     } catch (const Error& error) {
-      reporter.notice(fmt::format("without its reference the KL is left out: {}", error.cause()));
+      environment.reporter.notice(fmt::format("without its reference the KL is left out: {}", error.cause()));
     }
   }
   if (!reference && (options.max_kl || options.layers)) {
@@ -154,14 +154,14 @@ void print_result(const Evaluation& result, const std::vector<LayerError>& layer
 
 void eval_command(const EvalOptions& options, const Environment& environment) {
   const std::string text = read_text_to_tokenize(options.text, environment.reporter);
-  Contender subject(source_of(options.subject.model, options), environment.reporter);
+  Contender subject(source_of(options.subject.model, options), environment);
   const Tokens tokens = read_tokens(options, text, subject, environment.reporter);
   std::optional<NpyWriter> logits;
   if (!options.logits.empty()) logits.emplace(options.logits, tokens.size(), subject.vocabulary());
   Session& actual = subject.open(options.model, tokens.size(), environment);
 
   std::optional<Contender> reference;
-  open_reference(reference, options, subject, environment.reporter);
+  open_reference(reference, options, subject, environment);
   if (reference) check_fits("for the reference, the text", tokens.size(), reference->context());
   Session* expected = reference ? &reference->open({.device = Device::Cpu}, tokens.size(), environment) : nullptr;
 

@@ -10,6 +10,7 @@
 #include "bundle/bundle_writer.h"
 #include "bundle/layout.h"
 #include "compile/fingerprint.h"
+#include "compile/open_checkpoint.h"
 #include "compile/quantize_model.h"
 #include "compile/settings.h"
 #include "compile/target_builder.h"
@@ -44,7 +45,7 @@ class Compilation {
  private:
   void from_checkpoint() {
     const auto refuse_bad_options = [&](const Checkpoint& outline) { manifest_for(outline, options_); };
-    const Checkpoint checkpoint = import_checkpoint(options_.source, reporter_, refuse_bad_options);
+    const Checkpoint checkpoint = open_checkpoint(options_.source, threads_, reporter_, refuse_bad_options);
     manifest_ = manifest_for(checkpoint, options_);
     check_room(checkpoint.graph, manifest_.quant == "16a4w" ? 4 : 8);
     const CorpusWriter corpus_writer(checkpoint.text, manifest_.context, options_.calibration_text, reporter_);

@@ -83,13 +83,11 @@ std::set<int32_t> context_lengths(const Sizes& sizes, int32_t context, int32_t t
   const bool is_short = tokens <= htp::kShortCall;
   const size_t most = sizes.layer_weights < kLargeLayerWeights ? kMostContexts : kMostContextsIfLarge;
   std::set<int32_t> lengths{context};
-  for (int32_t half = context / 2; half >= std::max(kShortestContext, 2 * tokens) && lengths.size() < most;
-       half /= 2) {
+  for (int32_t half = context / 2; half >= std::max(kShortestContext, 2 * tokens) && lengths.size() < most; half /= 2) {
     if (is_short && 100 * sizes.cache / context * half < kWorthwhilePercent * sizes.layer_weights) break;
     lengths.insert(half / kStep * kStep);
   }
-  if (!is_short && lengths.size() > 1 && lengths.size() < most)
-    lengths.insert(context * 3 / 4 / kStep * kStep);
+  if (!is_short && lengths.size() > 1 && lengths.size() < most) lengths.insert(context * 3 / 4 / kStep * kStep);
   return lengths;
 }
 

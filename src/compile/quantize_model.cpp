@@ -37,8 +37,8 @@ std::span<const Tokens> start_of(const Corpus& corpus, size_t tokens) {
 
 class Quantizer {
  public:
-  Quantizer(const Checkpoint& checkpoint, const BundleWriter& writer, Journal& journal, Manifest& manifest, ThreadPool& threads,
-            Reporter& reporter)
+  Quantizer(const Checkpoint& checkpoint, const BundleWriter& writer, Journal& journal, Manifest& manifest,
+            ThreadPool& threads, Reporter& reporter)
       : checkpoint_(checkpoint),
         model_(checkpoint.graph, manifest.context),
         writer_(writer),

@@ -12,6 +12,7 @@ namespace hexcast {
 // ranges, the first tokens and the yardstick. Fills in the manifest's widened weights and its error on the CPU.
 // With `widen_until_kl`, more and more of a 4-bit model keeps eight bits, until the error is safely under it.
 void quantize_model(const Checkpoint& checkpoint, const CorpusWriter& corpus_writer, const BundleWriter& writer,
-                    Journal& journal, Manifest& manifest, std::optional<double> widen_until_kl, ThreadPool& threads, Reporter& reporter);
+                    Journal& journal, Manifest& manifest, std::optional<double> widen_until_kl, ThreadPool& threads,
+                    Reporter& reporter);
 
 }  // namespace hexcast

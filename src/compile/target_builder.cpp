@@ -53,8 +53,8 @@ class ShardByShard : public htp::Executor {
 
 }  // namespace
 
-TargetBuilder::TargetBuilder(fs::path folder, const Manifest& manifest, std::optional<htp::Qnn> qnn,
-                             Journal& journal, ThreadPool& threads, Reporter& reporter)
+TargetBuilder::TargetBuilder(fs::path folder, const Manifest& manifest, std::optional<htp::Qnn> qnn, Journal& journal,
+                             ThreadPool& threads, Reporter& reporter)
     : folder_(std::move(folder)),
       manifest_(manifest),
       qnn_(std::move(qnn)),

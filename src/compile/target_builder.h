@@ -13,8 +13,8 @@ namespace hexcast {
 class TargetBuilder {
  public:
   // `qnn` may be absent if no chip is to be built.
-  TargetBuilder(fs::path folder, const Manifest& manifest, std::optional<htp::Qnn> qnn, Journal& journal, ThreadPool& threads,
-                Reporter& reporter);
+  TargetBuilder(fs::path folder, const Manifest& manifest, std::optional<htp::Qnn> qnn, Journal& journal,
+                ThreadPool& threads, Reporter& reporter);
 
   [[nodiscard]] const Graph& graph() const { return graph_; }
 

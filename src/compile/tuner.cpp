@@ -164,7 +164,8 @@ void Tuner::choose_forms(std::vector<CompiledGraph>& graphs, const Soc& soc, boo
     const auto [tokens, context] = size;
     const auto [start, is_first] = latest.try_emplace(tokens, first_guess(tokens));
     // A trial of a large layer takes seconds, so there all context lengths take the ranking of the longest.
-    const int32_t ranked_context = is_large ? std::prev(chosen.upper_bound({tokens, INT32_MAX}))->first.second : context;
+    const int32_t ranked_context =
+        is_large ? std::prev(chosen.upper_bound({tokens, INT32_MAX}))->first.second : context;
     if (is_first || !is_large) {
       ranked = rank(trial_for(tokens, ranked_context, estimated_by(soc), share_weights), start->second);
     }

@@ -9,6 +9,7 @@
 #include "import/gguf_config.h"
 #include "import/gguf_model.h"
 #include "import/hf_config.h"
+#include "import/meta_weights.h"
 #include "import/model_place.h"
 #include "import/torch_design.h"
 #include "import/weight_files.h"
@@ -129,6 +130,11 @@ class Importer {
     config.tied_head = config.tied_head || weights.are_equal(fmt::format("{}.weight", design.names.embedding),
                                                              fmt::format("{}.weight", design.names.head));
     checkpoint_.graph = build_decoder(config, design.names, weights);
+    if (design.names.q == kMetaNames.q) {
+      DecoderConfig other = config;
+      other.adjacent_pairs = !config.adjacent_pairs;
+      checkpoint_.other_rotary_order = build_decoder(other, design.names, weights);
+    }
     judge_unused(design, weights, must_use_layers);
     weights.check_finite(reporter_);
     checkpoint_.parameters = weights.parameters_taken();

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -20,6 +21,8 @@ struct Checkpoint {
   int64_t parameters = 0;
   int32_t max_context = 0;
   Graph graph;
+  // For weights in Meta's names, which converters leave with their rotary pairs either adjacent or apart.
+  std::optional<Graph> other_rotary_order;
   TextAssets text;
 };
 

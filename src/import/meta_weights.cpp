@@ -2,10 +2,6 @@
 
 #include <fmt/format.h>
 
-#include <algorithm>
-#include <cmath>
-#include <numeric>
-
 namespace hexcast {
 namespace {
 
@@ -21,17 +17,6 @@ Tensor joined(const std::vector<Tensor>& slices, bool side_by_side) {
       if (inner_row + 1 == first.rows()) slice.release_pages();
     }
   });
-}
-
-std::vector<double> log_row_lengths(const Tensor& matrix) {
-  std::vector<float> row(matrix.columns());
-  std::vector<double> lengths(matrix.rows());
-  for (int64_t r = 0; r < matrix.rows(); ++r) {
-    matrix.read_row(r, row.data());
-    lengths[r] = std::log(std::inner_product(row.begin(), row.end(), row.begin(), 1e-30)) / 2;
-  }
-  matrix.release_pages();
-  return lengths;
 }
 
 }  // namespace
@@ -59,32 +44,6 @@ SavedWeights join_model_parallel(const std::vector<SavedWeights>& parts, const s
     }
   }
   return whole;
-}
-
-std::optional<bool> pairs_look_adjacent(const DecoderConfig& config, const TensorNames& names,
-                                        const WeightSet& weights) {
-  constexpr int64_t kLayersRead = 8, kFewestPairs = 128;
-  constexpr double kClearRatio = 2;
-  const int64_t turned = config.rope.turned_of(config.head_size);
-  double adjacent_gap = 0;
-  double apart_gap = 0;
-  int64_t pairs = 0;
-  for (int64_t layer = 0; layer < std::min(config.layers, kLayersRead); ++layer) {
-    for (const std::string_view part : {names.q, names.k}) {
-      const Tensor* matrix = weights.find(fmt::format("{}.{}.{}.weight", names.layers, layer, part));
-      if (matrix == nullptr || matrix->rows() % config.head_size != 0) return std::nullopt;
-      const std::vector<double> lengths = log_row_lengths(*matrix);
-      for (int64_t head = 0; head < matrix->rows(); head += config.head_size) {
-        for (int64_t pair = 0; pair < turned / 8; ++pair, ++pairs) {
-          adjacent_gap += std::abs(lengths[head + 2 * pair] - lengths[head + 2 * pair + 1]);
-          apart_gap += std::abs(lengths[head + pair] - lengths[head + pair + turned / 2]);
-        }
-      }
-    }
-  }
-  if (pairs >= kFewestPairs && apart_gap > kClearRatio * adjacent_gap) return true;
-  if (pairs >= kFewestPairs && adjacent_gap > kClearRatio * apart_gap) return false;
-  return std::nullopt;
 }
 
 }  // namespace hexcast

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <optional>
 #include <string>
 #include <vector>
 
@@ -30,10 +29,5 @@ inline constexpr TensorNames kMetaNames{
 
 // Each of Meta's consolidated.NN.pth holds a slice of every matrix, and every norm whole.
 SavedWeights join_model_parallel(const std::vector<SavedWeights>& parts, const std::string& source);
-
-// Whether a rotary pair is two adjacent rows, as far as the weights show it. A pair that turns fast mixes its two rows
-// at every position, so training leaves them of about one length. Untrained weights show nothing.
-std::optional<bool> pairs_look_adjacent(const DecoderConfig& config, const TensorNames& names,
-                                        const WeightSet& weights);
 
 }  // namespace hexcast

@@ -22,7 +22,8 @@ ModelPlace place_of_file(const fs::path& file, FileKind kind) {
 
 std::vector<std::string> model_files_in(const fs::path& folder) {
   std::vector<std::string> names;
-  for (const fs::path path : fs::directory_iterator(folder)) {
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
+    const fs::path& path = entry.path();
     const std::string extension = extension_of(path);
     const std::string name = path.filename();
     const bool is_later_part = name.find("-of-0") != std::string::npos && name.find("-00001-of-") == std::string::npos;

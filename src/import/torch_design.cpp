@@ -16,10 +16,6 @@ constexpr const char* kConfig = "config.json";
 
 bool is_hf_config(const Settings& file) { return file.has("model_type") && !file.has("dim"); }
 
-std::string_view order_text(bool adjacent) {
-  return adjacent ? "adjacent rows, as in Meta's files" : "half a head apart, as in Hugging Face's files";
-}
-
 class DesignFinder {
  public:
   DesignFinder(const ModelSource& source, const WeightSet& weights, Reporter& reporter)
@@ -91,31 +87,16 @@ class DesignFinder {
     DecoderConfig config =
         read_meta_params(file, weights_.rows_of(table()), like ? read_hf_config(*like).rope : Rope(), reporter_);
     config.adjacent_pairs = config.adjacent_pairs && meta_names_;
-    if (meta_names_ && pairs_look_adjacent(config, names_, weights_) == !config.adjacent_pairs) {
-      reporter_.notice(
-          fmt::format("warning: the rotary pairs in {} look to be {}; if the answers are nonsense, set "
-                      "use_hf_rope to {} in {}",
-                      weights_.source(), order_text(!config.adjacent_pairs), config.adjacent_pairs, file.source()));
-    }
     return config;
   }
 
-  // A config.json does not say in which order a conversion to Meta's names left the rotary pairs.
-  DecoderConfig from_config(const Settings& file) {
+  // A config.json does not say how a conversion to Meta's names left the rotary pairs, so the usual order is taken.
+  [[nodiscard]] DecoderConfig from_config(const Settings& file) const {
     DecoderConfig config = read_hf_config(file);
     if (!meta_names_) return config;
     if (config.post_norms) throw file.unsupported("model_type", "use this family's Hugging Face weights, or a GGUF");
     config.fused_projections = false;
-    const std::optional<bool> seen = pairs_look_adjacent(config, names_, weights_);
-    const bool is_qwen = config.family.starts_with("qwen");
-    if (!seen && !is_qwen && config.family != "llama" && config.family != "mistral") {
-      throw Error(fmt::format("neither {} nor {} tells how the rotary pairs lie", weights_.source(), file.source()),
-                  "give --params the params.json of the conversion, whose use_hf_rope does");
-    }
-    config.adjacent_pairs = seen.value_or(!is_qwen);
-    reporter_.notice(fmt::format("taking rotary pairs to be {}, {}; use_hf_rope in a params.json settles it",
-                                 order_text(config.adjacent_pairs),
-                                 seen ? "which the weights show" : "which is usual for " + config.family));
+    config.adjacent_pairs = !config.family.starts_with("qwen");
     return config;
   }
 

@@ -37,8 +37,7 @@ std::vector<double> Divergence::of(const Matrix& states, const Matrix& baseline)
     for (int64_t i = 0; i < head_rows.rows; ++i) head_.read_row(successors_[r][i].token, head_rows.row(i).data());
     std::vector<float> change(states.columns);
     for (int64_t version = 0; version < versions; ++version) {
-      std::ranges::transform(states.row(version * reference_.rows + r), baseline.row(r), change.begin(),
-                             std::minus());
+      std::ranges::transform(states.row(version * reference_.rows + r), baseline.row(r), change.begin(), std::minus());
       double mean = 0;
       double mean_square = 0;
       for (int64_t i = 0; i < head_rows.rows; ++i) {

@@ -112,8 +112,8 @@ Matrix open_passages(std::span<Passage> passages, const Graph& graph, ThreadPool
     rows.push_back({.token = i, .sequence = i, .wants_output = true, .cell = pool.claim(i, 0)});
   }
   const Graph excerpt = excerpt_of(graph, nodes_before_head(parts, 0), states);
-  const auto decoder = cpu::make_decoder(excerpt, threads,
-                                         {.arithmetic = cpu::Arithmetic::Float, .cells = pool.capacity(), .resident_bytes = 0});
+  const auto decoder = cpu::make_decoder(
+      excerpt, threads, {.arithmetic = cpu::Arithmetic::Float, .cells = pool.capacity(), .resident_bytes = 0});
   decoder->forward(rows, pool, states.values);
   for (int32_t i = 0; i < count; ++i) {
     passages[i].opener_cell.resize(parts.cell_size());

@@ -166,7 +166,8 @@ Gptq::Attempt Gptq::sweep(const Matrix& weights, const Matrix& shift, DType dtyp
 }
 
 // One sweep tries every stretch on the same few rows.
-float Gptq::pilot_stretch(const Matrix& weights, const Matrix& shift, DType dtype, std::span<const float> scales) const {
+float Gptq::pilot_stretch(const Matrix& weights, const Matrix& shift, DType dtype,
+                          std::span<const float> scales) const {
   const int64_t rows = std::min(kPilotRows, weights.rows);
   Matrix pilot_weights(rows * std::ssize(kStretches), weights.columns);
   Matrix pilot_shift = pilot_weights;
@@ -198,8 +199,8 @@ Weight Gptq::round(const Matrix& weights, DType dtype, const Matrix* pull, Effor
   const auto attempt = [&](float stretch) { return sweep(ordered, shift, dtype, stretched(plain_scales, stretch)); };
 
   const bool long_rows = weights.columns >= kLongRow;
-  Attempt best = attempt(effort == Effort::Full && long_rows ? pilot_stretch(ordered, shift, dtype, plain_scales)
-                                                             : kStretches[0]);
+  Attempt best =
+      attempt(effort == Effort::Full && long_rows ? pilot_stretch(ordered, shift, dtype, plain_scales) : kStretches[0]);
   for (size_t i = 1; effort == Effort::Full && !long_rows && i < kStretches.size(); ++i) {
     const Attempt other = attempt(kStretches[i]);
     for (int64_t r = 0; r < weights.rows; ++r) {

@@ -124,9 +124,7 @@ void scale_columns(Matrix& matrix, std::span<const float> factors) {
   }
 }
 
-Matrix project(const Matrix& x, const Matrix& w, ThreadPool& threads) {
-  return project(x, view_of(w), threads);
-}
+Matrix project(const Matrix& x, const Matrix& w, ThreadPool& threads) { return project(x, view_of(w), threads); }
 
 Matrix project(const Matrix& x, const Weight& w, ThreadPool& threads) { return project(x, cpu::view_of(w), threads); }
 

@@ -21,8 +21,8 @@ Matrix project(const Matrix& x, const Weight& w, ThreadPool& threads);
 Matrix project_roughly(const Matrix& x, const Matrix& w, ThreadPool& threads);
 Matrix project_roughly(const Matrix& x, const Weight& w, ThreadPool& threads);
 
-// a' b, roughly: for each column of a and each of b, the sum of their products over all rows. Given one matrix twice, it does
-// half the work.
+// a' b, roughly: for each column of a and each of b, the sum of their products over all rows. Given one matrix twice,
+// it does half the work.
 Matrix correlate(const Matrix& a, const Matrix& b, ThreadPool& threads);
 
 // Cholesky's factor of a positive definite matrix L L', in place: L in the lower triangle, and L' in the upper.

@@ -26,7 +26,9 @@ std::vector<ValueId> find_opener_weights(const Graph& narrow, const Graph& wide,
   Progress progress(reporter, "Choosing weights for the first token", kMostTrials);
   std::vector<Passage> probes = pieces_of(passages, kProbes, kProbeLength);
   const Matrix embedded = embed(narrow, probes);
-  const auto run_rest = [&] { return run_excerpt(narrow, {nodes_before_head(parts, 0), cpu::Arithmetic::Integer}, embedded, probes, threads); };
+  const auto run_rest = [&] {
+    return run_excerpt(narrow, {nodes_before_head(parts, 0), cpu::Arithmetic::Integer}, embedded, probes, threads);
+  };
   const Divergence own(narrow, open_passages(probes, wide, threads), threads);
   const Divergence rest(narrow, run_rest(), threads);
 
@@ -54,7 +56,8 @@ std::vector<ValueId> find_opener_weights(const Graph& narrow, const Graph& wide,
       double trial_error = kOwnShare * own.of(open_passages(probes, trial, threads))[0];
       trial_error += rest.of(run_rest())[0];
       progress.advance();
-      const double share = std::max(kLeastShare, static_cast<double>(run.size()) / static_cast<double>(branches.size()));
+      const double share =
+          std::max(kLeastShare, static_cast<double>(run.size()) / static_cast<double>(branches.size()));
       if (trial_error <= std::min(kTolerance, error + share * kTolerance)) {
         mixed = std::move(trial);
         error = trial_error;

@@ -101,15 +101,27 @@ def tiny_bundle(hexcast, tiny_model, tmp_path_factory):
 
 
 @pytest.fixture
-def kl_of(hexcast, tiny_model, sample_text, tmp_path):
-    """The KL divergence of a tiny bundle's logits from transformers' own."""
+def our_logits(hexcast, sample_text, tmp_path):
+    """Of a bundle or a checkpoint, on the sample text."""
     import numpy as np
     import tiny_models
 
-    def measure(family, bundle, *options, tokens=100):
+    def run(model, *options, tokens=tiny_models.TOKENS):
         saved = tmp_path / "logits.npy"
-        hexcast("eval", bundle, "--text", sample_text, "--tokens", tokens, "--logits", saved, *options)
+        hexcast("eval", model, "--text", sample_text, "--tokens", tokens, "--logits", saved, *options)
+        return np.load(saved)
+
+    return run
+
+
+@pytest.fixture
+def kl_of(our_logits, tiny_model):
+    """The KL divergence of a tiny bundle's logits from transformers' own."""
+    import tiny_models
+
+    def measure(family, bundle, *options, tokens=tiny_models.TOKENS):
         ids = tiny_models.token_ids(tiny_model(family))[:tokens]
-        return tiny_models.mean_kl(tiny_models.reference_logits(tiny_model(family), ids), np.load(saved))
+        expected = tiny_models.reference_logits(tiny_model(family), ids)
+        return tiny_models.mean_kl(expected, our_logits(bundle, *options, tokens=tokens))
 
     return measure

@@ -8,27 +8,24 @@ import pytest
 import torch
 import transformers
 from safetensors.torch import load_file, save_file
-from tiny_models import KL_BOUND, RELATIVES, build, load, logits_of, mean_kl, reference_logits, token_ids
+from tiny_models import (
+    KL_BOUND,
+    RELATIVES,
+    TOKENS,
+    assert_logits_of,
+    build,
+    load,
+    logits_of,
+    mean_kl,
+    reference_logits,
+    their_logits,
+    token_ids,
+)
 
-TOKENS = 100
 CHIPS = ("SA8295", "SM8650")
 # Two shards, so that a graph may need a mask or a table that the one before it did not.
 FOR_CHIPS = ("--context", 128, "--prefill", 32, "--shards", 2, "--soc", CHIPS[0], "--soc", CHIPS[1])
 YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 256}
-
-
-@pytest.fixture
-def our_logits(hexcast, sample_text, tmp_path):
-    def run(model, *options):
-        saved = tmp_path / "logits.npy"
-        hexcast("eval", model, "--text", sample_text, "--tokens", TOKENS, "--logits", saved, *options)
-        return np.load(saved)
-
-    return run
-
-
-def their_logits(folder):
-    return reference_logits(folder, token_ids(folder)[:TOKENS])
 
 
 def edited(folder, copy, without=(), **changes):
@@ -63,7 +60,7 @@ def edited(folder, copy, without=(), **changes):
 )
 def test_float_logits_match(family, without, changes, tiny_model, our_logits, tmp_path):
     folder = edited(tiny_model(family), tmp_path / "model", without, **changes)
-    np.testing.assert_allclose(our_logits(folder), their_logits(folder), rtol=0, atol=3e-4)
+    assert_logits_of(folder, our_logits(folder))
 
 
 @pytest.mark.parametrize("module_names", [False, True])

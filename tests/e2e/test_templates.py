@@ -2,8 +2,8 @@
 
 import json
 
+import llama_cpp
 import pytest
-import vocabularies
 from test_text import CALL, CONVERSATIONS, TURNS, WEATHER, save
 from tokenizers import AddedToken, Tokenizer, models, normalizers, pre_tokenizers
 from vocabularies import split_then_bytes
@@ -53,7 +53,7 @@ def test_every_real_template(hexcast, tmp_path):
         except Exception:
             return None
 
-    paths = sorted(vocabularies.llama_cpp_models().glob("*.jinja"))
+    paths = llama_cpp.templates()
     wrong, rendered = [], 0
     for path in paths:
         save(bytes_only(), tmp_path, chat_template=path.read_text("utf-8"), bos_token="<s>", eos_token="</s>")

@@ -11,6 +11,7 @@ import transformers
 
 KL_BOUND = 0.01
 TOKEN_IDS = 512
+TOKENS = 100  # of SAMPLE_TEXT, in a comparison of logits
 LOGIT_SPREAD = 1.3
 QUERY_KEY_SPREAD = 1.35
 
@@ -186,6 +187,14 @@ def logits_of(model, ids, **options):
 def reference_logits(folder, ids):
     """transformers' float32 logits, [len(ids), vocabulary]; row i follows token i."""
     return logits_of(load(folder), ids)
+
+
+def their_logits(folder):
+    return reference_logits(folder, token_ids(folder)[:TOKENS])
+
+
+def assert_logits_of(folder, logits):
+    np.testing.assert_allclose(logits, their_logits(folder), rtol=0, atol=3e-4)
 
 
 def mean_kl(reference, logits):

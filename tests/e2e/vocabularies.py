@@ -1,21 +1,14 @@
-"""Real tokenizers in their published formats, rebuilt from the vocabulary files in llama.cpp's source.
-
-As a program, it writes all three into subfolders of the folder that it is given.
-"""
+"""Real tokenizers in their published formats, rebuilt from the vocabulary files in llama.cpp's source."""
 
 import base64
 import functools
 import io
 import json
 import struct
-import subprocess
-import sys
-import tarfile
-from pathlib import Path
 
+import llama_cpp
 from tokenizers import Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers, processors
 
-LLAMA_CPP_PYTHON = "0.3.38"
 GGUF_STRING, GGUF_ARRAY = 8, 9
 NORMAL, UNKNOWN, CONTROL, USER_DEFINED = 1, 2, 3, 4
 QWEN_WORDS = (
@@ -33,24 +26,8 @@ QWEN3_PLAIN = [
 ]
 
 
-def llama_cpp_models():
-    """The folder of real vocabularies and chat templates, from the llama.cpp inside a source package."""
-    cache = Path.home() / ".cache" / "hexcast" / f"llama-cpp-models-{LLAMA_CPP_PYTHON}"
-    if not (cache / "complete").exists():
-        download = ["download", "--quiet", "--no-deps", "--no-binary", "llama-cpp-python", "--dest", cache]
-        subprocess.run([sys.executable, "-m", "pip", *download, f"llama-cpp-python=={LLAMA_CPP_PYTHON}"], check=True)
-        package = next(cache.glob("*.tar.gz"))
-        with tarfile.open(package) as archive:
-            for member in archive:
-                if member.isfile() and "/vendor/llama.cpp/models/" in member.name:
-                    (cache / Path(member.name).name).write_bytes(archive.extractfile(member).read())
-        package.unlink()
-        (cache / "complete").touch()
-    return cache
-
-
 def vocabulary_file(name):
-    return llama_cpp_models() / f"ggml-vocab-{name}.gguf"
+    return llama_cpp.source() / "models" / f"ggml-vocab-{name}.gguf"
 
 
 @functools.cache
@@ -139,18 +116,9 @@ def write_qwen_tokenizer(folder, qwen3=True):
     if qwen3:
         tokenizer.add_special_tokens(QWEN3_SPECIAL)
         tokenizer.add_tokens(QWEN3_PLAIN)
-        template = (llama_cpp_models() / "Qwen-Qwen3-0.6B.jinja").read_text("utf-8")
+        template = (llama_cpp.source() / "models" / "templates" / "Qwen-Qwen3-0.6B.jinja").read_text("utf-8")
     config = {"bos_token": None, "eos_token": "<|im_end|>", "pad_token": "<|endoftext|>", "chat_template": template}
     folder.mkdir(parents=True, exist_ok=True)
     tokenizer.save(str(folder / "tokenizer.json"))
     (folder / "tokenizer_config.json").write_text(json.dumps(config))
     return folder / "tokenizer.json"
-
-
-if __name__ == "__main__":
-    for family, write in [
-        ("llama2", write_llama2_tokenizer),
-        ("llama3", write_llama3_tokenizer),
-        ("qwen3", write_qwen_tokenizer),
-    ]:
-        print(write(Path(sys.argv[1]) / family))

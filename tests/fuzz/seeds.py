@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import zipfile
 from pathlib import Path
 
 import gguf
@@ -17,6 +18,7 @@ import torch
 from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers, processors
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "e2e"))
+import llama_cpp
 import test_text
 import tiny_models
 import vocabularies
@@ -32,7 +34,7 @@ TENSORS = {
 
 
 def jinja():
-    real = [path.read_bytes() for path in vocabularies.llama_cpp_models().glob("*.jinja")]
+    real = [path.read_bytes() for path in llama_cpp.templates()]
     return [*test_text.SNIPPETS, *(template for template in real if len(template) < 5000)]
 
 
@@ -83,11 +85,21 @@ def torch_files():
         saved = io.BytesIO()
         torch.save(content, saved)
         yield saved.getvalue()
+        yield zipfile.ZipFile(saved).read("archive/data.pkl")
 
 
 def gguf_files(scratch):
-    for model in ("llama", "gpt2"):
-        writer = gguf.GGUFWriter(scratch / "seed.gguf", "llama")
+    for model, architecture in [("llama", "llama"), ("gpt2", "granite"), ("llama", "gemma3"), ("gpt2", "smollm3")]:
+        writer = gguf.GGUFWriter(scratch / "seed.gguf", architecture)
+        writer.add_block_count(1)
+        writer.add_context_length(64)
+        writer.add_embedding_length(4)
+        writer.add_feed_forward_length(256)
+        writer.add_head_count(1)
+        writer.add_sliding_window(8)
+        writer.add_layer_norm_rms_eps(1e-5)
+        writer.add_rope_scaling_type(gguf.RopeScalingType.YARN)
+        writer.add_rope_scaling_factor(2)
         writer.add_tokenizer_model(model)
         writer.add_tokenizer_pre("qwen2")
         writer.add_token_list(TOKENS)
@@ -95,8 +107,15 @@ def gguf_files(scratch):
         writer.add_token_types([2, 3, 3, 6] + [1] * (len(TOKENS) - 4))
         writer.add_token_merges([" ".join(pair) for pair in MERGES])
         writer.add_bos_token_id(1)
-        writer.add_tensor("a", np.ones((2, 4), np.float16))
-        writer.add_tensor("b", np.ones((1, 144), np.uint8), raw_dtype=gguf.GGMLQuantizationType.Q4_K)
+        for name in ("token_embd", *(f"blk.0.attn_{part}" for part in ("q", "k", "v", "output"))):
+            writer.add_tensor(f"{name}.weight", np.ones((4, 4), np.float16))
+        for name in ("output_norm", "blk.0.attn_norm", "blk.0.ffn_norm"):
+            writer.add_tensor(f"{name}.weight", np.ones(4, np.float32))
+        for name in ("gate", "up"):
+            writer.add_tensor(f"blk.0.ffn_{name}.weight", np.ones((256, 4), np.float16))
+        writer.add_tensor(
+            "blk.0.ffn_down.weight", np.ones((4, 144), np.uint8), raw_dtype=gguf.GGMLQuantizationType.Q4_K
+        )
         writer.write_header_to_file()
         writer.write_kv_data_to_file()
         writer.write_tensors_to_file()

@@ -30,7 +30,7 @@ inline constexpr int64_t kModestResidentBytes = 640'000'000;
 
 struct Options {
   Arithmetic arithmetic = Arithmetic::Integer;
-  int32_t cells = 0;                 // the cache's capacity
+  int32_t cells = 0;  // the cache's capacity
   Observer* observer = nullptr;
   const Kernels* kernels = nullptr;  // null for the best that this processor runs
   // Matrices past this many bytes are read from their file again for each pass. That changes no result.

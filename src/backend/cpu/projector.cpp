@@ -81,8 +81,9 @@ void Projector::project_packed(const float* x, int64_t rows, std::initializer_li
     while (block >= packed(target->matrix).blocks) block -= packed(target++->matrix).blocks;
     const Packed& layout = packed(target->matrix);
     const int64_t first = block * kOutputBlock;
-    kernels_.multiply_integers({quantized, packed_block(target->matrix, block, worker), layout.dtype, layout.scales.data() + first,
-                                std::min(kOutputBlock, layout.outputs - first), target->y + first, layout.outputs});
+    kernels_.multiply_integers({quantized, packed_block(target->matrix, block, worker), layout.dtype,
+                                layout.scales.data() + first, std::min(kOutputBlock, layout.outputs - first),
+                                target->y + first, layout.outputs});
   });
 }
 

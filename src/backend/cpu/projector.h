@@ -55,8 +55,8 @@ class Projector {
   const Graph& graph_;
   ThreadPool& threads_;
   const Kernels& kernels_;
-  std::vector<Packed> packed_;  // by value
-  std::vector<bool> resident_;  // by value
+  std::vector<Packed> packed_;                      // by value
+  std::vector<bool> resident_;                      // by value
   std::vector<Scratch<std::byte>> passing_blocks_;  // by worker
   Pages weights_;
   int64_t plane_stride_ = 0;

@@ -82,7 +82,8 @@ class Quantizing : public testing::TestWithParam<Design> {
     for (const Layers parts(wide); const NodeSpan layer : parts.layers) {
       const TensorMap tensors = refitter.round_layer(layer);
       for (const auto& [name, values] : tensors) {
-        if (!name.ends_with(".scales")) graph.replace_constant(find(graph, name), {values, tensors.at(name + ".scales")});
+        if (!name.ends_with(".scales"))
+          graph.replace_constant(find(graph, name), {values, tensors.at(name + ".scales")});
       }
     }
     return graph;

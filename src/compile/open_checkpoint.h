@@ -1,0 +1,12 @@
+#pragma once
+
+#include "base/thread_pool.h"
+#include "import/checkpoint.h"
+
+namespace hexcast {
+
+// import_checkpoint, with the order of rotary pairs settled by trial where the weights' names leave it open.
+Checkpoint open_checkpoint(const ModelSource& source, ThreadPool& threads, Reporter& reporter,
+                           const OutlineCheck& check = {});
+
+}  // namespace hexcast
