@@ -4,6 +4,7 @@ import json
 import shutil
 import signal
 import subprocess
+import tempfile
 import time
 
 import pytest
@@ -25,13 +26,15 @@ def stage_of(bundle):
 def stop_when(pattern, stop, hexcast, model, bundle, *options):
     """Stops a compile once its stage has a file like `pattern`, and returns what it printed."""
     command = [str(word) for word in (hexcast.path, "compile", model, *options, "-o", bundle)]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
-        while not any(stage_of(bundle).glob(pattern)):
-            assert process.poll() is None, process.stderr.read()
-            time.sleep(0.002)
-        process.send_signal(stop)
-        printed = process.communicate()[1]
-    assert process.returncode == -stop
+    # Not a pipe, which would fill while nothing reads it.
+    with tempfile.TemporaryFile("w+") as log:
+        with subprocess.Popen(command, stderr=log) as process:
+            while process.poll() is None and not any(stage_of(bundle).glob(pattern)):
+                time.sleep(0.002)
+            process.send_signal(stop)
+        log.seek(0)
+        printed = log.read()
+    assert process.returncode == -stop, printed
     return printed
 
 

@@ -27,9 +27,16 @@ using cpu::Floats;
 using cpu::random_tokens;
 using testing::HasSubstr;
 
-// Logits have a deviation of about 1, and the 8-bit cache moves them by a few hundredths.
-constexpr float kTolerance = 0.12F;
 constexpr int32_t kContext = 64;
+
+Graph model_with(int32_t window) {
+  return cpu::make_graph({.width = 32,
+                          .heads = 4,
+                          .head_size = 16,
+                          .norm_gains = window != 0,
+                          .layers = window != 0 ? 3 : 2,
+                          .window = window});
+}
 
 // The parameter is Design::window.
 class Npu : public testing::TestWithParam<int32_t> {
@@ -72,14 +79,17 @@ class Npu : public testing::TestWithParam<int32_t> {
 
   Reporter silence;
   ThreadPool threads{2};
-  Graph graph = cpu::make_graph({.width = 32,
-                                 .heads = 4,
-                                 .head_size = 16,
-                                 .norm_gains = GetParam() != 0,
-                                 .layers = GetParam() != 0 ? 3 : 2,
-                                 .window = GetParam()});
+  Graph graph = model_with(GetParam());
+  // Logits have a deviation of about 1, and the 8-bit cache moves them by a few hundredths. The windowed model has a
+  // layer more, and fewer cells over which to average.
+  float tolerance = GetParam() == 0 ? 0.12F : 0.2F;
 };
 INSTANTIATE_TEST_SUITE_P(Windows, Npu, testing::Values(0, 5));
+
+TEST_P(Npu, AnotherWindowWouldBeOverTheTolerance) {
+  const Tokens text = random_tokens(33, 1);
+  EXPECT_GT(distance(expected_rows(model_with(GetParam() + 1), text), expected_rows(graph, text)), 3 * tolerance);
+}
 
 // The tuner goes by cycles alone, so every choice that it can make must be right on every generation.
 TEST_P(Npu, EveryChoiceOfFormGivesTheSameLogits) {
@@ -95,8 +105,8 @@ TEST_P(Npu, EveryChoiceOfFormGivesTheSameLogits) {
       SCOPED_TRACE(fmt::format("{}, choice {}", name, pick));
       EXPECT_LT(
           distance(open(soc, graphs, htp::make_simulator(graph, soc, threads)).feed({text, text.size()}), expected),
-          kTolerance);
-      EXPECT_LT(distance(open(soc, graphs, emulator(soc)).feed({text, text.size()}), expected), kTolerance);
+          tolerance);
+      EXPECT_LT(distance(open(soc, graphs, emulator(soc)).feed({text, text.size()}), expected), tolerance);
     }
   }
 }
@@ -119,7 +129,7 @@ TEST_P(Npu, AnyMixOfCallsAndRollBacksKeepsTheCacheRight) {
     const size_t rows = 1 + random() % more.size();
     const std::span<const float> logits = session.feed({more, rows});
     const auto first = static_cast<int64_t>(before + more.size() - rows);
-    ASSERT_LT(distance(logits, expected_rows(graph, session.tokens(), first)), kTolerance) << "step " << step;
+    ASSERT_LT(distance(logits, expected_rows(graph, session.tokens(), first)), tolerance) << "step " << step;
   }
 }
 
@@ -135,7 +145,7 @@ TEST_P(Npu, SequencesShareACallWithoutSeeingEachOther) {
       const Tokens& text = session.tokens(sequence);
       EXPECT_LT(distance(logits.subspan(sequence * cpu::kVocabulary, cpu::kVocabulary),
                          expected_rows(graph, text, std::ssize(text) - 1)),
-                kTolerance);
+                tolerance);
     }
   }
 }
