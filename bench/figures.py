@@ -113,11 +113,11 @@ def measure_cpu() -> str:
 
 
 def measure_real_size() -> str:
-    rows = [["Model and file", "Compiled for", "Time", "Peak memory", "Context binaries"]]
+    rows = [["File", "Compiled for", "Time", "Peak memory", "Context binaries", f"Host, {os.cpu_count()} cores"]]
     for name in real_size.JOBS:
         rows.append(real_size.measure_job(name))
         print(*rows[-1], file=sys.stderr)
-    return f"{cpu.describe_host()}, {os.cpu_count()} cores.\n\n{table(*rows)}"
+    return table(*rows)
 
 
 def measure_depth() -> str:

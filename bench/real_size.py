@@ -87,7 +87,7 @@ def measure_job(name: str) -> list[str]:
         facts = json.loads(cpu.run(HEXCAST, "inspect", bundle, "--json"))
     target = facts["targets"][0]
     job = f"{target['soc']}, {facts['quant']}, context {facts['context']}"
-    return [title, job, *used.cells(), f"{target['bytes'] / 1e6:.0f} MB"]
+    return [title, job, *used.cells(), f"{target['bytes'] / 1e6:.0f} MB", cpu.describe_host()]
 
 
 def measure_depth(*options: object) -> list[usage.Usage]:
