@@ -3,6 +3,7 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <set>
 
 #include "base/json.h"
@@ -71,6 +72,15 @@ void read_node(const Field& field, Graph& graph) {
 }
 
 }  // namespace
+
+int oldest_format_for(const Graph& graph) {
+  const auto is_newer = [](const Node& node) {
+    return node.attributes.contains("window") || node.attributes.contains("activation") ||
+           (node.op == Op::SelfAttention && node.inputs[attention::Angles] == kAbsent);
+  };
+  const bool has_two_tables = std::ranges::count(graph.nodes(), Op::RotaryAngles, &Node::op) > 1;
+  return has_two_tables || std::ranges::any_of(graph.nodes(), is_newer) ? 2 : 1;
+}
 
 void write_graph(const Graph& graph, const fs::path& folder) {
   OrderedJson document{{"type", bundle_file::kGraphType}};

@@ -5,6 +5,9 @@
 
 namespace hexcast {
 
+// A reader of format 1 would pass over what format 2 adds, and answer wrongly.
+int oldest_format_for(const Graph& graph);
+
 // Writes graph.json and ranges.safetensors. Here and in write_weights, constants that no node uses are left out.
 void write_graph(const Graph& graph, const fs::path& folder);
 // Reads those two, and maps the constants from weights.safetensors. Nodes keep their order; value ids may change.

@@ -11,7 +11,8 @@
 
 namespace hexcast {
 
-inline constexpr int kBundleFormat = 1;
+// The newest that this program reads.
+inline constexpr int kBundleFormat = 2;
 
 // The distance from the float model, over `tokens` tokens.
 struct Accuracy {
@@ -33,7 +34,7 @@ struct Target {
 };
 
 struct Manifest {
-  int format = kBundleFormat;
+  int format = 1;
   std::string name;
   std::string hub_id;  // empty if the model came from a folder
   std::string family;

@@ -182,7 +182,10 @@ class Parser {
     add_answering(command, job.run);
     add_device_kind(command, job.run.model);
     const std::vector<CLI::Option*> options = command->get_options();
-    for (CLI::Option* option : std::span(options).subspan(others)) option->group("Options of the answer");
+    for (CLI::Option* option : std::span(options).subspan(others)) {
+      option->group("Options of the answer");
+      if (option != prompt) option->needs(prompt);
+    }
   }
 
   void add_run() {
@@ -225,11 +228,9 @@ class Parser {
 
   void add_tokenize() {
     const auto [command, o] = add_command<TokenizeOptions>("tokenize", "Print a text's token ids", tokenize_command);
-    const auto source = std::make_shared<ModelSource>();
-    command->add_option("MODEL", source->model, "A bundle, a hub id, a folder, or a model's or a tokenizer's file")
+    command->add_option("MODEL", o->source.model, "A bundle, a hub id, a folder, or a model's or a tokenizer's file")
         ->required();
-    add_companions(command, *source);
-    command->parse_complete_callback([source, options = o] { options->model = source->text_source(); });
+    add_companions(command, o->source);
     CLI::Option_group* input = command->add_option_group("Input");
     input->add_option("--text", o->text, "A UTF-8 file");
     input->add_option("--messages", o->messages, "A JSON list of messages, for the chat template");

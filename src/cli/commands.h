@@ -41,6 +41,8 @@ struct RunOptions {
 void run_command(const RunOptions& options, const Environment& environment);
 // Streams the answer, unless JSON is asked for, and returns that JSON.
 OrderedJson answer_prompt(const RunOptions& options, const Environment& environment);
+// Throws what answer_prompt would for this prompt.
+void check_prompt(const RunOptions& options, const TextAssets& text, size_t context);
 
 struct CompileJob {
   CompileOptions compile;
@@ -71,7 +73,7 @@ struct BenchOptions {
 void bench_command(BenchOptions options, const Environment& environment);
 
 struct TokenizeOptions {
-  std::string model;
+  ModelSource source;
   fs::path text;
   fs::path messages;
 };

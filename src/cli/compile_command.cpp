@@ -1,3 +1,5 @@
+#include <fmt/format.h>
+
 #include "base/error.h"
 #include "base/json.h"
 #include "cli/commands.h"
@@ -13,6 +15,13 @@ void compile_command(CompileJob job, const Environment& environment) {
   const bool is_bundle = Bundle::is_bundle(model);
   if (is_bundle) refuse_companions(options.source);
   if (options.output.empty()) options.output = is_bundle ? model : model_name(model) + ".hexcast";
+  if (job.answers) {
+    const Device device = job.run.model.device;
+    if (device != Device::Auto && device != Device::Cpu && options.socs.empty() && local_soc() == nullptr) {
+      throw UsageError(fmt::format("--device {} needs a chip", name_of(device)), "name one with --soc");
+    }
+    options.check_text = [&](const TextAssets& text, int32_t context) { check_prompt(job.run, text, context); };
+  }
   catch_interrupts();
   compile(options, environment.threads, environment.reporter);
   if (!job.answers) return inspect_command(options.output, environment);

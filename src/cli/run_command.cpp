@@ -47,6 +47,11 @@ std::string_view name_of(Ending ending) {
 
 }  // namespace
 
+void check_prompt(const RunOptions& options, const TextAssets& text, size_t context) {
+  check_fits("the prompt", encode_prompt(options, text, Tokenizer(text.tokenizer_json, "the tokenizer")).size(),
+             context);
+}
+
 OrderedJson answer_prompt(const RunOptions& options, const Environment& environment) {
   const Bundle bundle = open_bundle(options.bundle);
   const TextAssets assets = bundle.text();

@@ -30,9 +30,10 @@ std::string read_text_to_tokenize(const fs::path& file, Reporter& reporter) {
 }
 
 void tokenize_command(const TokenizeOptions& options, const Environment& environment) {
-  const TextAssets assets = Bundle::is_bundle(options.model) ? Bundle(options.model).text()
-                                                             : import_text_assets(options.model, environment.reporter);
-  const Tokenizer tokenizer(assets.tokenizer_json, fmt::format("the tokenizer.json of {}", options.model));
+  const std::string& name = options.source.text_source();
+  const TextAssets assets =
+      Bundle::is_bundle(name) ? Bundle(name).text() : import_text_assets(options.source, environment.reporter);
+  const Tokenizer tokenizer(assets.tokenizer_json, fmt::format("the tokenizer.json of {}", name));
   ChatPrompt prompt;
   if (options.messages.empty()) {
     prompt.text = read_text_to_tokenize(options.text, environment.reporter);

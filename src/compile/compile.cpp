@@ -8,6 +8,7 @@
 
 #include "base/error.h"
 #include "bundle/bundle_writer.h"
+#include "bundle/graph_file.h"
 #include "bundle/layout.h"
 #include "compile/fingerprint.h"
 #include "compile/open_checkpoint.h"
@@ -47,6 +48,8 @@ class Compilation {
     const auto refuse_bad_options = [&](const Checkpoint& outline) { manifest_for(outline, options_); };
     const Checkpoint checkpoint = open_checkpoint(options_.source, threads_, reporter_, refuse_bad_options);
     manifest_ = manifest_for(checkpoint, options_);
+    manifest_.format = oldest_format_for(checkpoint.graph);
+    if (options_.check_text) options_.check_text(checkpoint.text, manifest_.context);
     check_room(checkpoint.graph, manifest_.quant == "16a4w" ? 4 : 8);
     const CorpusWriter corpus_writer(checkpoint.text, manifest_.context, options_.calibration_text, reporter_);
 
@@ -64,6 +67,7 @@ class Compilation {
   void from_bundle() {
     const Bundle bundle(options_.source.model);
     manifest_ = manifest_for(bundle, options_, socs_);
+    if (options_.check_text) options_.check_text(bundle.text(), manifest_.context);
     check_room(bundle.graph(), 0);
     journal_.emplace(writer_, read_file(bundle.folder() / bundle_file::kManifest), reporter_);
 

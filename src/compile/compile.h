@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -7,6 +8,7 @@
 #include "base/progress.h"
 #include "base/thread_pool.h"
 #include "import/model_source.h"
+#include "text/text_assets.h"
 
 namespace hexcast {
 
@@ -22,6 +24,8 @@ struct CompileOptions {
   double max_kl = 0.5;
   bool share_weights = true;  // on chips that can
   fs::path qnn;
+  // Called before the long work begins; it may throw.
+  std::function<void(const TextAssets&, int32_t context)> check_text;
 };
 
 // Writes the bundle, or throws and leaves whatever was at `output` as it was.

@@ -29,16 +29,17 @@ double perplexity_of(const Graph& graph, const Tokens& text, ThreadPool& threads
 Checkpoint open_checkpoint(const ModelSource& source, ThreadPool& threads, Reporter& reporter,
                            const OutlineCheck& check) {
   Checkpoint checkpoint = import_checkpoint(source, reporter, check);
-  if (!checkpoint.other_rotary_order) return checkpoint;
+  if (!checkpoint.other_rotary_order && !source.has_companions()) return checkpoint;
   const Tokens text = Tokenizer(checkpoint.text.tokenizer_json, "the tokenizer").encode(kTrialText);
   if (text.size() < 2) return checkpoint;
   const double assumed = perplexity_of(checkpoint.graph, text, threads);
-  const double other = perplexity_of(*checkpoint.other_rotary_order, text, threads);
+  const double other =
+      checkpoint.other_rotary_order ? perplexity_of(*checkpoint.other_rotary_order, text, threads) : assumed;
 
   // An untrained model does no better than chance either way.
   const double clearly_trained = static_cast<double>(checkpoint.graph.width(checkpoint.graph.output())) / 10;
   constexpr double kClearRatio = 1.5;
-  if (other < clearly_trained && other * kClearRatio < assumed) {
+  if (checkpoint.other_rotary_order && other < clearly_trained && other * kClearRatio < assumed) {
     reporter.notice(
         fmt::format("the rotary pairs do not lie as the sizes' file implies (see use_hf_rope), so the "
                     "other order is used: its perplexity on a sample is {:.1f}, against {:.1f}",

@@ -89,8 +89,7 @@ class Importer {
     checkpoint_.family = design.config.family;
     checkpoint_.max_context = design.config.max_context;
     if (check_) check_(checkpoint_);
-    FoundText found = source_.text_source() == source_.model ? read_text_at(place_, reporter_)
-                                                             : read_text_of(source_.text_source(), reporter_);
+    FoundText found = read_text_of(source_, &place_, reporter_);
     check_tokenizer(found, design.config, tokenizer_is_its_own);
     checkpoint_.text = std::move(found.text.assets);
   }
@@ -101,7 +100,7 @@ class Importer {
     const int64_t ids = found.text.token_ids;
     const int64_t rows = config.vocabulary;
     const bool too_many = ids > rows + config.rowless_tokens;
-    if (!too_many && rows - ids <= std::max(kUsualPadding, rows / 8)) return;
+    if (!too_many && rows - ids <= std::max(kUsualPadding, rows / 50)) return;
     const std::string cause = fmt::format("{} has {}{} token ids, but the model's embedding has {}{} rows (vocab_size)",
                                           found.source, too_many ? "" : "only ", ids, too_many ? "only " : "", rows);
     if (too_many || !is_its_own) throw Error(cause, "use the tokenizer that belongs to this model");
@@ -155,7 +154,7 @@ Checkpoint import_checkpoint(const ModelSource& source, Reporter& reporter, cons
 }
 
 TextAssets import_text_assets(const ModelSource& source, Reporter& reporter) {
-  return read_text_of(source.text_source(), reporter).text.assets;
+  return read_text_of(source, nullptr, reporter).text.assets;
 }
 
 }  // namespace hexcast

@@ -149,15 +149,25 @@ Vocabulary byte_level_of(const std::vector<Piece>& pieces, const std::vector<std
   return vocabulary;
 }
 
+// Many published files type these as plain added tokens.
+bool marks_a_turn(std::string_view spelling) {
+  constexpr std::array kOpenings{"<|im_start|>", "<start_of_turn>", "<|start_header_id|>", "<|end_header_id|>",
+                                 "<|system|>",   "<|user|>",        "<|assistant|>"};
+  return std::ranges::count(kOpenings, spelling) != 0 || std::ranges::count(kUsualEndings, spelling) != 0;
+}
+
 void add_tokens(const Settings& metadata, const std::vector<Piece>& pieces, Vocabulary& vocabulary) {
   // GGUF has no place for this flag, which Phi-3's tokenizer.json sets on the tokens of its template.
   const bool is_phi3 = metadata.text("general.architecture", "") == "phi3" && metadata.text(key("model")) == "llama";
+  const std::array named{vocabulary.bos, vocabulary.eos, token_id(metadata, "eot", pieces),
+                         token_id(metadata, "eom", pieces)};
   for (int32_t id = 0; id < std::ssize(pieces); ++id) {
     const auto& [spelling, score, kind] = pieces[static_cast<size_t>(id)];
     if (spelling.empty() || (kind != PieceKind::Control && kind != PieceKind::UserDefined)) continue;
     vocabulary.add({.content = spelling,
                     .id = id,
-                    .special = kind == PieceKind::Control || id == vocabulary.bos || id == vocabulary.eos,
+                    .special = kind == PieceKind::Control || marks_a_turn(spelling) ||
+                               std::ranges::count(named, std::optional(id)) != 0,
                     .rstrip = is_phi3 && spelling != "<unk>" && spelling != "<s>" && spelling != "<|endoftext|>"});
   }
 }
@@ -185,6 +195,28 @@ Vocabulary read_vocabulary(const GgufFile& file, const std::vector<Piece>& piece
   return vocabulary;
 }
 
+void read_chat_settings(const Settings& metadata, const std::vector<Piece>& pieces, const Tokenizer& tokenizer,
+                        TextAssets& assets) {
+  const auto name_token = [&](const char* variable, std::string_view role) {
+    if (const auto id = token_id(metadata, role, pieces))
+      assets.special_tokens[variable] = pieces[static_cast<size_t>(*id)].spelling;
+  };
+  name_token("bos_token", "bos");
+  name_token("eos_token", "eos");
+  name_token("unk_token", "unknown");
+  name_token("pad_token", "padding");
+  assets.chat_template = with_tool_template(metadata.text("tokenizer.chat_template", ""),
+                                            metadata.text("tokenizer.chat_template.tool_use", ""));
+
+  assets.stop_tokens = usual_stop_tokens(tokenizer);
+  for (const char* role : {"eos", "eot", "eom"}) {
+    const std::optional<int32_t> id = token_id(metadata, role, pieces);
+    if (id && *id < tokenizer.size() && std::ranges::count(assets.stop_tokens, *id) == 0)
+      assets.stop_tokens.push_back(*id);
+  }
+  std::ranges::sort(assets.stop_tokens);
+}
+
 }  // namespace
 
 ImportedText read_gguf_text(const GgufFile& file, Reporter& reporter) {
@@ -199,21 +231,16 @@ ImportedText read_gguf_text(const GgufFile& file, Reporter& reporter) {
   TextAssets assets;
   assets.tokenizer_json = text::about(name, [&] { return vocabulary.to_tokenizer_json(); });
   const Tokenizer tokenizer(assets.tokenizer_json, name);
-  assets.chat_template = metadata.text("tokenizer.chat_template", "");
-  const auto name_token = [&](const char* variable, std::optional<int32_t> id) {
-    if (id) assets.special_tokens[variable] = pieces[static_cast<size_t>(*id)].spelling;
-  };
-  name_token("bos_token", vocabulary.bos);
-  name_token("eos_token", vocabulary.eos);
-  name_token("unk_token", token_id(metadata, "unknown", pieces));
-  name_token("pad_token", token_id(metadata, "padding", pieces));
-
-  assets.stop_tokens = usual_stop_tokens(tokenizer);
-  for (const auto id : {vocabulary.eos, token_id(metadata, "eot", pieces), token_id(metadata, "eom", pieces)}) {
-    if (id && std::ranges::count(assets.stop_tokens, *id) == 0) assets.stop_tokens.push_back(*id);
-  }
-  std::ranges::sort(assets.stop_tokens);
+  if (vocabulary.bos) assets.special_tokens["bos_token"] = pieces[static_cast<size_t>(*vocabulary.bos)].spelling;
+  if (vocabulary.eos) assets.special_tokens["eos_token"] = pieces[static_cast<size_t>(*vocabulary.eos)].spelling;
+  read_chat_settings(metadata, pieces, tokenizer, assets);
   return {std::move(assets), tokenizer.size()};
+}
+
+void add_chat_settings(const GgufFile& file, const Tokenizer& tokenizer, TextAssets& assets) {
+  const Settings& metadata = file.metadata();
+  read_chat_settings(metadata, metadata.has(key("tokens")) ? read_pieces(metadata) : std::vector<Piece>(), tokenizer,
+                     assets);
 }
 
 }  // namespace hexcast

@@ -27,13 +27,15 @@ void add_special_tokens(const Settings& file, std::map<std::string, std::string>
 std::string template_in(const Settings& file, Reporter& reporter) {
   const std::string key = "chat_template";
   if (!file.at(key).is_array()) return file.text(key, "");
+  std::map<std::string, std::string> by_name;
   for (const Json& item : file.at(key)) {
     if (!item.is_object()) throw file.invalid(key, "a string, or a list of named templates");
     const Settings named(item, "a named chat template");
-    if (named.text("name") == "default") return named.text("template");
+    by_name[named.text("name")] = named.text("template");
   }
-  reporter.notice("none of the model's chat templates is named \"default\", so none is used");
-  return "";
+  if (!by_name.contains("default"))
+    reporter.notice("none of the model's chat templates is named \"default\", so none is used");
+  return with_tool_template(by_name["default"], by_name["tool_use"]);
 }
 
 std::string read_template_file(const fs::path& path) {
@@ -43,7 +45,10 @@ std::string read_template_file(const fs::path& path) {
 }
 
 std::string read_template(ModelFiles& files, const Settings& tokenizer_config, Reporter& reporter) {
-  if (files.has("chat_template.jinja")) return read_template_file(files.fetch("chat_template.jinja"));
+  const auto text_of = [&](const char* name) { return files.has(name) ? read_template_file(files.fetch(name)) : ""; };
+  if (files.has("chat_template.jinja")) {
+    return with_tool_template(text_of("chat_template.jinja"), text_of("additional_chat_templates/tool_use.jinja"));
+  }
   if (tokenizer_config.has("chat_template")) return template_in(tokenizer_config, reporter);
   return template_in(optional_settings(files, "chat_template.json"), reporter);
 }
@@ -91,21 +96,37 @@ std::vector<int32_t> read_stop_tokens(ModelFiles& files, const TextAssets& asset
 ImportedText read_text_files(ModelFiles& files, const std::string& tokenizer_name, Reporter& reporter) {
   TextAssets assets = convert_tokenizer(files, tokenizer_name, reporter);
   const Tokenizer tokenizer(assets.tokenizer_json, files.describe(tokenizer_name));
+  add_chat_settings(files, tokenizer, assets, reporter);
+  return {std::move(assets), tokenizer.size(),
+          !files.has("tokenizer_config.json") && !files.has("chat_template.jinja")};
+}
 
+}  // namespace
+
+void add_chat_settings(ModelFiles& files, const Tokenizer& tokenizer, TextAssets& assets, Reporter& reporter) {
   const Settings tokenizer_config = optional_settings(files, "tokenizer_config.json");
   add_special_tokens(tokenizer_config, assets.special_tokens);
   // transformers heeds the older file only beside a tokenizer_config.json of the older kind.
   if (!tokenizer_config.has("added_tokens_decoder")) {
     add_special_tokens(optional_settings(files, "special_tokens_map.json"), assets.special_tokens);
   }
-  if (std::string own = read_template(files, tokenizer_config, reporter); !own.empty()) {
+  // A tokenizer_config.json without a template is that of a base model.
+  if (std::string own = read_template(files, tokenizer_config, reporter);
+      !own.empty() || files.has("tokenizer_config.json")) {
     assets.chat_template = std::move(own);
   }
   assets.stop_tokens = read_stop_tokens(files, assets, tokenizer, reporter);
-  return {std::move(assets), tokenizer.size()};
 }
 
-}  // namespace
+std::string with_tool_template(const std::string& usual, const std::string& for_tools) {
+  if (usual.empty() || for_tools.empty()) return usual;
+  // Jinja drops the last line end of a whole template.
+  const auto inner = [](std::string_view text) {
+    for (const char end : {'\n', '\r'}) text.remove_suffix(text.ends_with(end) ? 1 : 0);
+    return text;
+  };
+  return fmt::format("{{% if tools is none %}}\n{}{{%+ else %}}\n{}{{%+ endif %}}", inner(usual), inner(for_tools));
+}
 
 ImportedText read_hf_text(ModelFiles& files, Reporter& reporter) {
   if (!files.has("tokenizer.json") && files.has("tokenizer.model")) {
@@ -126,8 +147,7 @@ ImportedText read_tokenizer_file(const fs::path& path, Reporter& reporter) {
 
 std::vector<int32_t> usual_stop_tokens(const Tokenizer& tokenizer) {
   std::vector<int32_t> stops;
-  for (const char* spelling : {"</s>", "<eos>", "<end_of_turn>", "<|endoftext|>", "<|end_of_text|>", "<|im_end|>",
-                               "<|eot_id|>", "<|eom_id|>", "<|end|>"}) {
+  for (const char* spelling : kUsualEndings) {
     const std::optional<int32_t> id = tokenizer.find(spelling);
     if (id && tokenizer.is_special(*id)) stops.push_back(*id);
   }

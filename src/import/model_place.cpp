@@ -8,6 +8,7 @@
 #include "import/gguf_model.h"
 #include "import/text_import.h"
 #include "import/weight_files.h"
+#include "text/tokenizer.h"
 
 namespace hexcast {
 namespace {
@@ -41,6 +42,57 @@ std::string tokenizer_in(const ModelFiles& files) {
   return "";
 }
 
+FoundText read_text_at(const ModelPlace& place, Reporter& reporter) {
+  ModelFiles& files = *place.files;
+  if (place.kind == FileKind::Gguf) {
+    const GgufFile first = open_gguf_parts(files.fetch(place.file)).front();
+    return {read_gguf_text(first, reporter), "the tokenizer in " + first.path().string()};
+  }
+  const std::string name = tokenizer_in(files);
+  if (name.empty() && (place.kind == FileKind::Torch || files.has("params.json"))) {
+    throw Error(fmt::format("{} has no tokenizer.model or tokenizer.json{}", files.identity().location,
+                            files.has("tokenizer.bin") ? ", and hexcast does not read tokenizer.bin" : ""),
+                "put the model's tokenizer there, or give --tokenizer FILE, or --like HUB_ID to use that model's");
+  }
+  return {read_hf_text(files, reporter), files.describe(name)};
+}
+
+bool is_tokenizer_file(const std::string& name) {
+  return kind_of(name) == FileKind::Other && extension_of(name) != ".safetensors";
+}
+
+// A folder's own tokenizer counts, whatever models lie beside it.
+ModelPlace find_text_place(const std::string& name, Reporter& reporter) {
+  std::error_code ignored;
+  if (fs::is_directory(name, ignored)) {
+    std::unique_ptr<ModelFiles> files = open_model_files(name, reporter);
+    if (!tokenizer_in(*files).empty()) return {std::move(files)};
+  }
+  return find_model(name, reporter);
+}
+
+FoundText read_text_named(const std::string& name, Reporter& reporter) {
+  if (is_tokenizer_file(name)) return {read_tokenizer_file(name, reporter), name};
+  const ModelPlace place = find_text_place(name, reporter);
+  FoundText found = read_text_at(place, reporter);
+  place.files->finish(ModelFiles::Fetched::TextOnly);
+  return found;
+}
+
+void borrow_chat_settings(const ModelPlace& place, FoundText& found, Reporter& reporter) {
+  TextAssets& assets = found.text.assets;
+  const Tokenizer tokenizer(assets.tokenizer_json, found.source);
+  if (place.kind == FileKind::Gguf) {
+    add_chat_settings(open_gguf_parts(place.files->fetch(place.file)).front(), tokenizer, assets);
+  } else {
+    add_chat_settings(*place.files, tokenizer, assets, reporter);
+  }
+  const auto eos = assets.special_tokens.find("eos_token");
+  if (eos == assets.special_tokens.end() || tokenizer.find(eos->second)) return;
+  throw Error(fmt::format("{} lacks {:.80}, the token that ends this model's text", found.source, eos->second),
+              "use the tokenizer that belongs to this model");
+}
+
 }  // namespace
 
 std::string model_name(const std::string& model) {
@@ -49,6 +101,8 @@ std::string model_name(const std::string& model) {
   if (!fs::is_regular_file(model, ignored)) return path.filename();
   const std::string stem = path.stem();
   const bool says_nothing = stem.starts_with("consolidated") || stem.starts_with("pytorch_model") || stem == "model";
+  // The hub keeps Meta's files in a folder of this name.
+  if (path.parent_path().filename() == "original") path = path.parent_path();
   if (says_nothing && path.parent_path().has_filename()) return path.parent_path().filename();
   return stem.substr(0, stem.find("-00001-of-", 1));
 }
@@ -68,28 +122,17 @@ ModelPlace find_model(const std::string& model, Reporter& reporter) {
   return place_of_file(only, kind_of(only) == FileKind::Gguf ? FileKind::Gguf : FileKind::Torch);
 }
 
-FoundText read_text_at(const ModelPlace& place, Reporter& reporter) {
-  ModelFiles& files = *place.files;
-  if (place.kind == FileKind::Gguf) {
-    const GgufFile first = open_gguf_parts(files.fetch(place.file)).front();
-    return {read_gguf_text(first, reporter), "the tokenizer in " + first.path().string()};
+FoundText read_text_of(const ModelSource& source, const ModelPlace* own, Reporter& reporter) {
+  if (own != nullptr && source.text_source() == source.model) return read_text_at(*own, reporter);
+  FoundText found = read_text_named(source.text_source(), reporter);
+  if (source.tokenizer.empty() || !found.text.is_bare) return found;
+  if (own != nullptr && source.like.empty()) {
+    borrow_chat_settings(*own, found, reporter);
+  } else if (const std::string& lender = source.like.empty() ? source.model : source.like; !is_tokenizer_file(lender)) {
+    const ModelPlace place = find_text_place(lender, reporter);
+    borrow_chat_settings(place, found, reporter);
+    place.files->finish(ModelFiles::Fetched::TextOnly);
   }
-  const std::string name = tokenizer_in(files);
-  if (name.empty() && (place.kind == FileKind::Torch || files.has("params.json"))) {
-    throw Error(fmt::format("{} has no tokenizer.model or tokenizer.json{}", files.identity().location,
-                            files.has("tokenizer.bin") ? ", and hexcast does not read tokenizer.bin" : ""),
-                "put the model's tokenizer there, or give --tokenizer FILE, or --like HUB_ID to use that model's");
-  }
-  return {read_hf_text(files, reporter), files.describe(name)};
-}
-
-FoundText read_text_of(const std::string& name, Reporter& reporter) {
-  if (kind_of(name) == FileKind::Other && extension_of(name) != ".safetensors") {
-    return {read_tokenizer_file(name, reporter), name};
-  }
-  const ModelPlace place = find_model(name, reporter);
-  FoundText found = read_text_at(place, reporter);
-  place.files->finish(ModelFiles::Fetched::TextOnly);
   return found;
 }
 

@@ -6,6 +6,7 @@
 #include "import/file_kind.h"
 #include "import/hf_text.h"
 #include "import/model_files.h"
+#include "import/model_source.h"
 
 namespace hexcast {
 
@@ -27,9 +28,7 @@ struct FoundText {
   std::string source;  // for messages
 };
 
-// The tokenizer that is in the place, or beside it.
-FoundText read_text_at(const ModelPlace& place, Reporter& reporter);
-// The same for a model's name, or that of a tokenizer's file.
-FoundText read_text_of(const std::string& name, Reporter& reporter);
+// The text side of a source. `own` is its model's place, if that is open already.
+FoundText read_text_of(const ModelSource& source, const ModelPlace* own, Reporter& reporter);
 
 }  // namespace hexcast

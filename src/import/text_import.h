@@ -17,4 +17,7 @@ ImportedText read_tokenizer_file(const fs::path& path, Reporter& reporter);
 // The vocabulary, template and special tokens in a GGUF file's metadata.
 ImportedText read_gguf_text(const GgufFile& file, Reporter& reporter);
 
+// All of that but the vocabulary, which may come from elsewhere.
+void add_chat_settings(const GgufFile& file, const Tokenizer& tokenizer, TextAssets& assets);
+
 }  // namespace hexcast

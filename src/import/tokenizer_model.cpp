@@ -103,8 +103,7 @@ TextAssets convert_tokenizer(ModelFiles& files, const std::string& name, Reporte
   assets.tokenizer_json = text::about(source, [&] { return vocabulary.to_tokenizer_json(); });
   if (vocabulary.bos) assets.special_tokens["bos_token"] = vocabulary.spellings[static_cast<size_t>(*vocabulary.bos)];
   if (vocabulary.eos) assets.special_tokens["eos_token"] = vocabulary.spellings[static_cast<size_t>(*vocabulary.eos)];
-  // A tokenizer_config.json without a template is that of a base model.
-  if (format == Format::Tiktoken && !files.has("tokenizer_config.json")) assets.chat_template = text::kLlama3Template;
+  if (format == Format::Tiktoken) assets.chat_template = text::kLlama3Template;
   return assets;
 }
 

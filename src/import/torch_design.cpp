@@ -25,6 +25,8 @@ class DesignFinder {
         meta_names_(weights.contains("layers.0.attention.wq.weight")),
         names_(meta_names_ ? kMetaNames : hf_tensor_names({}, weights)) {
     if (weights.contains(fmt::format("{}.0.{}.weight", names_.layers, names_.attention_norm))) return;
+    if (weights.untaken().empty())
+      throw Error(fmt::format("{} holds no tensors", weights.source()), "download the weights again");
     throw Error(fmt::format("the tensors in {} have neither Meta's names nor Hugging Face's: one is called {}",
                             weights.source(), weights.untaken().at(0)),
                 "give a whole language model, with layers.N.attention.wq or model.layers.N.self_attn.q_proj");
@@ -83,9 +85,11 @@ class DesignFinder {
   }
 
   DecoderConfig from_params(const Settings& file) {
-    const std::optional<Settings> like = file.flag("use_scaled_rope") ? config_of_like(false) : std::nullopt;
+    const std::optional<Settings> like = config_of_like(false);
     DecoderConfig config =
-        read_meta_params(file, weights_.rows_of(table()), like ? read_hf_config(*like).rope : Rope(), reporter_);
+        read_meta_params(file, weights_.rows_of(table()),
+                         like && file.flag("use_scaled_rope") ? read_hf_config(*like).rope : Rope(), reporter_);
+    if (like) config.max_context = static_cast<int32_t>(like->count("max_position_embeddings", config.max_context));
     config.adjacent_pairs = config.adjacent_pairs && meta_names_;
     return config;
   }

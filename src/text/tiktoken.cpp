@@ -71,7 +71,8 @@ Vocabulary read_tiktoken(std::string_view file) {
   }
   std::vector<ScoredToken> tokens;
   for (size_t rank = 0; rank < ranks; ++rank) {
-    if (!vocabulary.spellings[rank].empty()) tokens.push_back({vocabulary.spellings[rank], -static_cast<double>(rank)});
+    if (vocabulary.spellings[rank].empty()) throw damaged(fmt::format("no line gives the rank {}", rank));
+    tokens.push_back({vocabulary.spellings[rank], -static_cast<double>(rank)});
   }
   vocabulary.merges = derive_merges(std::move(tokens));
   vocabulary.file["model"]["ignore_merges"] = true;

@@ -45,3 +45,13 @@ def test_files_that_are_not_read(hexcast, tiny_model, tmp_path):
         assert "mllm's own format" in hexcast.error(*command, tmp_path / "qwen.mllm", cwd=tmp_path)
     options = ("--tokenizer_model", tmp_path / "tokenizer.bin", "-o", tmp_path / "out")
     assert "tokenizer.model that it was made from" in hexcast.error("compile", tiny_model("llama"), *options)
+
+
+def test_an_answer_that_cannot_be_given_is_refused_before_the_compile(hexcast, tiny_model, tmp_path):
+    command = ("compile", tiny_model("llama"), "--context", 32, "-o", tmp_path / "out")
+    assert "the prompt" in hexcast.error(*command, "-p", "ferry " * 100)
+    for options, advice in ((("-p", "Hi", "--device", "htp"), "--soc"), (("--temperature", 0), "--prompt")):
+        result = hexcast(*command, *options, check=False)
+        assert result.returncode == 2
+        assert advice in result.stderr
+    assert not list(tmp_path.iterdir())

@@ -9,6 +9,7 @@ import zipfile
 import meta_files
 import numpy as np
 import pytest
+import safetensors.torch
 import torch
 import vocabularies
 from conftest import REPOSITORY
@@ -208,6 +209,17 @@ def test_a_missing_companion(missing, advice, llama, refusal, tmp_path):
     file = as_meta(llama, tmp_path / "meta")
     file.with_name(missing).unlink()
     assert advice in refusal(file)
+
+
+def test_a_file_without_tensors(llama, refusal, tmp_path):
+    file = as_meta(llama, tmp_path / "meta")
+    file.unlink()
+    safetensors.torch.save_file({}, file.with_name("model.safetensors"))
+    assert "holds no tensors" in refusal(file.parent)
+
+
+def test_like_gives_the_longest_context(llama, refusal, tmp_path):
+    assert "own 1024" in refusal(as_meta(llama, tmp_path / "meta"), "--like", llama, "--context", 2048)
 
 
 def test_damaged_and_old_files(llama, refusal, tmp_path):

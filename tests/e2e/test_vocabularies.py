@@ -208,6 +208,7 @@ def refusal(hexcast, model, tmp_path):
         (b"", "is not a tokenizer.json, a SentencePiece model or a tiktoken list"),
         (b"<html>404</html>", "is not a tokenizer.json"),
         (b"YQ== 0\nYg== 0\n", "rank 0 twice"),
+        (b"YQ== 0\nYg== 2\n", "no line gives the rank 1"),
         (b"YQ== 0\nYg=", "line 2"),
         (b"YQ== 0\nYg== 99999999\n", "line 2"),
         (b"\n\x0e\n\x05<unk>\x15\x00\x00\x00\x00\x18\x02", "cut off"),
