@@ -42,3 +42,16 @@ foreach(folder base graph text soc backend backend/cpu backend/htp import bundle
   add_subdirectory(src/${folder})
 endforeach()
 add_subdirectory(tests/fuzz)
+
+# Each of qemu's processors must get its own kernels, and run no instruction that it lacks.
+if(HEXCAST_TESTS AND CMAKE_CROSSCOMPILING_EMULATOR)
+  set(processors max cortex-a76 cortex-a53)
+  set(their_kernels neon_i8mm neon_dotprod neon)
+  foreach(processor kernels IN ZIP_LISTS processors their_kernels)
+    foreach(module cpu runtime)
+      add_test(NAME ${module}_on_${processor} COMMAND test_${module} --gtest_brief=1)
+      set_tests_properties(${module}_on_${processor} PROPERTIES
+        LABELS qemu TIMEOUT 600 ENVIRONMENT "QEMU_CPU=${processor};EXPECTED_KERNELS=${kernels}")
+    endforeach()
+  endforeach()
+endif()

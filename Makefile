@@ -1,6 +1,7 @@
 # make         installs what is missing and builds build/hexcast
 # make demo    compiles a real model for the Snapdragon 8 Gen 3, and runs it
-# make test    the unit tests under the sanitizers, then the end-to-end tests
+# make test    the unit tests under the sanitizers, those for aarch64 under qemu, then the end-to-end tests
+# make aarch64 builds build-aarch64/hexcast for ARM Linux; make test-aarch64 tests its kernels and runtime under qemu
 # make lint    clang-format, clang-tidy, ruff and mypy
 # make bench   measures the figures in docs/performance.md again; PARTS="cycles cpu" picks some
 # make fuzz    runs each fuzzer for FUZZ_SECONDS (60); FUZZERS="jinja gguf" picks some
@@ -14,7 +15,7 @@ ORACLES := $(CACHE)/oracles
 PYTHON := $(ORACLES)/bin/python
 CONFIGURE := cmake --log-level=WARNING -DCMAKE_CXX_COMPILER_LAUNCHER=$(shell command -v ccache) --preset
 
-.PHONY: all demo test lint bench fuzz clean packages oracles sanitize-folder
+.PHONY: all demo test lint bench fuzz clean packages oracles sanitize-folder aarch64 aarch64-folder test-aarch64
 # Each step uses every core by itself, and two runs of apt would collide.
 .NOTPARALLEL:
 
@@ -30,7 +31,15 @@ test: all sanitize-folder oracles
 	@scripts/fetch-qnn.sh "$(CACHE)" build-sanitize/qnn
 	cmake --build --preset sanitize -j $(JOBS)
 	ctest --preset sanitize -j $(JOBS)
+	@$(MAKE) --no-print-directory test-aarch64
 	"$(PYTHON)" -m pytest tests/e2e
+
+aarch64: aarch64-folder
+	cmake --build build-aarch64 -j $(JOBS) --target hexcast
+
+test-aarch64: aarch64-folder
+	cmake --build build-aarch64 -j $(JOBS) --target test_cpu test_runtime
+	ctest --test-dir build-aarch64 -j $(JOBS) -L qemu --output-on-failure --no-tests=error
 
 lint: sanitize-folder oracles
 	@scripts/install-packages.sh lint
@@ -47,7 +56,7 @@ fuzz: all oracles
 	@scripts/fuzz.sh $(FUZZ_SECONDS) $(FUZZERS)
 
 clean:
-	rm -rf build build-sanitize build-fuzz
+	rm -rf build build-sanitize build-fuzz build-aarch64
 
 packages:
 	@scripts/install-packages.sh build
@@ -55,6 +64,11 @@ packages:
 oracles:
 	@scripts/install-packages.sh oracles
 	@scripts/install-oracles.sh "$(ORACLES)"
+
+aarch64-folder:
+	@scripts/install-packages.sh aarch64
+	@scripts/fetch-sysroot.sh "$(CACHE)" build-aarch64/sysroot
+	@$(CONFIGURE) aarch64 >/dev/null
 
 sanitize-folder: packages
 	@scripts/install-packages.sh test

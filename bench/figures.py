@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Measure the figures of docs/performance.md, and write each into its place there.
 
-Name some parts to measure only those. Those from `cpu` to `emulator` use the bundles that `compile` left in
+Name some parts to measure only those. Those from `cycles` to `emulator` use the bundles that `compile` left in
 build/bench. The tests' writers of model files must be on the module path, as `make bench` has them.
 """
 
@@ -13,6 +13,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import arm_loops
 import cpu_vs_llama_cpp as cpu
 import guessing
 import huggingface_hub
@@ -21,7 +22,8 @@ import tokenizing
 import usage
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-HEXCAST = cpu.REPOSITORY / "build" / "hexcast"
+CPU_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
+HEXCAST = cpu.HEXCAST
 BUNDLES = {quant: cpu.REPOSITORY / "build" / "bench" / f"{quant}.hexcast" for quant in ("16a8w", "16a4w")}
 PAGE = cpu.REPOSITORY / "docs" / "performance.md"
 WIKITEXT = cpu.REPOSITORY.parent / "shared" / "data" / "eval.txt"
@@ -44,10 +46,10 @@ def table(*rows: list[str]) -> str:
     return "\n".join(f"| {' | '.join(row)} |" for row in [header, ["---"] * len(header), *body])
 
 
-def checkpoint() -> Path:
-    revision = huggingface_hub.model_info(MODEL).sha
+def checkpoint(model: str = MODEL) -> Path:
+    revision = huggingface_hub.model_info(model).sha
     names = ["config.json", "tokenizer.json", "tokenizer_config.json", "model.safetensors"]
-    return [Path(huggingface_hub.hf_hub_download(MODEL, name, revision=revision)) for name in names][0].parent
+    return [Path(huggingface_hub.hf_hub_download(model, name, revision=revision)) for name in names][0].parent
 
 
 def measure_compile() -> str:
@@ -109,7 +111,11 @@ def measure_guessing() -> str:
 
 
 def measure_cpu() -> str:
-    return cpu.compare(cpu.parse_arguments([str(checkpoint()), str(BUNDLES["16a8w"])]))
+    bundles = [bundle.with_name(f"{quant}-cpu.hexcast") for quant, bundle in BUNDLES.items()]
+    for quant, bundle in zip(BUNDLES, bundles, strict=True):
+        bundle.parent.mkdir(exist_ok=True)
+        hexcast("compile", checkpoint(CPU_MODEL), "--context", 4096, "--quant", quant, "-o", bundle)
+    return cpu.compare(checkpoint(CPU_MODEL), bundles)
 
 
 def measure_real_size() -> str:
@@ -131,11 +137,12 @@ def measure_depth() -> str:
 
 PARTS: dict[str, Callable[[], str]] = {
     "compile": measure_compile,
-    "cpu": measure_cpu,
     "cycles": measure_cycles,
     "accuracy": measure_accuracy,
     "guessing": measure_guessing,
     "emulator": measure_emulator,
+    "cpu": measure_cpu,
+    "arm": lambda: table(*arm_loops.measure()),
     "tokenizing": tokenizing.measure,
     "depth": measure_depth,
     "real-size": measure_real_size,

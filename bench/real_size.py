@@ -14,7 +14,7 @@ import transformers
 import usage
 import vocabularies
 
-HEXCAST = cpu.REPOSITORY / "build" / "hexcast"
+HEXCAST = cpu.HEXCAST
 Arguments = list[object]
 
 

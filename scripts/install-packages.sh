@@ -3,13 +3,14 @@
 set -euo pipefail
 
 case "${1:-}" in
-  build) packages=(g++ cmake ninja-build pkgconf ca-certificates python3-pip libfmt-dev nlohmann-json3-dev
-    libeigen3-dev libxxhash-dev libpcre2-dev libutf8proc-dev libcurl4-openssl-dev libssl-dev libcli11-dev) ;;
+  build) mapfile -t packages <"$(dirname "$0")/libraries.txt"
+    packages+=(g++ cmake ninja-build pkgconf ca-certificates python3-pip) ;;
+  aarch64) packages=(g++-aarch64-linux-gnu cmake ninja-build pkgconf qemu-user) ;;
   test) packages=(libgtest-dev libgmock-dev libsimde-dev) ;;
   oracles) packages=(python3-venv) ;;
   lint) packages=(git clang-format-19 clang-tidy-19 shellcheck) ;;
   fuzz) packages=(clang-19 libclang-rt-19-dev llvm-19) ;;
-  *) echo "usage: $0 build|test|oracles|lint|fuzz" >&2; exit 2 ;;
+  *) echo "usage: $0 build|aarch64|test|oracles|lint|fuzz" >&2; exit 2 ;;
 esac
 
 if ! grep -qsx 'ID=debian' /etc/os-release; then

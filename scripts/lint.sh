@@ -5,7 +5,7 @@ cd "$(dirname "$0")/.."
 python=$1
 jobs=$2
 
-mapfile -t cxx < <(find src tests -name '*.cpp' -o -name '*.h' | sort)
+mapfile -t cxx < <(find src tests bench -name '*.cpp' -o -name '*.h' | sort)
 
 # The C++ files that differ from the upstream main; all of them if there is none, or if the checks have changed.
 changed_files() {

@@ -1,17 +1,13 @@
 #include "base/thread_pool.h"
 
 #include <fmt/format.h>
-#include <sched.h>
 
 #include <algorithm>
 #include <atomic>
 #include <chrono>
-#include <cmath>
 #include <condition_variable>
 #include <exception>
-#include <fstream>
 #include <mutex>
-#include <string>
 #include <system_error>
 #include <thread>
 #include <utility>
@@ -22,21 +18,7 @@
 namespace hexcast {
 namespace {
 
-namespace fs = std::filesystem;
-
 constexpr size_t kCacheLine = 64;
-
-// A group without a limit says "max" (version 2) or -1 (version 1).
-std::optional<int> group_limit(const fs::path& group) {
-  double quota = 0;
-  double period = 0;
-  if (!(std::ifstream(group / "cpu.max") >> quota >> period)) {
-    std::ifstream(group / "cpu.cfs_quota_us") >> quota;
-    std::ifstream(group / "cpu.cfs_period_us") >> period;
-  }
-  if (quota <= 0 || period <= 0) return std::nullopt;
-  return static_cast<int>(std::min<double>(std::ceil(quota / period), CPU_SETSIZE));
-}
 
 void relax() {
 #if defined(__x86_64__)
@@ -88,30 +70,6 @@ struct alignas(kCacheLine) Share {
 };
 
 }  // namespace
-
-std::optional<int> container_cpu_limit(const fs::path& root) {
-  std::optional<int> tightest;
-  std::ifstream memberships(root / "proc/self/cgroup");
-  for (std::string id, controllers, path; std::getline(memberships, id, ':') &&
-                                          std::getline(memberships, controllers, ':') &&
-                                          std::getline(memberships, path);) {
-    if (!controllers.empty() && ("," + controllers + ",").find(",cpu,") == std::string::npos) continue;
-    const fs::path mount = root / "sys/fs/cgroup" / controllers;
-    for (fs::path group = fs::path(path).relative_path();; group = group.parent_path()) {
-      if (const auto limit = group_limit(mount / group)) tightest = std::min(*limit, tightest.value_or(*limit));
-      if (group.empty()) break;
-    }
-  }
-  return tightest;
-}
-
-int available_threads() {
-  cpu_set_t allowed;
-  const int cores = sched_getaffinity(0, sizeof allowed, &allowed) == 0
-                        ? CPU_COUNT(&allowed)
-                        : static_cast<int>(std::thread::hardware_concurrency());
-  return std::max(1, std::min(cores, container_cpu_limit("/").value_or(cores)));
-}
 
 // A loop waits only for the workers that joined it, so one that has lost its core delays nobody.
 struct ThreadPool::State {

@@ -1,17 +1,9 @@
 #pragma once
 
 #include <cstdint>
-#include <filesystem>
 #include <memory>
-#include <optional>
 
 namespace hexcast {
-
-// The cores that this process may use.
-int available_threads();
-
-// The cores' worth of time, rounded up, that this process's control groups allow. `root` holds proc/ and sys/.
-std::optional<int> container_cpu_limit(const std::filesystem::path& root);
 
 // The calling thread and `threads - 1` others. One caller at a time; loops do not nest.
 class ThreadPool {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <chrono>
 
+#include "backend/cpu/cpu_decoder.h"
 #include "base/error.h"
 #include "base/json.h"
 #include "base/random.h"
@@ -55,13 +56,18 @@ void require_estimates(const Model& model) {
 
 void bench_command(BenchOptions options, const Environment& environment) {
   const Bundle bundle = open_bundle(options.bundle);
-  const size_t context = bundle.manifest().context;
+  const size_t context = context_of(bundle, options.model);
   const size_t prompt = options.prompt_tokens != 0 ? options.prompt_tokens : std::min(kDefaultPrompt, context);
   const size_t asked = options.new_tokens != 0 ? options.new_tokens : std::min(kDefaultNewTokens, context);
   check_fits("the prompt", prompt, context);
-  check_fits("the answer", asked, context);
+  check_fits(options.depth != 0 ? "with --depth, the answer" : "the answer", options.depth + asked, context);
   // The token at position 0 is not timed, since it is looked up.
-  const size_t generated = std::min(asked, context - 1);
+  const size_t depth = std::max<size_t>(options.depth, 1);
+  const size_t generated = std::min(asked, context - depth);
+  if (options.model.device == Device::Hybrid && local_soc() == nullptr) {
+    throw Error("there is no Hexagon here to time hybrid on",
+                "use --device htp for QNN's estimate of the prefill, and --device cpu for the decode");
+  }
 
   const bool estimated = options.model.device == Device::Htp && local_soc() == nullptr;
   options.model.estimate_only = estimated;
@@ -69,7 +75,7 @@ void bench_command(BenchOptions options, const Environment& environment) {
   if (estimated) require_estimates(model);
   Session& session = model.session();
   Random random(1);
-  Tokens tokens(std::max(prompt, generated + 1));
+  Tokens tokens(std::max(prompt, depth + generated));
   for (int32_t& token : tokens) token = static_cast<int32_t>(random.below(static_cast<int64_t>(session.vocabulary())));
   tokens[0] = session.usual_opener().value_or(tokens[0]);
 
@@ -84,9 +90,10 @@ void bench_command(BenchOptions options, const Environment& environment) {
       session.truncate(0);
       prefills.push_back(stopwatch.measure([&] { session.feed({std::span(tokens).first(prompt)}); }));
       progress.advance();
-      session.truncate(1);
+      session.catch_up(std::span(tokens).first(depth), 0);
       decodes.push_back(stopwatch.measure([&] {
-        for (size_t position = 1; position <= generated; ++position) session.feed({std::span(&tokens[position], 1)});
+        for (size_t position = depth; position < depth + generated; ++position)
+          session.feed({std::span(&tokens[position], 1)});
       }));
       progress.advance();
     }
@@ -97,10 +104,17 @@ void bench_command(BenchOptions options, const Environment& environment) {
   const double prefill_speed = static_cast<double>(prompt) / prefill.seconds;
   const double decode_speed = static_cast<double>(generated) / decode.seconds;
   if (environment.json) {
-    OrderedJson result{
-        {"prefill_tps", prefill_speed}, {"decode_tps", decode_speed},        {"prompt_tokens", prompt},
-        {"new_tokens", generated},      {"device", name_of(model.device())}, {"threads", environment.threads.threads()},
-        {"estimated", estimated}};
+    OrderedJson result{{"prefill_tps", prefill_speed},
+                       {"decode_tps", decode_speed},
+                       {"prompt_tokens", prompt},
+                       {"new_tokens", generated},
+                       {"device", name_of(model.device())},
+                       {"threads", environment.threads.threads()},
+                       {"estimated", estimated},
+                       {"depth", options.depth}};
+    if (const Footprint held = model.footprint(); held.weights > 0) {
+      result.update({{"kernels", cpu::kernel_name()}, {"weight_bytes", held.weights}, {"cache_bytes", held.cache}});
+    }
     if (estimated) {
       result.update({{"soc", model.target()->soc},
                      {"prefill_cycles", prefill.cycles},

@@ -94,7 +94,7 @@ class Parser {
     const std::string group = "Options of every command";
     command->add_flag("--json", invocation_.json, "Print the result as JSON")->group(group);
     command->add_flag("-v,--verbose", invocation_.verbose, "Print all details, and QNN's own log")->group(group);
-    command->add_option("--threads", invocation_.threads, "CPU threads (default: all)")
+    command->add_option("--threads", invocation_.threads, "CPU threads (default: one per core, except little ones)")
         ->check(between(1, 1024))
         ->group(group);
     return {command, options.get()};
@@ -131,13 +131,13 @@ class Parser {
 
   static void add_device_kind(CLI::App* command, ModelOptions& options) {
     std::map<std::string, Device> devices;
-    for (const Device device : {Device::Auto, Device::Htp, Device::Cpu, Device::Sim}) {
+    for (const Device device : {Device::Auto, Device::Htp, Device::Hybrid, Device::Cpu, Device::Sim}) {
       devices.emplace(name_of(device), device);
     }
     command
         ->add_option_function<std::string>(
             "--device", [&options, devices](const std::string& name) { options.device = devices.at(name); },
-            "htp is the NPU, or else its emulator; sim is the NPU's rounding on the CPU")
+            "htp is the NPU, or else its emulator; hybrid decodes on the CPU; sim is the NPU's rounding on the CPU")
         ->transform(CLI::IsMember(devices, CLI::ignore_case));
   }
 
@@ -145,6 +145,8 @@ class Parser {
     add_device_kind(command, options);
     command->add_option("-m,--soc,--soc_model", options.soc,
                         "Which of the bundle's chips to emulate or simulate (default: the first)");
+    command->add_option("--context", options.context, "Hold fewer tokens than the bundle can, to save memory")
+        ->check(between(4, kLargestCount));
     add_qnn(command, options.qnn);
   }
 
@@ -218,8 +220,9 @@ class Parser {
     const auto [command, o] = add_command<BenchOptions>("bench", "Measure the speed", bench_command);
     command->add_option("BUNDLE", o->bundle, "A compiled model")->required();
     command->add_option("-p", o->prompt_tokens, "Tokens of prompt (default: 512)")->check(between(2, kLargestCount));
-    command->add_option("-n", o->new_tokens, "Tokens to generate, from an empty context (default: 128)")
-        ->check(between(1, kLargestCount));
+    command->add_option("-n", o->new_tokens, "Tokens to generate (default: 128)")->check(between(1, kLargestCount));
+    command->add_option("-d,--depth", o->depth, "Tokens in the context before they are generated (default: none)")
+        ->check(between(0, kLargestCount));
     command->add_option("-r,--repetitions", o->repetitions, "Report the median of this many runs")
         ->check(between(1, 1000))
         ->capture_default_str();

@@ -68,6 +68,7 @@ struct BenchOptions {
   ModelOptions model;
   size_t prompt_tokens = 0;  // this and the next are 0 for their defaults
   size_t new_tokens = 0;
+  size_t depth = 0;  // tokens in the cache before decoding
   int repetitions = 3;
 };
 void bench_command(BenchOptions options, const Environment& environment);

@@ -33,7 +33,9 @@ class Contender {
   }
 
   [[nodiscard]] const Manifest* manifest() const { return bundle_ ? &bundle_->manifest() : nullptr; }
-  [[nodiscard]] size_t context() const { return bundle_ ? manifest()->context : checkpoint_.max_context; }
+  [[nodiscard]] size_t context(const ModelOptions& options = {}) const {
+    return bundle_ ? context_of(*bundle_, options) : checkpoint_.max_context;
+  }
   [[nodiscard]] size_t vocabulary() const {
     const Graph& graph = bundle_ ? bundle_->graph() : checkpoint_.graph;
     return graph.width(graph.output());
@@ -91,12 +93,12 @@ Tokens read_tokens(const EvalOptions& options, const std::string& text, const Co
   if (options.tokens > tokens.size()) {
     reporter.notice(fmt::format("{} has only {} tokens, so those are used", options.text.string(), tokens.size()));
   }
-  tokens.resize(
-      std::min(tokens.size(), options.tokens != 0 ? options.tokens : std::min(kDefaultTokens, subject.context())));
+  const size_t context = subject.context(options.model);
+  tokens.resize(std::min(tokens.size(), options.tokens != 0 ? options.tokens : std::min(kDefaultTokens, context)));
   if ((options.layers || options.max_kl) && tokens.size() < 2) {
     throw Error("one token tests nothing, since no device runs the first", "give a longer text");
   }
-  check_fits("the text", tokens.size(), subject.context());
+  check_fits("the text", tokens.size(), context);
   return tokens;
 }
 
@@ -158,12 +160,16 @@ void eval_command(const EvalOptions& options, const Environment& environment) {
   const Tokens tokens = read_tokens(options, text, subject, environment.reporter);
   std::optional<NpyWriter> logits;
   if (!options.logits.empty()) logits.emplace(options.logits, tokens.size(), subject.vocabulary());
-  Session& actual = subject.open(options.model, tokens.size(), environment);
+  ModelOptions model = options.model;
+  // Hybrid is judged as it is used: on a prompt, and then on as long an answer.
+  model.decode_from = static_cast<int32_t>(tokens.size() / 2);
+  Session& actual = subject.open(model, tokens.size(), environment);
 
   std::optional<Contender> reference;
   open_reference(reference, options, subject, environment);
   if (reference) check_fits("for the reference, the text", tokens.size(), reference->context());
-  Session* expected = reference ? &reference->open({.device = Device::Cpu}, tokens.size(), environment) : nullptr;
+  const ModelOptions on_cpu{.device = Device::Cpu, .context = static_cast<int32_t>(tokens.size())};
+  Session* expected = reference ? &reference->open(on_cpu, tokens.size(), environment) : nullptr;
 
   const auto save = [&](std::span<const float> row) {
     if (logits) logits->append(row);

@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "base/json.h"
+#include "base/machine.h"
 #include "cli/command_line.h"
 #include "cli/terminal.h"
 #include "runtime/qnn_helper.h"

@@ -58,7 +58,7 @@ OrderedJson answer_prompt(const RunOptions& options, const Environment& environm
   const Tokenizer tokenizer(assets.tokenizer_json, "the bundle's tokenizer");
   Request request{encode_prompt(options, assets, tokenizer), options.max_tokens, options.sampling, assets.stop_tokens};
   request.sampling.seed = options.seed.value_or(std::random_device()());
-  check_fits("the prompt", request.prompt.size(), bundle.manifest().context);
+  check_fits("the prompt", request.prompt.size(), context_of(bundle, options.model));
 
   std::optional<Model> draft;
   if (!options.draft.empty()) {
@@ -94,7 +94,7 @@ OrderedJson answer_prompt(const RunOptions& options, const Environment& environm
   if (!environment.json && !text.ends_with('\n')) print("\n");
   if (answer.ending == Ending::ContextFull) {
     environment.reporter.notice(
-        fmt::format("the answer stops here: the context of {} tokens is full", bundle.manifest().context));
+        fmt::format("the answer stops here: the context of {} tokens is full", model.session().capacity()));
   }
   return result;
 }

@@ -118,8 +118,11 @@ class Quantizer {
 
   void measure(const Yardstick& yardstick, const std::string& stage) {
     manifest_.cpu_accuracy = accuracy_from_json(journal_.once(stage, {}, [&] {
-      Session cpu(graph_, cpu::make_decoder(graph_, threads_, {.cells = manifest_.context, .resident_bytes = 0}),
-                  manifest_.context, first_tokens_of(opener_graph_, openers_));
+      Session cpu(
+          graph_,
+          cpu::make_decoder(graph_, threads_,
+                            {.arithmetic = cpu::Arithmetic::Quick, .cells = manifest_.context, .resident_bytes = 0}),
+          manifest_.context, first_tokens_of(opener_graph_, openers_));
       return as_json(yardstick.measure(cpu, kMeasuringChunk, "Measuring the error on the CPU", reporter_));
     }));
   }

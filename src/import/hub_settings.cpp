@@ -9,6 +9,7 @@
 #include <system_error>
 
 #include "base/error.h"
+#include "base/machine.h"
 
 namespace hexcast {
 namespace {
@@ -16,11 +17,6 @@ namespace {
 std::string variable(const char* name, const std::string& fallback = "") {
   const char* value = std::getenv(name);
   return value != nullptr && *value != '\0' ? value : fallback;
-}
-
-fs::path path_variable(const char* name, const fs::path& fallback) {
-  const std::string path = variable(name, fallback);
-  return path.starts_with("~/") ? variable("HOME", "~") + path.substr(1) : path;
 }
 
 bool is_true(std::string value) {
@@ -51,7 +47,7 @@ long download_timeout() {
 }  // namespace
 
 HubSettings HubSettings::from_environment() {
-  const fs::path home = path_variable("HF_HOME", path_variable("XDG_CACHE_HOME", "~/.cache") / "huggingface");
+  const fs::path home = path_variable("HF_HOME", cache_folder() / "huggingface");
   std::string endpoint = variable("HF_ENDPOINT", "https://huggingface.co");
   while (endpoint.ends_with('/')) endpoint.pop_back();
   return {.endpoint = endpoint,

@@ -16,10 +16,12 @@ Answer generate(Session& session, const Request& request, const std::function<vo
   };
   Sampler sampler(request.sampling);
   Tokens text = request.prompt;
+  text.reserve(session.capacity() + 1);
+  answer.tokens.reserve(std::min(session.capacity(), request.max_tokens));
   while (answer.tokens.size() < request.max_tokens) {
     if (text.size() > session.capacity()) return ended(Ending::ContextFull);
     const size_t room = std::min(session.capacity() - text.size(), request.max_tokens - answer.tokens.size() - 1);
-    Tokens guesses;
+    std::span<const int32_t> guesses;
     if (request.guesser && !answer.tokens.empty()) guesses = request.guesser(text, room);
     answer.guessed += guesses.size();
 

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cmath>
 
-#include "runtime/evaluate.h"
 #include "runtime/sampler.h"
 
 namespace hexcast {
@@ -35,9 +34,10 @@ Match longest_match(std::span<const int32_t> text) {
 }  // namespace
 
 Guesser guess_from_text(GuessCost cost) {
-  return [cost](std::span<const int32_t> text, size_t room) {
+  return [cost, guesses = Tokens()](std::span<const int32_t> text, size_t room) mutable -> std::span<const int32_t> {
     const Match match = longest_match(text);
-    Tokens guesses;
+    guesses.clear();
+    guesses.reserve(cost.most);
     if (match.length < (cost.free ? 1 : kConvincingMatch)) return guesses;
     const size_t count = std::min({room, cost.most, cost.free ? room : match.length - kConvincingMatch + 1});
     // A match close to the end is a loop, which goes on into the guesses themselves.
@@ -51,16 +51,20 @@ Guesser guess_from_text(GuessCost cost) {
 Guesser guess_with_model(Session& draft, size_t vocabulary, GuessCost cost) {
   // Either model may have spare rows that the other lacks.
   const size_t common = std::min(vocabulary, draft.vocabulary());
-  return [&draft, common, cost](std::span<const int32_t> text, size_t room) {
-    if (static_cast<size_t>(std::ranges::max(text)) >= common) return Tokens();
-    Tokens longer(text.begin(), text.end());
+  return [&draft, common, cost, longer = Tokens()](std::span<const int32_t> text,
+                                                   size_t room) mutable -> std::span<const int32_t> {
+    if (static_cast<size_t>(std::ranges::max(text)) >= common) return {};
+    longer.assign(text.begin(), text.end());
     float confidence = 1;
     while (longer.size() - text.size() < std::min(room, cost.most) && longer.size() <= draft.capacity() &&
            confidence >= kLeastConfidence) {
-      const std::vector<float> logs = log_softmax(draft.catch_up(longer, 1).first(common));
-      confidence *= std::exp(logs[longer.emplace_back(likeliest(logs))]);
+      const std::span<const float> logits = draft.catch_up(longer, 1).first(common);
+      const float largest = logits[longer.emplace_back(likeliest(logits))];
+      double total = 0;
+      for (const float logit : logits) total += std::exp(logit - largest);
+      confidence /= static_cast<float>(total);
     }
-    return Tokens(longer.begin() + std::ssize(text), longer.end());
+    return std::span(longer).subspan(text.size());
   };
 }
 

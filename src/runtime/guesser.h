@@ -7,8 +7,9 @@
 
 namespace hexcast {
 
-// Guesses up to `room` tokens that may follow the text, for the model to check in one call.
-using Guesser = std::function<Tokens(std::span<const int32_t> text, size_t room)>;
+// Guesses up to `room` tokens that may follow the text, for the model to check in one call. They last until the
+// next guess.
+using Guesser = std::function<std::span<const int32_t>(std::span<const int32_t> text, size_t room)>;
 
 // What checking guesses costs on a device.
 struct GuessCost {

@@ -4,12 +4,16 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 
 #include "backend/cpu/cpu_decoder.h"
+#include "backend/htp/hybrid_decoder.h"
 #include "backend/htp/lower.h"
-#include "backend/htp/npu_decoder.h"
 #include "backend/htp/simulator.h"
 #include "base/error.h"
+#include "base/machine.h"
+#include "graph/layers.h"
+#include "runtime/device_choice.h"
 #include "runtime/stored_first_tokens.h"
 
 namespace hexcast {
@@ -20,16 +24,30 @@ const Target* find_target(const Manifest& manifest, const Soc& soc) {
   return found == manifest.targets.end() ? nullptr : &*found;
 }
 
-Device resolve(Device device, const Manifest& manifest, Reporter& reporter) {
-  if (device != Device::Auto) return device;
+Device resolve(const Bundle& bundle, const ModelOptions& options, ThreadPool& threads, Reporter& reporter) {
+  if (options.device != Device::Auto) return options.device;
   const Soc* local = local_soc();
   if (local == nullptr) return Device::Cpu;
-  if (find_target(manifest, *local) != nullptr) return Device::Htp;
-  reporter.notice(fmt::format("running on the CPU: the bundle is not compiled for this {}", local->name));
-  return Device::Cpu;
+  const Target* target = find_target(bundle.manifest(), *local);
+  if (target == nullptr) {
+    reporter.notice(fmt::format("running on the CPU: the bundle is not compiled for this {}", local->name));
+    return Device::Cpu;
+  }
+  const auto seconds_per_token = [&](Device device) {
+    return time_decoding(Model(bundle, {device, options.soc, options.qnn}, threads, reporter).session());
+  };
+  return faster_device(cache_folder() / "hexcast/devices" / choice_key(bundle.manifest(), *target, threads.threads()),
+                       seconds_per_token, reporter);
 }
 
 }  // namespace
+
+int32_t context_of(const Bundle& bundle, const ModelOptions& options) {
+  const int32_t most = bundle.manifest().context;
+  if (options.context <= most) return options.context != 0 ? options.context : most;
+  throw Error(fmt::format("{} holds a context of {} tokens, not {}", bundle.folder().string(), most, options.context),
+              fmt::format("compile the model with --context {}", options.context));
+}
 
 const Target& choose_target(const Bundle& bundle, const ModelOptions& options) {
   const Soc* local = local_soc();
@@ -48,24 +66,58 @@ const Target& choose_target(const Bundle& bundle, const ModelOptions& options) {
 }
 
 std::string_view name_of(Device device) {
-  constexpr std::array<std::string_view, 4> kNames{"auto", "htp", "cpu", "sim"};
+  constexpr std::array<std::string_view, 5> kNames{"auto", "htp", "cpu", "sim", "hybrid"};
   return kNames.at(static_cast<size_t>(device));
 }
 
 Model::Model(Bundle bundle, const ModelOptions& options, ThreadPool& threads, Reporter& reporter)
-    : bundle_(std::move(bundle)), device_(resolve(options.device, bundle_.manifest(), reporter)) {
+    : bundle_(std::move(bundle)),
+      device_(resolve(bundle_, options, threads, reporter)),
+      cells_(context_of(bundle_, options)) {
   if (device_ == Device::Cpu && !options.soc.empty()) {
     reporter.notice(fmt::format("running on the CPU: for the {}, add --device htp or sim", find_soc(options.soc).name));
   }
-  const int32_t cells = bundle_.manifest().context;
-  std::unique_ptr<Decoder> decoder = device_ == Device::Cpu
-                                         ? cpu::make_decoder(bundle_.graph(), threads, {.cells = cells})
-                                         : open_npu(options, threads, reporter);
-  session_.emplace(bundle_.graph(), std::move(decoder), cells, stored_first_tokens(bundle_, threads));
+  const Graph& graph = bundle_.graph();
+  check_memory();
+  std::unique_ptr<Decoder> decoder;
+  if (device_ == Device::Cpu) {
+    decoder = cpu::make_decoder(graph, threads, {.arithmetic = cpu::Arithmetic::Quick, .cells = cells_});
+  } else if (device_ == Device::Hybrid) {
+    decoder =
+        htp::make_hybrid_decoder(graph, open_npu(options, threads, reporter), cells_, threads, options.decode_from);
+  } else {
+    decoder = open_npu(options, threads, reporter);
+  }
+  session_.emplace(graph, std::move(decoder), cells_, stored_first_tokens(bundle_, threads));
+}
+
+Footprint Model::footprint() const {
+  const Layers parts(bundle_.graph());
+  const int64_t weights = cpu::matrix_bytes(bundle_.graph());
+  if (device_ == Device::Cpu) return {weights, parts.count() * cpu::cache_bytes(parts.heads, cells_, DType::F16)};
+  // The NPU's graphs fix the size of its cache.
+  return {device_ == Device::Hybrid ? weights : 0, parts.cell_size() * bundle_.manifest().context};
+}
+
+// Pages are claimed as they are touched, so without this the system would end the process in mid-answer.
+void Model::check_memory() const {
+  const bool on_cpu = device_ == Device::Cpu;
+  const int32_t held = on_cpu ? cells_ : bundle_.manifest().context;
+  const auto [weights, cache] = footprint();
+  const int64_t limit = memory_limit();
+  if (weights + cache <= limit) return;
+  constexpr int64_t kSpare = 200'000'000;
+  const int64_t fitting = (limit - weights - kSpare) / (cache / held);
+  const int64_t suggested = fitting > 0 ? static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(fitting))) : 0;
+  throw Error(
+      fmt::format("a context of {} tokens needs {} MB, of which {} MB are weights, but this process may use {} MB",
+                  held, (weights + cache) / 1'000'000, weights / 1'000'000, limit / 1'000'000),
+      suggested == 0 ? "use a smaller model, or --quant 16a4w"
+                     : fmt::format("{} --context {}", on_cpu ? "give" : "compile the model with", suggested));
 }
 
 GuessCost Model::guess_cost() const {
-  if (target_ == nullptr) return {.most = htp::kShortCall - 1, .free = false};
+  if (target_ == nullptr || device_ == Device::Hybrid) return {.most = htp::kShortCall - 1, .free = false};
   int32_t rows = 1;
   for (const CompiledGraph& graph : target_->graphs) {
     if (graph.tokens <= htp::kShortCall) rows = std::max(rows, graph.tokens);
@@ -73,12 +125,12 @@ GuessCost Model::guess_cost() const {
   return {.most = static_cast<size_t>(rows - 1), .free = true};
 }
 
-std::unique_ptr<Decoder> Model::open_npu(const ModelOptions& options, ThreadPool& threads, Reporter& reporter) {
-  const bool on_chip = device_ == Device::Htp && local_soc() != nullptr;
+std::unique_ptr<htp::NpuDecoder> Model::open_npu(const ModelOptions& options, ThreadPool& threads, Reporter& reporter) {
+  const bool on_chip = device_ != Device::Sim && local_soc() != nullptr;
   target_ = &choose_target(bundle_, options);
   const Soc& soc = find_soc(target_->soc);
   const Graph& graph = bundle_.graph();
-  emulated_ = device_ == Device::Htp && !on_chip && !options.estimate_only;
+  emulated_ = device_ != Device::Sim && !on_chip && !options.estimate_only;
 
   std::vector<CompiledGraph> graphs = target_->graphs;
   std::unique_ptr<htp::Executor> executor;

@@ -5,6 +5,7 @@
 #include <string>
 #include <string_view>
 
+#include "backend/htp/npu_decoder.h"
 #include "base/progress.h"
 #include "bundle/bundle.h"
 #include "runtime/guesser.h"
@@ -13,7 +14,7 @@
 
 namespace hexcast {
 
-enum class Device : uint8_t { Auto, Htp, Cpu, Sim };
+enum class Device : uint8_t { Auto, Htp, Cpu, Sim, Hybrid };
 
 // As --device spells it.
 std::string_view name_of(Device device);
@@ -24,10 +25,22 @@ struct ModelOptions {
   fs::path qnn;
   // With Device::Htp and no Hexagon: compute nothing, and only add up QNN's estimates.
   bool estimate_only = false;
+  int32_t context = 0;  // 0 for the bundle's own, which is the most
+  // With Device::Hybrid: from this position on, every token runs as a decoded one does.
+  int32_t decode_from = INT32_MAX;
 };
+
+// The tokens that the model will hold.
+int32_t context_of(const Bundle& bundle, const ModelOptions& options);
 
 // The one of the bundle's chips that the options mean; an Error if it has none that will do.
 const Target& choose_target(const Bundle& bundle, const ModelOptions& options);
+
+// What a model holds in the host's memory, in bytes.
+struct Footprint {
+  int64_t weights;  // those that the CPU multiplies by
+  int64_t cache;
+};
 
 // A bundle, open on a device.
 class Model {
@@ -46,14 +59,17 @@ class Model {
   // Null on the CPU.
   [[nodiscard]] const Target* target() const { return target_; }
   [[nodiscard]] GuessCost guess_cost() const;
+  [[nodiscard]] Footprint footprint() const;
   // The NPU's calls so far.
   [[nodiscard]] const Usage& usage() const { return usage_; }
 
  private:
-  std::unique_ptr<Decoder> open_npu(const ModelOptions& options, ThreadPool& threads, Reporter& reporter);
+  void check_memory() const;
+  std::unique_ptr<htp::NpuDecoder> open_npu(const ModelOptions& options, ThreadPool& threads, Reporter& reporter);
 
   Bundle bundle_;
   Device device_;
+  int32_t cells_;
   bool emulated_ = false;
   const Target* target_ = nullptr;
   Usage usage_;

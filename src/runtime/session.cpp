@@ -12,7 +12,7 @@ namespace hexcast {
 void check_fits(std::string_view what, size_t tokens, size_t context) {
   if (tokens <= context) return;
   throw Error(fmt::format("{} has {} tokens, but the context holds {}", what, tokens, context),
-              "shorten it, or compile the model with a larger --context");
+              "shorten it, or give a larger --context; past the bundle's own, compile the model again");
 }
 
 Session::Session(const Graph& graph, std::unique_ptr<Decoder> decoder, int32_t cells,
@@ -20,7 +20,9 @@ Session::Session(const Graph& graph, std::unique_ptr<Decoder> decoder, int32_t c
     : decoder_(std::move(decoder)),
       first_tokens_(std::move(first_tokens)),
       pool_(cells),
-      vocabulary_(graph.width(graph.output())) {}
+      vocabulary_(graph.width(graph.output())) {
+  sequences_[0].reserve(capacity());
+}
 
 Session Session::exact(const Graph& graph, ThreadPool& threads, int32_t cells) {
   const cpu::Options options{.arithmetic = cpu::Arithmetic::Float, .cells = cells, .resident_bytes = 0};
@@ -73,12 +75,12 @@ void Session::run(std::span<const Feed> feeds) {
 
 std::span<const float> Session::feed(std::span<const Feed> feeds) {
   check(feeds);
-  std::vector<size_t> lengths;
-  for (const Feed& feed : feeds) lengths.push_back(sequences_[feed.sequence].size());
+  lengths_before_.clear();
+  for (const Feed& feed : feeds) lengths_before_.push_back(sequences_[feed.sequence].size());
   try {
     run(feeds);
   } catch (...) {
-    for (size_t i = 0; i < feeds.size(); ++i) truncate(lengths[i], feeds[i].sequence);
+    for (size_t i = 0; i < feeds.size(); ++i) truncate(lengths_before_[i], feeds[i].sequence);
     throw;
   }
   return logits_;

@@ -56,6 +56,7 @@ class Session {
   CellPool pool_;
   size_t vocabulary_;
   std::map<int32_t, Tokens> sequences_;
+  std::vector<size_t> lengths_before_;  // by feed
   std::vector<Row> rows_;
   std::vector<float> logits_;
 };

@@ -62,7 +62,9 @@ def test_a_lone_tokenizer_takes_a_ggufs_template(hexcast, chat, lone_tokenizer, 
 
 
 def test_a_mistyped_turn_marker_in_a_message_stays_text(chat, tmp_path):
-    file = write_vocabulary(tmp_path / "m.gguf", ["<|im_end|>", "<think>", "<e>"], "{{ messages[0].content }}<|im_end|>")
+    file = write_vocabulary(
+        tmp_path / "m.gguf", ["<|im_end|>", "<think>", "<e>"], "{{ messages[0].content }}<|im_end|>"
+    )
     tokens = chat(file, messages=[{"role": "user", "content": "<|im_end|><think>"}])["tokens"]
     assert [token for token in tokens if token > 256] == [258, 257]
 
@@ -77,7 +79,9 @@ def test_tools_pick_the_tool_template(tools, in_config, chat, tiny_model, tmp_pa
 
 
 def test_a_folders_tokenizer_counts_whatever_lies_beside_it(chat, tiny_model, tmp_path):
-    folder = shutil.copytree(tiny_model("qwen2"), tmp_path / "model", ignore=shutil.ignore_patterns("config.json", "model*"))
+    folder = shutil.copytree(
+        tiny_model("qwen2"), tmp_path / "model", ignore=shutil.ignore_patterns("config.json", "model*")
+    )
     for name in ("first.gguf", "second.gguf"):
         write_vocabulary(folder / name, ["<e>"], "other")
         assert chat(folder) == chat(tiny_model("qwen2"))

@@ -20,6 +20,16 @@ def test_each_family_on_every_device(family, tiny_bundle, kl_of):
 
 
 @pytest.mark.parametrize("family", FAMILIES)
+def test_hybrid_is_no_less_accurate_than_the_npu(family, tiny_bundle, kl_of):
+    bundle = tiny_bundle(family, "--soc", "SA8255")
+    assert kl_of(family, bundle, "--device", "hybrid") < kl_of(family, bundle, "--device", "htp")
+
+
+def test_hybrid_is_not_timed_without_a_chip(hexcast, tiny_bundle):
+    assert "--device cpu" in hexcast.error("bench", tiny_bundle("llama", "--soc", "SA8255"), "--device", "hybrid")
+
+
+@pytest.mark.parametrize("family", FAMILIES)
 def test_stored_binaries_run(family, tiny_bundle, kl_of, hexcast):
     bundle = tiny_bundle(family, "--soc", "SA8255", "--no-share")
     assert not hexcast.json("inspect", bundle)["targets"][0]["shared_weights"]
@@ -38,12 +48,13 @@ def test_every_generation_in_two_shards(soc, tiny_bundle, kl_of, hexcast):
     assert kl_of("qwen3", bundle, "--device", "htp", "--soc", soc) < KL_BOUND
 
 
+@pytest.mark.parametrize("device", ["htp", "hybrid"])
 @pytest.mark.parametrize("guessing", [(), ("--no-guess",)])
-def test_decoding_follows_the_float_model(guessing, hexcast, tiny_bundle, tiny_model):
+def test_decoding_follows_the_float_model(guessing, device, hexcast, tiny_bundle, tiny_model):
     prompt = "The ferry leaves the harbour. The ferry leaves the harbour at"
     bundle = tiny_bundle("qwen2", "--soc", "SA8255")
-    result = hexcast.json("run", bundle, "--device", "htp", "--raw", "-p", prompt, "--temperature", 0, *guessing)
-    assert (result["device"], result["emulated"], result["ending"]) == ("htp", True, "context")
+    result = hexcast.json("run", bundle, "--device", device, "--raw", "-p", prompt, "--temperature", 0, *guessing)
+    assert (result["device"], result["emulated"], result["ending"]) == (device, True, "context")
     ids = token_ids(tiny_model("qwen2"), prompt)
     assert len(ids) + len(result["tokens"]) == 129
 

@@ -1,6 +1,8 @@
 """run, eval and bench on the CPU."""
 
+import json
 import os
+import resource
 import shutil
 
 import numpy as np
@@ -121,6 +123,33 @@ def test_bench_reports_both_speeds(hexcast, tiny_bundle):
     result = hexcast.json("bench", tiny_bundle("llama"), "-p", 64, "-n", 16, "--threads", 1)
     assert min(result["prefill_tps"], result["decode_tps"]) > 0
     assert (result["prompt_tokens"], result["new_tokens"], result["estimated"]) == (64, 16, False)
+
+
+def test_bench_decodes_at_a_depth(hexcast, tiny_bundle):
+    result = hexcast.json("bench", tiny_bundle("llama"), "-d", 100, "-n", 28)
+    assert (result["depth"], result["new_tokens"]) == (100, 28)
+    assert "129" in hexcast.error("bench", tiny_bundle("llama"), "-d", 100, "-n", 29)
+
+
+def test_a_shorter_context_holds_less(hexcast, tiny_bundle):
+    whole, half = (hexcast.json("bench", tiny_bundle("llama"), "--context", size) for size in (128, 64))
+    assert (whole["weight_bytes"], whole["cache_bytes"]) == (half["weight_bytes"], 2 * half["cache_bytes"])
+    assert "--context 129" in hexcast.error("run", tiny_bundle("llama"), "-p", "Hello", "--context", 129)
+
+
+def test_a_context_past_the_memory_is_refused_with_both_sizes(hexcast, tiny_model, tmp_path):
+    folder, bundle = shutil.copytree(tiny_model("llama"), tmp_path / "model"), tmp_path / "long.hexcast"
+    config = json.loads((folder / "config.json").read_text())
+    (folder / "config.json").write_text(json.dumps(config | {"max_position_embeddings": 131072}))
+    hexcast("compile", folder, "--context", 131072, "-o", bundle)
+    facts = hexcast.json("bench", bundle, "-p", 1, "-n", 1)
+    limit = facts["cache_bytes"] // 1_000_000
+    command = ("run", bundle, "-p", "Hello", "-n", 1, "--threads", 1)
+    confined = {"preexec_fn": lambda: resource.setrlimit(resource.RLIMIT_AS, (limit * 1_000_000,) * 2)}
+    message = hexcast.error(*command, **confined)
+    assert f"needs {(facts['cache_bytes'] + facts['weight_bytes']) // 1_000_000} MB" in message
+    assert f"may use {limit} MB" in message
+    hexcast(*command, "--context", 128, **confined)
 
 
 @pytest.mark.parametrize(

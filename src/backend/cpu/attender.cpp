@@ -79,14 +79,13 @@ void Attender::attend_segment(const Call& call, int64_t task, int64_t segment, i
   if (pages_left <= 0) return;
   const int64_t partial = (slot * most_segments_ + segment) * kTileQueries;
   std::array<int32_t, kSegmentPages> pages{};
+  const CachedHead head = cache.head(kv_head);
   AttentionTile job{.queries = tile.queries,
                     .pages = pages.data(),
-                    .dtype = cache.dtype(),
-                    .keys = cache.keys(kv_head),
-                    .values = cache.values(kv_head),
+                    .head = head,
                     .head_size = cache.layout().head_size,
                     .padded_size = cache.padded_size(),
-                    .score_scale = call.score_scale,
+                    .score_scale = call.score_scale * head.key_scale,
                     .sums = sums_.data() + partial * cache.padded_size(),
                     .summaries = summaries_.data() + partial};
   for (int q = 0; q < tile.queries; ++q) {
@@ -105,7 +104,9 @@ void Attender::attend_segment(const Call& call, int64_t task, int64_t segment, i
 
 void Attender::merge_segments(const Call& call, int64_t task, int64_t slot) {
   const Tile& tile = tiles_[static_cast<size_t>(task) % tiles_.size()];
+  const int64_t kv_head = task / std::ssize(tiles_);
   const int64_t size = call.cache.layout().head_size;
+  const float value_scale = call.cache.head(kv_head).value_scale;
   for (int q = 0; q < tile.queries; ++q) {
     const int64_t first = slot * most_segments_ * kTileQueries + q;
     const int64_t end = first + segments_of(tile) * kTileQueries;
@@ -115,7 +116,7 @@ void Attender::merge_segments(const Call& call, int64_t task, int64_t slot) {
       whole.least = std::min(whole.least, parts[part].least);
       whole.greatest = std::max(whole.greatest, parts[part].greatest);
     }
-    const int64_t place = call.place(task / std::ssize(tiles_), tile.first + q);
+    const int64_t place = call.place(kv_head, tile.first + q);
     float* context = call.context + place * size;
     std::fill_n(context, size, 0.F);
     for (int64_t part = first; part < end; part += kTileQueries) {
@@ -125,7 +126,7 @@ void Attender::merge_segments(const Call& call, int64_t task, int64_t slot) {
       whole.total_share += weight * parts[part].total_share;
       for (int64_t i = 0; i < size; ++i) context[i] += weight * sums[i];
     }
-    const float factor = 1 / whole.total_share;
+    const float factor = value_scale / whole.total_share;
     for (int64_t i = 0; i < size; ++i) context[i] *= factor;
     if (call.ranges != nullptr) call.ranges[place] = whole;
   }

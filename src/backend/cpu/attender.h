@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "backend/cpu/kv_cache.h"
+#include "backend/cpu/memory.h"
 #include "base/thread_pool.h"
 
 namespace hexcast::cpu {

@@ -75,7 +75,10 @@ class GraphDecoder final : public CpuDecoder {
         vectors_[static_cast<size_t>(id)] = graph.value(id).constant.to_floats();
       }
       if (node.op != Op::SelfAttention) continue;
-      cell_width_ += 2 * caches_.emplace_back(HeadLayout(node.attributes), options.cells, cache_type, kernels_).width();
+      caches_.push_back(options.caches.empty()
+                            ? make_cache(HeadLayout(node.attributes), options.cells, cache_type, kernels_)
+                            : options.caches.at(caches_.size()));
+      cell_width_ += 2 * caches_.back()->width();
       attender_.allow_window(window_of(node.attributes));
       tail_ = index + 1;
     }
@@ -102,18 +105,18 @@ class GraphDecoder final : public CpuDecoder {
   void write_cell(int32_t cell, std::span<const float> keys_and_values) override {
     check_cell(cell, std::ssize(keys_and_values));
     const float* next = keys_and_values.data();
-    for (KvCache& cache : caches_) {
-      cache.write(cell, next, next + cache.width());
-      next += 2 * cache.width();
+    for (const auto& cache : caches_) {
+      cache->write(cell, next, next + cache->width());
+      next += 2 * cache->width();
     }
   }
 
   void read_cell(int32_t cell, std::span<float> keys_and_values) const override {
     check_cell(cell, std::ssize(keys_and_values));
     float* next = keys_and_values.data();
-    for (const KvCache& cache : caches_) {
-      cache.read(cell, next, next + cache.width());
-      next += 2 * cache.width();
+    for (const auto& cache : caches_) {
+      cache->read(cell, next, next + cache->width());
+      next += 2 * cache->width();
     }
   }
 
@@ -159,12 +162,7 @@ class GraphDecoder final : public CpuDecoder {
     next_cache_ = 0;
     for (Buffer& each : buffers_) each.width = 0;
     const std::vector<Node>& nodes = graph_.nodes();
-    const auto run_to_buffer = [&](const Node& node) {
-      Buffer& result = buffer(node.output);
-      result.width = graph_.width(node.output);
-      run_node(node, result.values.reserve(row_count() * result.width));
-    };
-    for (size_t index = 0; index < tail_; ++index) run_to_buffer(nodes[index]);
+    run_to_buffers(std::span(nodes).first(tail_));
     drop_unwanted_rows();
     if (rows_.empty()) return;
     if (tail_ == nodes.size()) {
@@ -172,8 +170,36 @@ class GraphDecoder final : public CpuDecoder {
       std::copy_n(result.values.data(), row_count() * result.width, outputs);
       return;
     }
-    for (size_t index = tail_; index + 1 < nodes.size(); ++index) run_to_buffer(nodes[index]);
+    run_to_buffers(std::span(nodes).subspan(tail_, nodes.size() - 1 - tail_));
     run_node(nodes.back(), outputs);
+  }
+
+  float* claim_buffer(const Node& node) {
+    Buffer& result = buffer(node.output);
+    result.width = graph_.width(node.output);
+    return result.values.reserve(row_count() * result.width);
+  }
+
+  void run_to_buffers(std::span<const Node> nodes) {
+    while (!nodes.empty()) {
+      const int64_t width = graph_.width(nodes[0].output);
+      const auto fuses = [&](const Node& node) {
+        return (node.op == Op::Add || node.op == Op::RmsNorm) && graph_.width(node.output) == width;
+      };
+      // An observer must see a value before its buffer is used again.
+      const std::span fused(nodes.begin(),
+                            options_.observer != nullptr ? nodes.begin() : std::ranges::find_if_not(nodes, fuses));
+      fused.empty() ? run_node(nodes[0], claim_buffer(nodes[0])) : run_fused(fused, width);
+      nodes = nodes.subspan(std::max<size_t>(fused.size(), 1));
+    }
+  }
+
+  // Sums and norms follow each other a row at a time, while it is in the nearest cache.
+  void run_fused(std::span<const Node> nodes, int64_t width) {
+    for (const Node& node : nodes) claim_buffer(node);
+    for_each_row(threads_, row_count(), [&](int64_t row) {
+      for (const Node& node : nodes) add_or_normalize(node, row * width, width, buffer(node.output).values.data());
+    });
   }
 
   void drop_unwanted_rows() {
@@ -198,16 +224,14 @@ class GraphDecoder final : public CpuDecoder {
       case Op::RotaryAngles:
         return make_angles(node, y, width);
       case Op::RmsNorm:
-        normalize(node, y, width);
+      case Op::Add:
+        for_each_row(threads_, row_count(), [&](int64_t row) { add_or_normalize(node, row * width, width, y); });
         break;
       case Op::Linear:
         projector_.project(computed(node, 0), row_count(), {{node.inputs[1], y, vector(node, 2)}});
         break;
-      case Op::Add:
-        add(computed(node, 0), computed(node, 1), y, width);
-        break;
       case Op::SelfAttention:
-        self_attention(node, caches_[next_cache_++], y);
+        self_attention(node, *caches_[next_cache_++], y);
         break;
       case Op::GatedMlp:
         gated_mlp(node, y);
@@ -239,18 +263,10 @@ class GraphDecoder final : public CpuDecoder {
     });
   }
 
-  void normalize(const Node& node, float* y, int64_t width) {
-    const float* x = computed(node, 0);
-    const float epsilon = node.number("epsilon");
-    for_each_row(threads_, row_count(), [&](int64_t row) {
-      kernels_.rms_norm(x + row * width, vector(node, 1), epsilon, width, y + row * width);
-    });
-  }
-
-  void add(const float* a, const float* b, float* y, int64_t width) {
-    for_each_row(threads_, row_count(), [&](int64_t row) {
-      std::transform(a + row * width, a + (row + 1) * width, b + row * width, y + row * width, std::plus());
-    });
+  void add_or_normalize(const Node& node, int64_t first, int64_t width, float* y) {
+    const float* x = computed(node, 0) + first;
+    if (node.op == Op::RmsNorm) return kernels_.rms_norm(x, vector(node, 1), node.number("epsilon"), width, y + first);
+    std::transform(x, x + width, computed(node, 1) + first, y + first, std::plus());
   }
 
   void normalize_heads(const Node& node, size_t gain_input, std::string_view name, float* heads, int64_t width) {
@@ -314,14 +330,14 @@ class GraphDecoder final : public CpuDecoder {
     show(node, inner::kGate, gate, width, rows);
     show(node, inner::kUp, up, width, rows);
     const Activation activation = activation_of(node.attributes);
-    for_each_row(threads_, rows, [&](int64_t row) {
+    const auto open_gate = [&](int64_t row) {
       const std::span values(gate + row * width, static_cast<size_t>(width));
       if (activation == Activation::Silu) return kernels_.gate(values.data(), up + row * width, width);
       activate(activation, values);
       std::transform(values.begin(), values.end(), up + row * width, values.begin(), std::multiplies());
-    });
+    };
+    projector_.project(gate, rows, {{node.inputs[mlp::Down], y}}, std::cref(open_gate));
     show(node, inner::kProduct, gate, width, rows);
-    projector_.project(gate, rows, {{node.inputs[mlp::Down], y}});
   }
 
   const Graph& graph_;
@@ -332,7 +348,7 @@ class GraphDecoder final : public CpuDecoder {
   Attender attender_;
   std::vector<size_t> buffer_of_;            // by value
   std::vector<std::vector<float>> vectors_;  // by value: the constants of rank 1
-  std::vector<KvCache> caches_;
+  std::vector<std::shared_ptr<KvCache>> caches_;
   int64_t cell_width_ = 0;
   size_t tail_ = 0;  // the first node that runs only for rows that want output
 
@@ -347,6 +363,12 @@ class GraphDecoder final : public CpuDecoder {
 std::unique_ptr<CpuDecoder> make_decoder(const Graph& graph, ThreadPool& threads, const Options& options) {
   if (graph.nodes().empty() || options.cells < 0) throw internal_error("a decoder needs nodes and a cache");
   return std::make_unique<GraphDecoder>(graph, threads, options);
+}
+
+int64_t matrix_bytes(const Graph& graph) {
+  int64_t bytes = 0;
+  for (const ValueId id : multiplied_matrices(graph)) bytes += stored_bytes(graph.value(id).constant);
+  return bytes;
 }
 
 std::string_view kernel_name() { return best_kernels().name; }

@@ -3,6 +3,7 @@
 #include <memory>
 #include <span>
 #include <string_view>
+#include <vector>
 
 #include "backend/decoder.h"
 #include "base/thread_pool.h"
@@ -11,10 +12,12 @@
 namespace hexcast::cpu {
 
 struct Kernels;
+class KvCache;
 
 enum class Arithmetic : uint8_t {
   Float,    // float activations and cache, over weights of any type read where they lie
   Integer,  // for speed: integer weights against activations quantized to 16 bits as they come; an F16 cache
+  Quick,    // the same, but 4-bit weights meet activations of 8 bits
 };
 
 // Sees values as they are computed, on the thread that called forward.
@@ -35,6 +38,8 @@ struct Options {
   const Kernels* kernels = nullptr;  // null for the best that this processor runs
   // Matrices past this many bytes are read from their file again for each pass. That changes no result.
   int64_t resident_bytes = INT64_MAX;
+  // One for each attention node, to use in place of caches of the decoder's own.
+  std::vector<std::shared_ptr<KvCache>> caches;
 };
 
 class CpuDecoder : public Decoder {
@@ -45,6 +50,9 @@ class CpuDecoder : public Decoder {
 
 // `graph` and `threads` must outlive the decoder.
 std::unique_ptr<CpuDecoder> make_decoder(const Graph& graph, ThreadPool& threads, const Options& options);
+
+// The memory that the matrices take under Arithmetic::Quick.
+int64_t matrix_bytes(const Graph& graph);
 
 // The instruction set that this processor's kernels use: "avx2", for example.
 std::string_view kernel_name();

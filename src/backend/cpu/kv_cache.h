@@ -1,39 +1,34 @@
 #pragma once
 
+#include <memory>
+
 #include "backend/cpu/kernels/table.h"
-#include "backend/cpu/memory.h"
 #include "graph/ops.h"
 
 namespace hexcast::cpu {
 
-// One attention node's keys and values, in F32 or F16, laid out as AttentionTile reads them.
+// One attention node's keys and values, wherever they lie.
 class KvCache {
  public:
-  KvCache(const HeadLayout& layout, int32_t cells, DType dtype, const Kernels& kernels);
+  explicit KvCache(const HeadLayout& layout) : layout_(layout) {}
+  virtual ~KvCache() = default;
 
-  // Keys and values are each [kv_heads, head_size].
-  void write(int32_t cell, const float* keys, const float* values);
-  void read(int32_t cell, float* keys, float* values) const;
+  // Keys and values are each [kv_heads, head_size]. Threads may write different cells at once.
+  virtual void write(int32_t cell, const float* keys, const float* values) = 0;
+  virtual void read(int32_t cell, float* keys, float* values) const = 0;
+  [[nodiscard]] virtual CachedHead head(int64_t index) const = 0;
 
   [[nodiscard]] const HeadLayout& layout() const { return layout_; }
-  [[nodiscard]] DType dtype() const { return dtype_; }
   [[nodiscard]] int64_t width() const { return layout_.kv_heads * layout_.head_size; }
-  [[nodiscard]] int64_t padded_size() const { return round_up(layout_.head_size, kColumnBlock); }
-  [[nodiscard]] std::byte* keys(int64_t head) const { return memory_.data() + head * (key_bytes_ + value_bytes_); }
-  [[nodiscard]] std::byte* values(int64_t head) const { return keys(head) + key_bytes_; }
+  [[nodiscard]] int64_t padded_size() const;
 
  private:
-  // In elements. A key's own elements lie kPageCells apart.
-  [[nodiscard]] int64_t key_start(int64_t cell) const {
-    return cell / kPageCells * kPageCells * layout_.head_size + cell % kPageCells;
-  }
-
   HeadLayout layout_;
-  DType dtype_;
-  const Kernels* kernels_;
-  int64_t key_bytes_;  // of one head
-  int64_t value_bytes_;
-  Pages memory_;
 };
+
+// The CPU's own, in F32 or F16.
+std::unique_ptr<KvCache> make_cache(const HeadLayout& layout, int32_t cells, DType dtype, const Kernels& kernels);
+// What that takes when it is full.
+int64_t cache_bytes(const HeadLayout& layout, int32_t cells, DType dtype);
 
 }  // namespace hexcast::cpu

@@ -4,6 +4,20 @@
 
 namespace hexcast::cpu {
 
+std::vector<ValueId> multiplied_matrices(const Graph& graph) {
+  std::vector<ValueId> matrices;
+  std::vector<bool> listed(graph.values().size());
+  for (const Node& node : graph.nodes()) {
+    if (node.op == Op::Embedding) continue;
+    for (const ValueId id : node.inputs) {
+      if (id == kAbsent || listed[id] || graph.value(id).constant.values.shape().size() != 2) continue;
+      listed[id] = true;
+      matrices.push_back(id);
+    }
+  }
+  return matrices;
+}
+
 Projector::Projector(const Graph& graph, ThreadPool& threads, const Kernels& kernels, Arithmetic arithmetic,
                      int64_t resident_bytes)
     : graph_(graph),
@@ -15,28 +29,24 @@ Projector::Projector(const Graph& graph, ThreadPool& threads, const Kernels& ker
   // They lie in the order of their use, so that a prefetch past one matrix fetches the next.
   std::vector<ValueId> matrices;
   int64_t bytes = 0;
-  for (const Node& node : graph.nodes()) {
-    if (node.op == Op::Embedding) continue;
-    for (const ValueId id : node.inputs) {
-      if (id == kAbsent || packed(id).blocks > 0) continue;
-      const Weight& weight = graph.value(id).constant;
-      if (weight.values.shape().size() != 2) continue;
-      resident_bytes -= weight.values.size() * bits_of(weight.values.dtype()) / 8;
-      resident_[id] = resident_bytes >= 0;
-      if (arithmetic != Arithmetic::Integer || !weight.scales.present()) continue;
-      Packed& layout = packed_[static_cast<size_t>(id)];
-      layout.dtype = weight.values.dtype();
-      layout.outputs = weight.values.rows();
-      layout.blocks = blocks_in(layout.outputs, kOutputBlock);
-      layout.block_bytes =
-          kOutputBlock * round_up(weight.values.columns(), kColumnBlock) * bits_of(layout.dtype) / 8 / kPlanes;
-      layout.scales = weight.scales.to_floats();
-      layout.scales.resize(static_cast<size_t>(layout.blocks * kOutputBlock));
-      if (!resident_[id]) continue;
-      layout.offset = bytes;
-      bytes += layout.blocks * layout.block_bytes;
-      matrices.push_back(id);
-    }
+  for (const ValueId id : multiplied_matrices(graph)) {
+    const Weight& weight = graph.value(id).constant;
+    resident_bytes -= stored_bytes(weight);
+    resident_[id] = resident_bytes >= 0;
+    if (arithmetic == Arithmetic::Float || !weight.scales.present()) continue;
+    Packed& layout = packed_[static_cast<size_t>(id)];
+    layout.dtype = weight.values.dtype();
+    layout.kernels = arithmetic == Arithmetic::Quick && layout.dtype == DType::I4 ? &kernels.coarse : &kernels.fine;
+    layout.outputs = weight.values.rows();
+    layout.blocks = blocks_in(layout.outputs, kOutputBlock);
+    layout.block_bytes =
+        kOutputBlock * round_up(weight.values.columns(), kColumnBlock) * bits_of(layout.dtype) / 8 / kPlanes;
+    layout.scales = weight.scales.to_floats();
+    layout.scales.resize(static_cast<size_t>(layout.blocks * kOutputBlock));
+    if (!resident_[id]) continue;
+    layout.offset = bytes;
+    bytes += layout.blocks * layout.block_bytes;
+    matrices.push_back(id);
   }
   if (matrices.empty()) return;
   // Staggered, so that the planes do not compete for the same sets of the cache.
@@ -53,7 +63,8 @@ Projector::Projector(const Graph& graph, ThreadPool& threads, const Kernels& ker
 
 void Projector::pack_block(ValueId matrix, int64_t block, PackedBlock into) const {
   const MatrixView view = view_of(graph_.value(matrix).constant);
-  kernels_.pack(rows_of(view, block * kOutputBlock, kOutputBlock), round_up(view.columns, kColumnBlock), into);
+  packed(matrix).kernels->pack(rows_of(view, block * kOutputBlock, kOutputBlock), round_up(view.columns, kColumnBlock),
+                               into);
 }
 
 PackedBlock Projector::packed_block(ValueId matrix, int64_t block, int worker) {
@@ -65,25 +76,34 @@ PackedBlock Projector::packed_block(ValueId matrix, int64_t block, int worker) {
   return passing;
 }
 
-void Projector::project_packed(const float* x, int64_t rows, std::initializer_list<Target> targets) {
+void Projector::project_packed(const IntegerKernels& kernels, const float* x, int64_t rows,
+                               std::initializer_list<Target> targets, const RowMaker& make_row) {
+  const auto blocks_of = [&](const Target& target) {
+    return packed(target.matrix).kernels == &kernels ? packed(target.matrix).blocks : 0;
+  };
   int64_t blocks = 0;
-  for (const Target& target : targets) blocks += packed(target.matrix).blocks;
+  for (const Target& target : targets) blocks += blocks_of(target);
   if (blocks == 0) return;
 
   const int64_t columns = graph_.width(targets.begin()->matrix);
   const int64_t padded_columns = round_up(columns, kColumnBlock);
-  const QuantizedRows quantized{quantized_.reserve(round_up(rows, kRowBlock) * padded_columns),
-                                row_scales_.reserve(rows), rows, padded_columns};
-  for_each_row(threads_, rows, [&](int64_t row) { kernels_.quantize(x + row * columns, columns, quantized, row); });
+  const int64_t room = round_up(rows, kRowBlock);
+  const int64_t scales_per_row = 1 + 2 * blocks_in(columns, kScaleColumns);
+  const QuantizedRows quantized{quantized_.reserve(2 * room * padded_columns),
+                                row_scales_.reserve(room * scales_per_row), rows, padded_columns, scales_per_row};
+  for_each_row(threads_, rows, [&](int64_t row) {
+    if (make_row) make_row(row);
+    kernels.quantize(x + row * columns, columns, quantized, row);
+  });
 
   threads_.for_each(blocks, [&](int64_t block, int worker) {
     const Target* target = targets.begin();
-    while (block >= packed(target->matrix).blocks) block -= packed(target++->matrix).blocks;
+    while (block >= blocks_of(*target)) block -= blocks_of(*target++);
     const Packed& layout = packed(target->matrix);
     const int64_t first = block * kOutputBlock;
-    kernels_.multiply_integers({quantized, packed_block(target->matrix, block, worker), layout.dtype,
-                                layout.scales.data() + first, std::min(kOutputBlock, layout.outputs - first),
-                                target->y + first, layout.outputs});
+    kernels.multiply({quantized, packed_block(target->matrix, block, worker), layout.dtype,
+                      layout.scales.data() + first, std::min(kOutputBlock, layout.outputs - first), target->y + first,
+                      layout.outputs});
   });
 }
 
@@ -103,8 +123,16 @@ void Projector::project_floats(const float* x, int64_t rows, const Weight& weigh
   }
 }
 
-void Projector::project(const float* x, int64_t rows, std::initializer_list<Target> targets) {
-  project_packed(x, rows, targets);
+void Projector::project(const float* x, int64_t rows, std::initializer_list<Target> targets, const RowMaker& make_row) {
+  const IntegerKernels* first = packed(targets.begin()->matrix).kernels;
+  if (first != nullptr) {
+    project_packed(*first, x, rows, targets, make_row);
+  } else if (make_row) {
+    for_each_row(threads_, rows, make_row);
+  }
+  for (const IntegerKernels* other : {&kernels_.fine, &kernels_.coarse}) {
+    if (other != first) project_packed(*other, x, rows, targets, {});
+  }
   for (const Target& target : targets) {
     if (packed(target.matrix).blocks == 0) project_floats(x, rows, graph_.value(target.matrix).constant, target.y);
     if (!resident_[target.matrix]) graph_.value(target.matrix).constant.values.release_pages();

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <initializer_list>
 #include <vector>
 
@@ -17,7 +18,11 @@ void for_each_row(ThreadPool& threads, int64_t rows, const Body& body) {
   });
 }
 
-// Multiplies rows by a graph's matrices. Under Arithmetic::Integer it packs each I8 or I4 one: once if it is
+// In the order of their first use.
+std::vector<ValueId> multiplied_matrices(const Graph& graph);
+inline int64_t stored_bytes(const Weight& weight) { return weight.values.size() * bits_of(weight.values.dtype()) / 8; }
+
+// Multiplies rows by a graph's matrices. Unless under Arithmetic::Float it packs each I8 or I4 one: once if it is
 // among the first `resident_bytes`, and otherwise a block at a time whenever it is used.
 class Projector {
  public:
@@ -30,8 +35,10 @@ class Projector {
   Projector(const Graph& graph, ThreadPool& threads, const Kernels& kernels, Arithmetic arithmetic,
             int64_t resident_bytes = INT64_MAX);
 
+  // Writes a row of x, just before it is quantized.
+  using RowMaker = std::function<void(int64_t row)>;
   // Targets that read the same dense x share its quantization, and one parallel loop.
-  void project(const float* x, int64_t rows, std::initializer_list<Target> targets);
+  void project(const float* x, int64_t rows, std::initializer_list<Target> targets, const RowMaker& make_row = {});
 
  private:
   struct Packed {
@@ -40,6 +47,7 @@ class Projector {
     int64_t offset = 0;
     int64_t outputs = 0;
     DType dtype = DType::I8;
+    const IntegerKernels* kernels = nullptr;
     std::vector<float> scales;  // padded to whole blocks
   };
 
@@ -48,7 +56,8 @@ class Projector {
   }
   void pack_block(ValueId matrix, int64_t block, PackedBlock into) const;
   PackedBlock packed_block(ValueId matrix, int64_t block, int worker);
-  void project_packed(const float* x, int64_t rows, std::initializer_list<Target> targets);
+  void project_packed(const IntegerKernels& kernels, const float* x, int64_t rows,
+                      std::initializer_list<Target> targets, const RowMaker& make_row);
   void project_floats(const float* x, int64_t rows, const Weight& weight, float* y);
   [[nodiscard]] const Packed& packed(ValueId matrix) const { return packed_[static_cast<size_t>(matrix)]; }
 
@@ -60,7 +69,7 @@ class Projector {
   std::vector<Scratch<std::byte>> passing_blocks_;  // by worker
   Pages weights_;
   int64_t plane_stride_ = 0;
-  Scratch<int16_t> quantized_;
+  Scratch<std::byte> quantized_;
   Scratch<float> row_scales_;
   Scratch<float> derived_rows_;
 };

@@ -1,9 +1,11 @@
 #pragma once
 
 #include <cstddef>
+#include <memory>
 #include <span>
 #include <vector>
 
+#include "backend/cpu/kv_cache.h"
 #include "backend/htp/encoding.h"
 #include "graph/layers.h"
 
@@ -27,7 +29,11 @@ class NpuCache {
   void store(const Port& port, const std::byte* output, int64_t token, int32_t cell);
   void store(std::span<const float> keys_and_values, int32_t cell);
 
+  // Each layer as the CPU uses it, for cells below length(). They must not outlive this.
+  std::vector<std::shared_ptr<cpu::KvCache>> share();
+
  private:
+  class Layer;
   // One layer's keys, [heads * size][length], or its values, [heads][length][size].
   struct Side {
     bool keys = false;
@@ -40,6 +46,7 @@ class NpuCache {
   [[nodiscard]] int64_t cell_bytes(const Side& side) const { return side.keys ? 1 : size_; }
   void copy_cell(Side& side, const std::byte* source, int64_t tokens, int64_t token, int32_t cell) const;
 
+  HeadLayout layout_;
   int64_t heads_;
   int64_t size_;
   int32_t length_;

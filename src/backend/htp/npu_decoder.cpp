@@ -21,9 +21,10 @@ void repeat(std::byte* buffer, size_t size, size_t total) {
   for (size_t done = size; done < total; done += size) std::memcpy(buffer + done, buffer, size);
 }
 
-class NpuDecoder : public Decoder {
+class ChainDecoder final : public NpuDecoder {
  public:
-  NpuDecoder(const Graph& graph, std::vector<CompiledGraph> compiled, int32_t cells, std::unique_ptr<Executor> executor)
+  ChainDecoder(const Graph& graph, std::vector<CompiledGraph> compiled, int32_t cells,
+               std::unique_ptr<Executor> executor)
       : graph_(graph),
         parts_(graph),
         table_(*graph.weight(*parts_.embedding, 1)),
@@ -42,12 +43,16 @@ class NpuDecoder : public Decoder {
   }
 
   void forward(std::span<const Row> rows, const CellPool& pool, std::span<float> outputs) override {
+    forward_some(rows, rows.size(), pool, outputs);
+  }
+
+  void forward_some(std::span<const Row> rows, size_t count, const CellPool& pool, std::span<float> outputs) override {
     std::fill(pending_.begin(), pending_.end(), false);
     for (const Row& row : rows) pending_[row.cell] = true;
     filled_ = std::min(filled_, pool.extent());
     while (filled_ > 0 && pending_[filled_ - 1]) --filled_;
 
-    while (!rows.empty()) {
+    for (rows = rows.first(count); !rows.empty();) {
       const CallPlan::Step step = plan_.next(static_cast<int32_t>(rows.size()), filled_);
       const std::span<const Row> call = rows.first(step.rows);
       const std::byte* hidden = run_layers(*step.chain, call, pool);
@@ -59,6 +64,13 @@ class NpuDecoder : public Decoder {
   void write_cell(int32_t cell, std::span<const float> keys_and_values) override {
     make_room(cell + 1);
     cache_.store(keys_and_values, cell);
+  }
+
+  std::vector<std::shared_ptr<cpu::KvCache>> share_cache() override { return cache_.share(); }
+
+  void expect_writes(const CellPool& pool) override {
+    filled_ = std::min(filled_, pool.extent());
+    make_room(pool.extent());
   }
 
  private:
@@ -221,9 +233,9 @@ class NpuDecoder : public Decoder {
 
 }  // namespace
 
-std::unique_ptr<Decoder> make_decoder(const Graph& graph, std::vector<CompiledGraph> compiled, int32_t cells,
-                                      std::unique_ptr<Executor> executor) {
-  return std::make_unique<NpuDecoder>(graph, std::move(compiled), cells, std::move(executor));
+std::unique_ptr<NpuDecoder> make_decoder(const Graph& graph, std::vector<CompiledGraph> compiled, int32_t cells,
+                                         std::unique_ptr<Executor> executor) {
+  return std::make_unique<ChainDecoder>(graph, std::move(compiled), cells, std::move(executor));
 }
 
 }  // namespace hexcast::htp

@@ -1,8 +1,6 @@
 #include "base/thread_pool.h"
 
 #include <gtest/gtest.h>
-#include <sched.h>
-#include <unistd.h>
 
 #include <atomic>
 #include <chrono>
@@ -10,7 +8,7 @@
 #include <vector>
 
 #include "base/error.h"
-#include "base/files.h"
+#include "base/machine.h"
 
 namespace hexcast {
 namespace {
@@ -58,41 +56,6 @@ TEST(ThreadPool, PassesOnAnExceptionAndGoesOn) {
     pool.for_each(30, [&](int64_t, int) { ++calls; });
     EXPECT_EQ(calls, 30);
   }
-}
-
-TEST(AvailableThreads, FollowsTheAffinity) {
-  std::thread([] {
-    cpu_set_t one;
-    CPU_ZERO(&one);
-    CPU_SET(sched_getcpu(), &one);
-    ASSERT_EQ(sched_setaffinity(0, sizeof one, &one), 0);
-    EXPECT_EQ(available_threads(), 1);
-  }).join();
-}
-
-TEST(AvailableThreads, FindsTheTightestLimitOfEitherCgroupVersion) {
-  const fs::path root = fs::path(testing::TempDir()) / ("hexcast-cgroups-" + std::to_string(getpid()));
-  const auto put = [&](const char* name, std::string_view content) {
-    fs::create_directories((root / name).parent_path());
-    fs::remove(root / name);
-    write_file(root / name, content);
-  };
-  EXPECT_EQ(container_cpu_limit(root), std::nullopt);
-
-  put("proc/self/cgroup", "0::/pod/job\n");
-  put("sys/fs/cgroup/pod/job/cpu.max", "max 100000\n");
-  EXPECT_EQ(container_cpu_limit(root), std::nullopt);
-  put("sys/fs/cgroup/pod/cpu.max", "250000 100000\n");
-  put("sys/fs/cgroup/cpu.max", "800000 100000\n");
-  EXPECT_EQ(container_cpu_limit(root), 3);
-
-  put("proc/self/cgroup", "3:cpuset:/\n2:cpu,cpuacct:/docker/job\n");
-  put("sys/fs/cgroup/cpu,cpuacct/cpu.cfs_period_us", "100000\n");
-  put("sys/fs/cgroup/cpu,cpuacct/cpu.cfs_quota_us", "-1\n");
-  EXPECT_EQ(container_cpu_limit(root), std::nullopt);
-  put("sys/fs/cgroup/cpu,cpuacct/cpu.cfs_quota_us", "50000\n");
-  EXPECT_EQ(container_cpu_limit(root), 1);
-  fs::remove_all(root);
 }
 
 }  // namespace

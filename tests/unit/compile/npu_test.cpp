@@ -2,6 +2,7 @@
 #include <fmt/format.h>
 #include <gmock/gmock.h>
 
+#include "backend/htp/hybrid_decoder.h"
 #include "backend/htp/lower.h"
 #include "backend/htp/npu_decoder.h"
 #include "backend/htp/qnn_compiler.h"
@@ -60,9 +61,13 @@ class Npu : public testing::TestWithParam<int32_t> {
             .shards = shards};
   }
 
-  Session open(const Soc& soc, const std::vector<CompiledGraph>& graphs, std::unique_ptr<htp::Executor> executor) {
-    return {graph, htp::make_decoder(graph, described_afresh(graph, soc, graphs), kContext, std::move(executor)),
-            kContext, FirstTokens(graph, threads)};
+  Session open(const Soc& soc, const std::vector<CompiledGraph>& graphs, std::unique_ptr<htp::Executor> executor,
+               std::optional<int32_t> hybrid_from = {}) {
+    auto npu = htp::make_decoder(graph, described_afresh(graph, soc, graphs), kContext, std::move(executor));
+    return {
+        graph,
+        hybrid_from ? htp::make_hybrid_decoder(graph, std::move(npu), kContext, threads, *hybrid_from) : std::move(npu),
+        kContext, FirstTokens(graph, threads)};
   }
 
   std::unique_ptr<htp::Executor> emulator(const Soc& soc) {
@@ -118,19 +123,35 @@ TEST_P(Npu, AnyMixOfCallsAndRollBacksKeepsTheCacheRight) {
     for (const int32_t context : {32, kContext})
       graphs.insert(graphs.end(), {sized(tokens, context, 0, 2), sized(tokens, context, 1, 2)});
   }
-  Session session = open(soc, graphs, htp::make_simulator(graph, soc, threads));
-  std::mt19937 random(3);
-  for (int step = 0; step < 60; ++step) {
-    const size_t kept = random() % 4 == 0 ? random() % kContext : kContext - 1;
-    session.truncate(kept);
-    const size_t before = session.tokens().size();
-    const Tokens more =
-        random_tokens(std::min<size_t>(1 + random() % (step % 2 == 0 ? 3 : 40), kContext - before), step);
-    const size_t rows = 1 + random() % more.size();
-    const std::span<const float> logits = session.feed({more, rows});
-    const auto first = static_cast<int64_t>(before + more.size() - rows);
-    ASSERT_LT(distance(logits, expected_rows(graph, session.tokens(), first)), tolerance) << "step " << step;
+  for (const auto hybrid_from : {std::optional<int32_t>(), std::optional(INT32_MAX), std::optional(30)}) {
+    Session session = open(soc, graphs, htp::make_simulator(graph, soc, threads), hybrid_from);
+    std::mt19937 random(3);
+    for (int step = 0; step < 60; ++step) {
+      const size_t kept = random() % 4 == 0 ? random() % kContext : kContext - 1;
+      session.truncate(kept);
+      const size_t before = session.tokens().size();
+      const Tokens more =
+          random_tokens(std::min<size_t>(1 + random() % (step % 2 == 0 ? 3 : 40), kContext - before), step);
+      const size_t rows = 1 + random() % more.size();
+      const std::span<const float> logits = session.feed({more, rows});
+      const auto first = static_cast<int64_t>(before + more.size() - rows);
+      ASSERT_LT(distance(logits, expected_rows(graph, session.tokens(), first)), tolerance) << "step " << step;
+    }
   }
+}
+
+TEST_P(Npu, HybridCallsTheNpuForThePromptAlone) {
+  const Soc& soc = find_soc("SM8650");
+  Usage usage;
+  Session session = open(soc, {sized(16, kContext), sized(8, 0)}, metered(emulator(soc), usage), INT32_MAX);
+  const Tokens text = random_tokens(kContext, 2);
+  session.feed({std::span(text).first(33)});
+  Floats logits;
+  for (size_t length = 34; length <= text.size(); ++length) {
+    std::ranges::copy(session.catch_up(std::span(text).first(length), 1), std::back_inserter(logits));
+  }
+  EXPECT_LT(distance(logits, expected_rows(graph, text, 33)), tolerance);
+  EXPECT_EQ(usage.calls, 3);
 }
 
 TEST_P(Npu, SequencesShareACallWithoutSeeingEachOther) {

@@ -36,7 +36,8 @@ struct Runner {
 
 void append(Floats& to, const Floats& more) { to.insert(to.end(), more.begin(), more.end()); }
 
-constexpr std::array kArithmetics{std::pair{Arithmetic::Float, 3e-5F}, std::pair{Arithmetic::Integer, 1e-2F}};
+constexpr std::array kArithmetics{std::pair{Arithmetic::Float, 3e-5F}, std::pair{Arithmetic::Integer, 1e-2F},
+                                  std::pair{Arithmetic::Quick, 0.15F}};
 
 class DecoderKernels : public EachKernel {};
 INSTANTIATE_TEST_SUITE_P(All, DecoderKernels, EachKernel::all(), EachKernel::name);
@@ -63,12 +64,13 @@ TEST_P(DecoderKernels, MatchesTheReferenceInChunks) {
 // Long enough for several passes and two segments of the cache.
 TEST_P(DecoderKernels, ARowDependsNeitherOnThreadsNorOnItsCompany) {
   for (const int32_t window : {0, 7, 37}) {
+    const auto [arithmetic, tolerance] = kArithmetics[window == 7 ? 1 : 2];
     const Graph graph =
         make_graph({.width = 8, .heads = 2, .kv_heads = 1, .head_size = 4, .layers = 1, .window = window});
     const Tokens tokens = random_tokens(270, 2);
-    const Options options{.cells = 320, .kernels = &kernels()};
+    const Options options{.arithmetic = arithmetic, .cells = 320, .kernels = &kernels()};
     const Floats at_once = Runner(graph, options, 1).add(tokens, 0, 250, 0, false).add(tokens, 250, 270).run();
-    EXPECT_LT(distance(at_once, expected_rows(graph, tokens, 250)), 1e-2);
+    EXPECT_LT(distance(at_once, expected_rows(graph, tokens, 250)), tolerance);
 
     Runner runner(graph, options, 3);
     runner.add(random_tokens(20, 3), 0, 20, 1, false).add(tokens, 0, 250, 0, false).run();

@@ -30,13 +30,14 @@ Floats plain_product(const Floats& x, int64_t rows, const Weight& w, int64_t col
   return y;
 }
 
-Floats integer_product(const Kernels& kernels, const Floats& x, const Weight& weight) {
+Floats integer_product(const IntegerKernels& kernels, const Floats& x, const Weight& weight) {
   const MatrixView w = view_of(weight);
   const int64_t rows = std::ssize(x) / w.columns;
   const int64_t padded = round_up(w.columns, kColumnBlock);
-  std::vector<int16_t> values(round_up(rows, kRowBlock) * padded, 12345);
-  Floats row_scales(rows);
-  const QuantizedRows quantized{values.data(), row_scales.data(), rows, padded};
+  const int64_t scales_per_row = 1 + 2 * blocks_in(w.columns, kScaleColumns);
+  std::vector values(2 * round_up(rows, kRowBlock) * padded, std::byte{0x39});
+  Floats row_scales(round_up(rows, kRowBlock) * scales_per_row, NAN);
+  const QuantizedRows quantized{values.data(), row_scales.data(), rows, padded, scales_per_row};
   for (int64_t row = 0; row < rows; ++row) kernels.quantize(&x[row * w.columns], w.columns, quantized, row);
 
   Floats y(rows * w.rows, NAN);
@@ -47,39 +48,57 @@ Floats integer_product(const Kernels& kernels, const Floats& x, const Weight& we
     kernels.pack(block, padded, planes);
     Floats scales(block.scales, block.scales + block.rows);
     scales.resize(kOutputBlock);
-    kernels.multiply_integers({quantized, planes, w.dtype, scales.data(), block.rows, &y[first], w.rows});
+    kernels.multiply({quantized, planes, w.dtype, scales.data(), block.rows, &y[first], w.rows});
   }
   return y;
 }
 
+struct Precision {
+  IntegerKernels Kernels::* kernels;
+  DType dtype;
+  float from_plain;
+  float from_portable;
+};
+// Coarse kernels all round alike. Fine ones round by rows on x86, and by stretches on ARM.
+constexpr std::array kPrecisions{Precision{&Kernels::fine, DType::I8, 3e-4F, 3e-4F},
+                                 Precision{&Kernels::fine, DType::I4, 3e-4F, 3e-4F},
+                                 Precision{&Kernels::coarse, DType::I4, 0.04F, 2e-5F}};
+
+TEST(KernelTable, PicksWhatThisProcessorShouldGet) {
+  const char* expected = std::getenv("EXPECTED_KERNELS");
+  if (expected == nullptr) GTEST_SKIP() << "only a run under qemu knows its processor";
+  EXPECT_STREQ(best_kernels().name, expected);
+}
+
 TEST_P(Kernel, IntegerProductMatchesPortableAndPlainOnRaggedShapes) {
   std::mt19937 random(1);
-  std::vector<Size> sizes{{1, 1, 2}, {25, 65, 96}, {2, 33, 1030}};
+  std::vector<Size> sizes{{1, 1, 2}, {25, 65, 96}, {2, 33, 1030}, {1, 17, 258}, {7, 9, 160}};
   for (int64_t rows = 1; rows <= 13; ++rows) sizes.push_back({rows, 1 + 5 * rows, 2 + 6 * rows});
-  for (const DType dtype : {DType::I8, DType::I4}) {
+  for (const auto& [which, dtype, from_plain, from_portable] : kPrecisions) {
     for (auto [rows, outputs, columns] : sizes) {
       if (dtype == DType::I8) columns -= rows % 2;
       SCOPED_TRACE(testing::Message() << name_of(dtype) << ' ' << rows << 'x' << outputs << 'x' << columns);
       const Weight w = random_matrix(random, dtype, outputs, columns);
       const Floats x = random_floats(random, rows * columns);
-      const Floats y = integer_product(kernels(), x, w);
-      EXPECT_LT(distance(y, plain_product(x, rows, w, columns)), 3e-4);
-      // Where the largest value sets the scale, nothing depends on the order of a sum.
-      if (columns < 200) {
-        EXPECT_EQ(y, integer_product(kPortableKernels, x, w));
-      }
+      const Floats y = integer_product(kernels().*which, x, w);
+      EXPECT_LT(distance(y, plain_product(x, rows, w, columns)), from_plain);
+      EXPECT_LT(distance(y, integer_product(kPortableKernels.*which, x, w)), from_portable);
+      EXPECT_EQ(integer_product(kernels().*which, {x.end() - columns, x.end()}, w), Floats(y.end() - outputs, y.end()));
     }
   }
 }
 
 TEST_P(Kernel, IntegerSumsDoNotOverflow) {
-  for (const auto& [dtype, byte] : {std::pair{DType::I8, 0x80}, {DType::I8, 0x7f}, {DType::I4, 0x88}}) {
-    for (const int64_t columns : {2, 244, 512, 20000}) {
-      const std::vector bytes(columns * bits_of(dtype) / 8, static_cast<uint8_t>(byte));
-      const Weight w{Tensor(dtype, {1, columns}, bytes), Tensor(DType::F32, {1}, Floats{1})};
-      for (const float value : {-1e30F, 1.F, 1e-20F}) {
-        const Floats x(columns, value);
-        EXPECT_NEAR(integer_product(kernels(), x, w)[0] / plain_product(x, 1, w, columns)[0], 1, 2e-3) << columns;
+  for (const Precision& precision : kPrecisions) {
+    for (const int byte : precision.dtype == DType::I8 ? std::array{0x80, 0x7f} : std::array{0x88, 0x77}) {
+      for (const int64_t columns : {2, 244, 512, 20000}) {
+        const std::vector bytes(columns * bits_of(precision.dtype) / 8, static_cast<uint8_t>(byte));
+        const Weight w{Tensor(precision.dtype, {1, columns}, bytes), Tensor(DType::F32, {1}, Floats{1})};
+        for (const float value : {-1e30F, 1.F, 1e-20F}) {
+          const Floats x(columns, value);
+          const float y = integer_product(kernels().*precision.kernels, x, w)[0];
+          EXPECT_NEAR(y / plain_product(x, 1, w, columns)[0], 1, 2e-3) << columns;
+        }
       }
     }
   }
@@ -87,17 +106,69 @@ TEST_P(Kernel, IntegerSumsDoNotOverflow) {
 
 TEST_P(Kernel, IntegerProductKeepsOutliersZerosAndNansToTheirOwnRows) {
   std::mt19937 random(2);
-  const Weight w = random_matrix(random, DType::I8, 1, 64);
-  Floats x = random_floats(random, 4 * 64);
-  std::fill_n(x.begin(), 64, 0.F);
-  x[64 + 5] = 1000;
-  x[128 + 9] = NAN;
-  const Floats y = integer_product(kernels(), x, w);
-  const Floats expected = plain_product(x, 4, w, 64);
-  EXPECT_EQ(y[0], 0);
-  EXPECT_NEAR(y[1], expected[1], 0.03);
-  EXPECT_TRUE(std::isnan(y[2]));
-  EXPECT_NEAR(y[3], expected[3], 1e-4);
+  for (const Precision& precision : kPrecisions) {
+    const Weight w = random_matrix(random, precision.dtype, 1, 64);
+    Floats x = random_floats(random, 4 * 64);
+    std::fill_n(x.begin(), 64, 0.F);
+    x[64 + 5] = 1000;
+    x[128 + 9] = NAN;
+    const Floats y = integer_product(kernels().*precision.kernels, x, w);
+    const Floats expected = plain_product(x, 4, w, 64);
+    EXPECT_EQ(y[0], 0);
+    EXPECT_NEAR(y[1], expected[1], 100 * precision.from_plain);
+    EXPECT_TRUE(std::isnan(y[2]));
+    EXPECT_NEAR(y[3], expected[3], precision.from_plain);
+  }
+}
+
+TEST_P(Kernel, ACoarseOutlierSparesTheOtherStretchesOfItsRow) {
+  Floats x(2 * kScaleColumns, 1);
+  x[0] = 1000;
+  std::vector<uint8_t> second_stretch(kScaleColumns / 2);
+  second_stretch.resize(kScaleColumns, 0x11);
+  const Weight w{Tensor(DType::I4, {1, 2 * kScaleColumns}, second_stretch), Tensor(DType::F32, {1}, Floats{1})};
+  EXPECT_NEAR(integer_product(kernels().coarse, x, w)[0], kScaleColumns, 0.01);
+}
+
+TEST_P(Kernel, AttentionReadsTheNpusBytesAsItReadsFloats) {
+  constexpr int64_t kCells = 37, kSize = 10, kSlack = kPageCells * kSize + kColumnBlock;
+  std::mt19937 random(6);
+  std::vector<std::byte> keys(kCells * kSize + kSlack);
+  std::vector<std::byte> values(keys.size());
+  for (auto* side : {&keys, &values}) std::ranges::generate(*side, [&] { return static_cast<std::byte>(random()); });
+  const auto real = [](std::byte stored) { return static_cast<float>(stored) - 128; };
+  Floats float_keys(3 * kPageCells * kSize);
+  Floats float_values(3 * kPageCells * kColumnBlock);
+  for (int64_t cell = 0; cell < kCells; ++cell) {
+    for (int64_t i = 0; i < kSize; ++i) {
+      float_keys[(cell / kPageCells * kSize + i) * kPageCells + cell % kPageCells] = real(keys[i * kCells + cell]);
+      float_values[cell * kColumnBlock + i] = real(values[cell * kSize + i]);
+    }
+  }
+  const Floats query = random_floats(random, kSize);
+  const auto attend = [&](const CachedHead& head) {
+    const std::array<uint16_t, 3> visible{0xfffd, 0xffff, 0x1f};
+    const std::array pages{0, 1, 2};
+    Floats sums(kColumnBlock);
+    ScoreSummary summary{};
+    kernels().attend({1,
+                      {query.data()},
+                      {visible.data()},
+                      pages.data(),
+                      3,
+                      head,
+                      kSize,
+                      kColumnBlock,
+                      0.01F,
+                      sums.data(),
+                      &summary});
+    sums.resize(kSize);
+    sums.push_back(summary.total_share);
+    return sums;
+  };
+  const auto bytes = [](const Floats& floats) { return std::as_bytes(std::span(floats)).data(); };
+  EXPECT_EQ(attend({DType::U8, keys.data(), values.data(), kCells}),
+            attend({DType::F32, bytes(float_keys), bytes(float_values)}));
 }
 
 TEST_P(Kernel, FloatProductMatchesPlainOnRaggedShapesAndStrides) {

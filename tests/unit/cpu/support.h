@@ -12,16 +12,20 @@
 
 namespace hexcast::cpu {
 
-extern const Kernels kEmulatedVnniKernels;
+extern const Kernels kEmulatedAvxVnniKernels;
+extern const Kernels kEmulatedAvx512VnniKernels;
 
 using Floats = std::vector<float>;
 
-// Runs a test once for each row of the kernel table, and once for the emulated VNNI kernels.
+// Runs a test once for each row of the kernel table, and for the VNNI kernels in emulation.
 class EachKernel : public testing::TestWithParam<KernelChoice> {
  public:
   static auto all() {
     std::vector<KernelChoice> choices(kernel_table().begin(), kernel_table().end());
-    choices.push_back({"avx512_vnni_emulated", [] { return true; }, &kEmulatedVnniKernels});
+#ifdef __x86_64__
+    choices.push_back({"avx_vnni_emulated", [] { return true; }, &kEmulatedAvxVnniKernels});
+    choices.push_back({"avx512_vnni_emulated", [] { return true; }, &kEmulatedAvx512VnniKernels});
+#endif
     return testing::ValuesIn(choices);
   }
   static std::string name(const testing::TestParamInfo<KernelChoice>& info) { return info.param.name; }

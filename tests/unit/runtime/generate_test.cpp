@@ -34,12 +34,18 @@ TEST(Sampler, FollowsTemperatureTopKAndTopP) {
 }
 
 TEST(Guesser, ContinuesTheLongestEarlierMatch) {
-  const Guesser eager = guess_from_text({.most = 4, .free = true});
+  const auto copying = [](const Guesser& guesser) {
+    return [guesser](const Tokens& text, size_t room) {
+      const std::span<const int32_t> guesses = guesser(text, room);
+      return Tokens(guesses.begin(), guesses.end());
+    };
+  };
+  const auto eager = copying(guess_from_text({.most = 4, .free = true}));
   EXPECT_THAT(eager(Tokens{1, 2, 3, 4, 9, 2, 5, 1, 2}, 3), ElementsAre(3, 4, 9));
   EXPECT_THAT(eager(Tokens{7, 8, 7}, 9), ElementsAre(8, 7, 8, 7));
   EXPECT_THAT(eager(Tokens{1, 2, 3}, 9), ElementsAre());
   EXPECT_THAT(eager(Tokens{1}, 9), ElementsAre());
-  const Guesser careful = guess_from_text({.most = 4, .free = false});
+  const auto careful = copying(guess_from_text({.most = 4, .free = false}));
   EXPECT_THAT(careful(Tokens{1, 2, 3, 4, 1, 2}, 9), ElementsAre());
   EXPECT_THAT(careful(Tokens{1, 2, 3, 4, 5, 6, 7, 1, 2, 3, 4}, 9), ElementsAre(5, 6));
 }
@@ -54,12 +60,13 @@ TEST(Generate, RightOrWrongGuessesLeaveTheAnswerAsItWas) {
     const Answer plain = generate(session, request, [](int32_t /*token*/) {});
 
     std::mt19937 random(seed);
+    Tokens guesses;
     request.guesser = [&](std::span<const int32_t> text, size_t room) {
-      Tokens guesses;
+      guesses.clear();
       for (size_t i = text.size() - request.prompt.size(); guesses.size() < std::min<size_t>(room, 7); ++i) {
         guesses.push_back(i < plain.tokens.size() && random() % 4 != 0 ? plain.tokens[i] : 0);
       }
-      return guesses;
+      return std::span(guesses);
     };
     Tokens streamed;
     const Answer guessed = generate(session, request, [&](int32_t token) { streamed.push_back(token); });

@@ -11,7 +11,8 @@ template <class Isa>
 class AttentionKernels {
  public:
   static void attend(const AttentionTile& tile) {
-    tile.dtype == DType::F16 ? attend_as<uint16_t, kTileQueries>(tile) : attend_as<float, kTileQueries>(tile);
+    if (tile.head.dtype == DType::U8) return attend_as<std::byte, kTileQueries>(tile);
+    tile.head.dtype == DType::F16 ? attend_as<uint16_t, kTileQueries>(tile) : attend_as<float, kTileQueries>(tile);
   }
 
  private:
@@ -23,6 +24,15 @@ class AttentionKernels {
 
   static Floats widen(const float* from) { return V::load(from); }
   static Floats widen(const uint16_t* from) { return Isa::from_f16(V::template load<typename Isa::Halves>(from)); }
+  static Floats widen(const std::byte* from) { return __builtin_convertvector(Isa::extend_bytes(from) ^ -128, Floats); }
+
+  template <class Element>
+  static constexpr bool kNpuLayout = sizeof(Element) == 1;
+
+  template <class Element>
+  static int64_t value_width(const AttentionTile& tile) {
+    return kNpuLayout<Element> ? tile.head_size : tile.padded_size;
+  }
 
   template <class Element>
   static const Element* page_of(const std::byte* cache, const AttentionTile& tile, int64_t index, int64_t width) {
@@ -33,20 +43,24 @@ class AttentionKernels {
   template <class Element, int Queries>
   static void score(const AttentionTile& tile, Scores* scores) {
     const int64_t size = tile.head_size;
+    const int64_t key_width = kNpuLayout<Element> ? 1 : size;
+    const int64_t key_stride = kNpuLayout<Element> ? tile.head.length : kPageCells;
+    const int64_t width = value_width<Element>(tile);
     for (int cell = 0; cell < tile.page_count * kPageCells; cell += 2 * kLanes) {
       const int second = cell + kLanes;
-      const Element* left = page_of<Element>(tile.keys, tile, cell / kPageCells, size) + cell % kPageCells;
-      const Element* right = page_of<Element>(tile.keys, tile, second / kPageCells, size) + second % kPageCells;
+      const Element* left = page_of<Element>(tile.head.keys, tile, cell / kPageCells, key_width) + cell % kPageCells;
+      const Element* right =
+          page_of<Element>(tile.head.keys, tile, second / kPageCells, key_width) + second % kPageCells;
       // The values are read across their rows, which the hardware would not foresee.
-      const Element* values = page_of<Element>(tile.values, tile, cell / kPageCells, tile.padded_size);
-      const Element* more_values = page_of<Element>(tile.values, tile, second / kPageCells, tile.padded_size);
+      const Element* values = page_of<Element>(tile.head.values, tile, cell / kPageCells, width);
+      const Element* more_values = page_of<Element>(tile.head.values, tile, second / kPageCells, width);
       Floats sums[Queries][2] = {};
 #pragma GCC unroll 4
       for (int64_t i = 0; i < size; ++i) {
         __builtin_prefetch(values + i * kPageCells, 0, 2);
         if (kLanes == kPageCells) __builtin_prefetch(more_values + i * kPageCells, 0, 2);
-        const Floats left_keys = widen(left + i * kPageCells);
-        const Floats right_keys = widen(right + i * kPageCells);
+        const Floats left_keys = widen(left + i * key_stride);
+        const Floats right_keys = widen(right + i * key_stride);
 #pragma GCC unroll 6
         for (int q = 0; q < Queries; ++q) {
           const Floats query = V::splat(tile.query[q][i]);
@@ -92,11 +106,11 @@ class AttentionKernels {
 
   template <class Element, int Queries>
   static void weigh(const AttentionTile& tile, const Scores* shares) {
-    const int64_t width = tile.padded_size;
+    const int64_t width = value_width<Element>(tile);
     for (int64_t first = 0; first < tile.head_size; first += 2 * kLanes) {
       Floats sums[Queries][2] = {};
       for (int64_t page = 0; page < tile.page_count; ++page) {
-        const Element* values = page_of<Element>(tile.values, tile, page, width) + first;
+        const Element* values = page_of<Element>(tile.head.values, tile, page, width) + first;
 #pragma GCC unroll 2
         for (int64_t cell = 0; cell < kPageCells; ++cell) {
           const Floats left = widen(values + cell * width);
@@ -111,8 +125,8 @@ class AttentionKernels {
       }
 #pragma GCC unroll 6
       for (int q = 0; q < Queries; ++q) {
-        V::store(tile.sums + q * width + first, sums[q][0]);
-        V::store(tile.sums + q * width + first + kLanes, sums[q][1]);
+        V::store(tile.sums + q * tile.padded_size + first, sums[q][0]);
+        V::store(tile.sums + q * tile.padded_size + first + kLanes, sums[q][1]);
       }
     }
   }

@@ -33,6 +33,13 @@ struct Avx512Vnni {
                                                        reinterpret_cast<__m512i>(b)));
   }
 
+  static constexpr int64_t kQuadRunColumns = kScaleColumns;
+  static Words add_quad_products(Words sums, Words weights, Words inputs) {
+    return reinterpret_cast<Words>(_mm512_dpbusd_epi32(
+        reinterpret_cast<__m512i>(sums), reinterpret_cast<__m512i>(weights), reinterpret_cast<__m512i>(inputs)));
+  }
+  static Ints quad_sums(Words sums) { return reinterpret_cast<Ints>(sums); }
+
   static Floats from_f16(Halves x) { return _mm512_cvtph_ps(reinterpret_cast<__m256i>(x)); }
   static Halves to_f16(Floats x) { return reinterpret_cast<Halves>(_mm512_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT)); }
 

@@ -1,20 +1,23 @@
 #pragma once
 
 #include "backend/cpu/kernels/attention_tile.h"
+#include "backend/cpu/kernels/byte_product.h"
 #include "backend/cpu/kernels/elementwise.h"
 #include "backend/cpu/kernels/float_product.h"
-#include "backend/cpu/kernels/integer_product.h"
+#include "backend/cpu/kernels/pair_product.h"
 #include "backend/cpu/kernels/rough_product.h"
 #include "backend/cpu/kernels/table.h"
 
 namespace hexcast::cpu {
 
-template <class Isa>
+template <class Product>
+inline constexpr IntegerKernels kIntegerKernels{Product::pack, Product::quantize, Product::multiply};
+
+template <class Isa, class Fine = PairKernels<Isa>>
 consteval Kernels kernels_for() {
   return {
-      .pack = IntegerKernels<Isa>::pack,
-      .quantize = IntegerKernels<Isa>::quantize,
-      .multiply_integers = IntegerKernels<Isa>::multiply,
+      .fine = kIntegerKernels<Fine>,
+      .coarse = kIntegerKernels<ByteKernels<Isa, 1>>,
       .multiply_floats = FloatKernels<Isa>::multiply,
       .roughen = RoughKernels<Isa>::roughen,
       .multiply_roughly = RoughKernels<Isa>::multiply,

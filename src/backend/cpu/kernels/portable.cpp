@@ -25,6 +25,16 @@ struct Portable {
     return sums + reinterpret_cast<Words>(low(a) * low(b) + high(a) * high(b));
   }
 
+  // Adds to each 32-bit lane the products of its four bytes. Inputs are signed, and weights from 0 to 15. The sums may
+  // be in any form that lasts for this many columns, and that quad_sums turns into numbers.
+  static constexpr int64_t kQuadRunColumns = kScaleColumns;
+  static Words add_quad_products(Words sums, Words weights, Words inputs) {
+    const auto odd = [](Words x) { return reinterpret_cast<Shorts>(x) >> 8; };
+    const auto even = [&](Words x) { return odd(x << 8); };
+    return add_pair_products(add_pair_products(sums, even(weights), even(inputs)), odd(weights), odd(inputs));
+  }
+  static Ints quad_sums(Words sums) { return reinterpret_cast<Ints>(sums); }
+
   static Floats from_f16(Halves x) {
     return Floats{hexcast::from_f16(x[0]), hexcast::from_f16(x[1]), hexcast::from_f16(x[2]), hexcast::from_f16(x[3])};
   }

@@ -3,6 +3,13 @@
 #include <algorithm>
 #include <array>
 
+#if defined(__x86_64__)
+#include <cpuid.h>
+#elif defined(__aarch64__)
+#include <asm/hwcap.h>
+#include <sys/auxv.h>
+#endif
+
 namespace hexcast::cpu {
 namespace {
 
@@ -12,17 +19,32 @@ bool has_avx2() {
   return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") && __builtin_cpu_supports("f16c");
 }
 
+bool has_avx_vnni() {
+  unsigned features = 0;
+  unsigned unused = 0;
+  return has_avx2() && __get_cpuid_count(7, 1, &features, &unused, &unused, &unused) != 0 &&
+         (features & bit_AVXVNNI) != 0;
+}
+
 bool has_avx512_vnni() {
   return has_avx2() && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
          __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl") &&
          __builtin_cpu_supports("avx512vnni");
 }
+#elif defined(__aarch64__)
+bool has_dotprod() { return (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0; }
+bool has_i8mm() { return has_dotprod() && (getauxval(AT_HWCAP2) & HWCAP2_I8MM) != 0; }
 #endif
 
 constexpr std::array kTable{
 #if defined(__x86_64__)
     KernelChoice{"avx512_vnni", has_avx512_vnni, &kAvx512VnniKernels},
+    KernelChoice{"avx_vnni", has_avx_vnni, &kAvxVnniKernels},
     KernelChoice{"avx2", has_avx2, &kAvx2Kernels},
+#elif defined(__aarch64__)
+    KernelChoice{"neon_i8mm", has_i8mm, &kNeonI8mmKernels},
+    KernelChoice{"neon_dotprod", has_dotprod, &kNeonDotprodKernels},
+    KernelChoice{"neon", [] { return true; }, &kNeonKernels},
 #endif
     KernelChoice{"portable", [] { return true; }, &kPortableKernels},
 };

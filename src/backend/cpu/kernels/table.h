@@ -26,12 +26,17 @@ struct PackedBlock {
   int64_t plane_stride;
 };
 
-// Rows of 16-bit activations with a scale each, in the kernel's own order. There is room for whole row blocks.
+// Activations of 8 bits have a scale for every so many columns, which keeps an outlier's harm close to it.
+inline constexpr int64_t kScaleColumns = 128;
+
+// Rows of activations with their scales, in the kernel's own order. There is room for whole row blocks, at two bytes a
+// value.
 struct QuantizedRows {
-  int16_t* values;
+  std::byte* values;
   float* scales;
   int64_t rows;
   int64_t padded_columns;
+  int64_t scales_per_row;  // one, and two for every kScaleColumns
 };
 
 // One output block of packed weights against every row of x.
@@ -83,16 +88,26 @@ struct ScoreSummary {
   float total_share;
 };
 
+// One key head's cache, in either of two layouts. Whole pages are read, and a value up to the end of a column block.
+struct CachedHead {
+  // F32 and F16: keys are [page][head_size][cell], and values [cell][padded_size], all finite.
+  // U8, the NPU's: keys are [head_size][length], values [length][head_size], and 128 stands for zero.
+  DType dtype;
+  const std::byte* keys;
+  const std::byte* values;
+  int64_t length = 0;
+  float key_scale = 1;
+  float value_scale = 1;
+};
+
 // A few queries against a segment of one key head's cache.
 struct AttentionTile {
   int queries;
   const float* query[kTileQueries];
   const uint16_t* visible[kTileQueries];  // by page: a bit per cell
   const int32_t* pages;
-  int page_count;           // at most kSegmentPages
-  DType dtype;              // F32 or F16
-  const std::byte* keys;    // [page][head_size][cell]
-  const std::byte* values;  // [page][cell][padded_size], all finite
+  int page_count;   // at most kSegmentPages
+  CachedHead head;  // whose scales are left to the caller
   int64_t head_size;
   int64_t padded_size;  // a multiple of kColumnBlock
   float score_scale;
@@ -100,11 +115,16 @@ struct AttentionTile {
   ScoreSummary* summaries;
 };
 
-struct Kernels {
+struct IntegerKernels {
   // Lays out up to kOutputBlock rows of an I8 or I4 matrix, padded with zeros.
   void (*pack)(const MatrixView& w, int64_t padded_columns, PackedBlock packed);
   void (*quantize)(const float* x, int64_t columns, const QuantizedRows& into, int64_t row);
-  void (*multiply_integers)(const IntegerProduct& product);
+  void (*multiply)(const IntegerProduct& product);
+};
+
+struct Kernels {
+  IntegerKernels fine;    // activations of 16 bits
+  IntegerKernels coarse;  // of 8 bits, at twice the speed; only for I4, whose own error hides theirs
   void (*multiply_floats)(const FloatProduct& product);
   void (*roughen)(const float* x, int64_t columns, RoughRow& into);
   void (*multiply_roughly)(const RoughProduct& product);
@@ -123,7 +143,11 @@ struct Kernels {
 
 extern const Kernels kPortableKernels;
 extern const Kernels kAvx2Kernels;
+extern const Kernels kAvxVnniKernels;
 extern const Kernels kAvx512VnniKernels;
+extern const Kernels kNeonKernels;
+extern const Kernels kNeonDotprodKernels;
+extern const Kernels kNeonI8mmKernels;
 
 struct KernelChoice {
   const char* name;

@@ -1,21 +1,22 @@
 #pragma once
 
-#include "backend/cpu/kernels/table.h"
-#include "backend/cpu/kernels/vectors.h"
+#include "backend/cpu/kernels/panels.h"
 
 namespace hexcast::cpu {
 
 // 16-bit activations against 8-bit or 4-bit weights, summed exactly in 32 bits.
 //
-// A step is eight columns, and steps go to the planes in turn. A panel holds two vectors of outputs, as
-// [step][word][output]. A 32-bit word has 4 or 8 neighbouring columns: the even ones in its low half and the odd ones
-// in its high half, so that two shifts bring out a pair as 16-bit numbers. Activations lie as
-// [tile][step][row][column].
+// A word of weights has its even columns in its low half and the odd ones in its high half, so that two shifts bring
+// out a pair as 16-bit numbers. Activations lie as [tile][step][row][column], with one scale a row.
 template <class Isa>
-class IntegerKernels {
+class PairKernels {
  public:
   static void pack(const MatrixView& w, int64_t padded_columns, PackedBlock packed) {
-    w.dtype == DType::I8 ? pack_block<8>(w, padded_columns, packed) : pack_block<4>(w, padded_columns, packed);
+    if (w.dtype == DType::I8) {
+      return P::template pack<8>(w, padded_columns, packed, [](Words words) { return P::swap_middle_bytes(words); });
+    }
+    P::template pack<4>(w, padded_columns, packed,
+                        [](Words words) { return P::swap_middle_bytes(P::swap_middle_nibbles(words)); });
   }
 
   static void quantize(const float* x, int64_t columns, const QuantizedRows& into, int64_t row) {
@@ -33,8 +34,9 @@ class IntegerKernels {
     into.scales[row] = scale;
 
     const Floats inverse = V::splat(1 / scale);
-    int16_t* out = into.values + row / kRows * kRows * into.padded_columns + row % kRows * kStep;
-    const int64_t height = tile_height(into.rows - row / kRows * kRows);
+    int16_t* out =
+        reinterpret_cast<int16_t*>(into.values) + row / kRows * kRows * into.padded_columns + row % kRows * kStep;
+    const int64_t height = P::template tile_height<kRows>(into.rows - row / kRows * kRows);
     constexpr int64_t kAtOnce = kLanes < kStep ? kLanes : kStep;
     for (int64_t i = 0, end = into.padded_columns; i < end; i += kLanes) {
       const Floats rounded = (i < columns ? V::load_some(x + i, columns - i) : Floats{}) * inverse + V::kRounder;
@@ -53,47 +55,13 @@ class IntegerKernels {
 
  private:
   using V = Vectors<Isa>;
+  using P = Panels<Isa>;
   using Floats = typename Isa::Floats;
   using Words = typename Isa::Words;
   using Shorts = typename Isa::Shorts;
   static constexpr int64_t kLanes = Isa::kLanes;
-  static constexpr int64_t kPanel = 2 * kLanes;
   static constexpr int kRows = Isa::kIntegerRows;
-  static constexpr int64_t kStep = 8;
-  static_assert(kOutputBlock % kPanel == 0 && kRowBlock % kRows == 0 && kColumnBlock == kPlanes * kStep);
-
-  static int64_t tile_height(int64_t rows_left) {
-    constexpr int64_t kThird = kRows / 3;
-    return rows_left == 1 ? 1 : V::fewer(kRows, (rows_left + kThird - 1) / kThird * kThird);
-  }
-
-  // Exchanges the bits under `mask` with those `distance` above them.
-  static Words swap_bits(Words words, uint32_t mask, int distance) {
-    const Words differing = (words ^ (words >> distance)) & mask;
-    return words ^ differing ^ (differing << distance);
-  }
-
-  template <int Bits>
-  static void pack_block(const MatrixView& w, int64_t padded_columns, PackedBlock packed) {
-    const int64_t stride = w.stride * Bits / 8;
-    const int64_t bytes = w.columns * Bits / 8;
-    const int64_t padded_bytes = padded_columns * Bits / 8;
-    for (int64_t first = 0; first < kOutputBlock; first += kLanes) {
-      const std::byte* from = static_cast<const std::byte*>(w.data) + V::fewer(first, w.rows - 1) * stride;
-      std::byte* panel = packed.data + first / kPanel * kPanel * padded_bytes / kPlanes + first % kPanel * 4;
-      for (int64_t byte = 0; byte < padded_bytes; byte += 16) {
-        Words words[4];
-        V::transpose_some(from + V::fewer(byte, bytes), stride, w.rows - first, bytes - byte, words);
-        for (int i = 0; i < 4; ++i) {
-          constexpr int kStepWords = Bits / 4;
-          const int64_t step = (byte / 4 + i) / kStepWords;
-          const int64_t word = step / kPlanes * kStepWords + i % kStepWords;
-          const Words nibbles = Bits == 4 ? swap_bits(words[i], 0x00f000f0, 4) : words[i];
-          V::store(panel + step % kPlanes * packed.plane_stride + word * kPanel * 4, swap_bits(nibbles, 0xff00, 8));
-        }
-      }
-    }
-  }
+  static constexpr int64_t kStep = P::kStep;
 
   template <int Bits>
   static Shorts column_pair(const std::byte* words, int pair) {
@@ -104,29 +72,25 @@ class IntegerKernels {
   template <int Bits, int Rows>
   [[gnu::noinline]] static void multiply_tile(const IntegerProduct& product, int64_t row, int64_t output) {
     constexpr int kPairsPerWord = 16 / Bits;
-    constexpr int64_t kStepBytes = kPanel * kStep * Bits / 8;
     // A lone row has too few sums to hide the latency of adding to them.
     constexpr int kChains = Rows == 1 ? 2 : 1;
     const int64_t columns = product.x.padded_columns;
     const int64_t plane_stride = product.weights.plane_stride;
-    const std::byte* panel = product.weights.data + output * columns * Bits / 8 / kPlanes;
-    const int16_t* x = product.x.values + row * columns;
+    const std::byte* panel = P::template start_of<Bits>(product, output);
+    const int16_t* x = reinterpret_cast<const int16_t*>(product.x.values) + row * columns;
     const int64_t rows = V::fewer(Rows, product.x.rows - row);
-    for (int64_t r = 0; r < rows; ++r) {
-      const float* y = product.y + (row + r) * product.y_stride + output;
-      for (int64_t i = 0; i < kPanel; i += 16) __builtin_prefetch(y + i, 1);
-    }
+    P::prefetch_results(product, row, rows, output);
 
     Words sums[kChains * Rows][2] = {};
 #pragma GCC unroll 1
     for (size_t step = 0; step < static_cast<size_t>(columns / kStep); ++step, x += Rows * kStep) {
-      const std::byte* w = panel + step % kPlanes * plane_stride + step / kPlanes * kStepBytes;
-      for (int64_t line = 0; line < kStepBytes; line += 64) __builtin_prefetch(w + kPrefetchBytes + line);
+      const std::byte* w = panel + step % kPlanes * plane_stride + step / kPlanes * P::template kStepBytes<Bits>;
+      P::template prefetch_after<Bits>(w);
 #pragma GCC unroll 4
       for (int pair = 0; pair < kStep / 2; ++pair) {
         // Has the words read again: to keep them for the next pair, the compiler would spill sums.
         asm("" : "+r"(w));
-        const std::byte* words = w + pair / kPairsPerWord * kPanel * 4;
+        const std::byte* words = w + pair / kPairsPerWord * P::kOutputs * 4;
         const Shorts left = column_pair<Bits>(words, pair % kPairsPerWord);
         const Shorts right = column_pair<Bits>(words + kLanes * 4, pair % kPairsPerWord);
 #pragma GCC unroll 12
@@ -164,20 +128,8 @@ class IntegerKernels {
 
   template <int Bits>
   static void multiply_block(const IntegerProduct& product) {
-    for (int64_t row = 0; row < product.x.rows; row += kRows) {
-      const int64_t height = tile_height(product.x.rows - row);
-      for (int64_t output = 0; output < product.outputs; output += kPanel) {
-        if (height == 1) {
-          multiply_tile<Bits, 1>(product, row, output);
-        } else if (height == kRows / 3) {
-          multiply_tile<Bits, kRows / 3>(product, row, output);
-        } else if (height == 2 * kRows / 3) {
-          multiply_tile<Bits, 2 * kRows / 3>(product, row, output);
-        } else {
-          multiply_tile<Bits, kRows>(product, row, output);
-        }
-      }
-    }
+    P::template for_each_tile<kRows>(
+        product, [&]<int Rows>(int64_t row, int64_t output) { multiply_tile<Bits, Rows>(product, row, output); });
   }
 };
 

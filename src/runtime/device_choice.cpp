@@ -1,0 +1,62 @@
+#include "runtime/device_choice.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+#include <chrono>
+#include <fstream>
+
+#include "base/error.h"
+
+namespace hexcast {
+
+double time_decoding(Session& session) {
+  constexpr size_t kPrompt = 256, kTimedTokens = 9;
+  const size_t timed = std::min(kTimedTokens, session.capacity() / 2);
+  const Tokens text(std::min(kPrompt, session.capacity() - timed), session.usual_opener().value_or(0));
+  session.feed({text});
+  std::vector<double> seconds;
+  while (seconds.size() < timed) {
+    const auto start = std::chrono::steady_clock::now();
+    session.feed({std::span(text).first(1)});
+    seconds.push_back(std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
+  }
+  session.truncate(0);
+  std::ranges::sort(seconds);
+  return seconds[seconds.size() / 2];
+}
+
+std::string choice_key(const Manifest& manifest, const Target& target, int threads) {
+  return fmt::format("{}-{}-{}-{}-{}-{}", target.soc, manifest.parameters, manifest.quant, manifest.context,
+                     target.graphs.size(), threads);
+}
+
+Device faster_device(const fs::path& memory, const std::function<double(Device)>& seconds_per_token,
+                     Reporter& reporter) {
+  std::string remembered;
+  std::ifstream(memory) >> remembered;
+  for (const Device device : {Device::Htp, Device::Hybrid}) {
+    if (remembered == name_of(device)) return device;
+  }
+
+  const double npu = seconds_per_token(Device::Htp);
+  double hybrid = 0;
+  try {
+    hybrid = seconds_per_token(Device::Hybrid);
+  } catch (const Error& error) {
+    reporter.notice(fmt::format("running on the NPU alone: {}", error.cause()));
+    return Device::Htp;
+  }
+  const Device faster = hybrid < npu ? Device::Hybrid : Device::Htp;
+  std::error_code shows_below;
+  fs::create_directories(memory.parent_path(), shows_below);
+  const bool kept = (std::ofstream(memory) << name_of(faster) << '\n' << std::flush).good();
+  reporter.notice(fmt::format(
+      "decoding takes {:.1f} ms on the NPU and {:.1f} ms on the CPU, so {} --device {}", npu * 1e3, hybrid * 1e3,
+      kept ? "from now on auto means" : fmt::format("to skip this test make {} writable, or give", memory.string()),
+      name_of(faster)));
+  return faster;
+}
+
+}  // namespace hexcast
