@@ -143,7 +143,7 @@ class Match:
     def deep_decodes(self) -> tuple[float, float]:
         """Theirs is the better of its two forms of attention."""
         options = ("-d", DEPTH, "-n", 64)
-        return self.ours("-p", 1, *options)["decode_tps"], max(self.theirs("-p", 0, "-fa", "0,1", *options))
+        return self.ours("-p", 2, *options)["decode_tps"], max(self.theirs("-p", 0, "-fa", "0,1", *options))
 
     def memory(self) -> str:
         options = ("-p", PROMPT, "-n", ANSWER)
@@ -175,7 +175,7 @@ def compare(checkpoint: Path, bundles: list[Path], threads: int = 2, rounds: int
     for match in [Match(checkpoint, bundle, threads) for bundle in bundles]:
         ours, theirs = match.speeds(rounds)
         computing = ours.prefill * layer_weights(checkpoint) / limits.multiply_adds
-        reading = ours.decode * match.ours("-p", 1, "-n", 1)["weight_bytes"] / limits.bytes_read
+        reading = ours.decode * match.ours("-p", 2, "-n", 1)["weight_bytes"] / limits.bytes_read
         first_token = statistics.median(match.first_token_seconds() for _ in range(rounds))
         columns.append(
             {

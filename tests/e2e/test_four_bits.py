@@ -53,10 +53,15 @@ def test_stays_near_the_float_model(hexcast, tiny_model, four_bits, sample_text,
     assert tiny_models.mean_kl(cpu, logits_of(hexcast, bundle, sample_text, tmp_path, "sim")) < tiny_models.KL_BOUND
 
 
-@pytest.mark.parametrize("family", ["llama", "qwen2"], ids=["stored opener", "any other token"])
-def test_position_0_is_as_exact_as_at_8_bits(hexcast, tiny_model, four_bits, sample_text, tmp_path, family):
-    logits = logits_of(hexcast, four_bits(family)[0], sample_text, tmp_path)
-    assert tiny_models.mean_kl(reference_of(tiny_model(family))[:1], logits[:1]) < tiny_models.KL_BOUND
+def test_a_stored_opener_is_as_exact_as_at_8_bits(hexcast, tiny_model, four_bits, sample_text, tmp_path):
+    logits = logits_of(hexcast, four_bits("llama")[0], sample_text, tmp_path)
+    assert tiny_models.mean_kl(reference_of(tiny_model("llama"))[:1], logits[:1]) < tiny_models.KL_BOUND
+
+
+def test_any_other_opener_is_more_exact_than_the_rest(hexcast, tiny_model, four_bits, sample_text, tmp_path):
+    expected = reference_of(tiny_model("qwen2"))
+    logits = logits_of(hexcast, four_bits("qwen2")[0], sample_text, tmp_path)
+    assert tiny_models.mean_kl(expected[:1], logits[:1]) < tiny_models.mean_kl(expected[1:], logits[1:])
 
 
 def test_the_manifest_lists_the_few_weights_that_keep_8_bits(four_bits):

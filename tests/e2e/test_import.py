@@ -116,7 +116,7 @@ def test_a_tied_table_saved_as_the_head(assert_matches, llama, tiny_model):
 def test_an_unused_tensor_of_any_type_gets_a_notice(assert_matches, llama, tiny_model):
     extras = {"position_ids": torch.arange(3), "model.layers.0.self_attn.rotary_emb.inv_freq": torch.ones(16)}
     edit_weights(llama, lambda tensors: tensors.update(extras))
-    assert "1 of the checkpoint's tensors, such as position_ids" in assert_matches(llama, tiny_model("llama"))
+    assert f"1 of the tensors in {llama}, such as position_ids" in assert_matches(llama, tiny_model("llama"))
 
 
 @pytest.mark.parametrize(

@@ -142,7 +142,7 @@ def test_a_context_past_the_memory_is_refused_with_both_sizes(hexcast, tiny_mode
     config = json.loads((folder / "config.json").read_text())
     (folder / "config.json").write_text(json.dumps(config | {"max_position_embeddings": 131072}))
     hexcast("compile", folder, "--context", 131072, "-o", bundle)
-    facts = hexcast.json("bench", bundle, "-p", 1, "-n", 1)
+    facts = hexcast.json("bench", bundle, "-p", 2, "-n", 1)
     limit = facts["cache_bytes"] // 1_000_000
     command = ("run", bundle, "-p", "Hello", "-n", 1, "--threads", 1)
     confined = {"preexec_fn": lambda: resource.setrlimit(resource.RLIMIT_AS, (limit * 1_000_000,) * 2)}

@@ -198,7 +198,10 @@ def test_params_of_another_model(change, llama, refusal, tmp_path):
 
 def test_a_tokenizer_of_another_model(llama, refusal, tmp_path):
     larger = vocabularies.write_llama2_tokenizer(tmp_path / "larger")
-    assert f"{larger} has 32000 token ids" in refusal(as_meta(llama, tmp_path / "meta"), "--tokenizer", larger)
+    file = as_meta(llama, tmp_path / "meta")
+    assert f"{larger} lacks <|im_end|>" in refusal(file, "--tokenizer", larger)
+    file.with_name("tokenizer_config.json").unlink()
+    assert f"{larger} has 32000 token ids" in refusal(file, "--tokenizer", larger)
     train_tokenizer(False).save_pretrained(tmp_path / "smaller")
     file = as_meta(build("llama", tmp_path / "hf", vocab_size=4000), tmp_path / "wide")
     assert "only 512 token ids" in refusal(file, "--tokenizer", tmp_path / "smaller" / "tokenizer.json")

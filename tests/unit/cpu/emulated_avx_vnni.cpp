@@ -2,6 +2,7 @@
 #ifdef __x86_64__
 #define SIMDE_ENABLE_NATIVE_ALIASES
 #define SIMDE_NO_NATIVE
+#include <simde/x86/avx2.h>
 #include <simde/x86/avx512/dpbusd.h>
 #include <simde/x86/avx512/dpwssd.h>
 #include <simde/x86/f16c.h>
