@@ -249,7 +249,7 @@ TEST_F(TextImport, FindsTheTemplateInEachPlace) {
   EXPECT_EQ(with("tokenizer_config.json", R"({"chat_template": null})").chat_template, "");
   EXPECT_EQ(with("chat_template.json", R"({"chat_template": "A"})").chat_template, "A");
   EXPECT_EQ(with("tokenizer_config.json", R"({"chat_template": "B"})").chat_template, "B");
-  EXPECT_EQ(with("tokenizer_config.json", R"({"chat_template": [{"name": "tool_use", "template": "X"},
+  EXPECT_EQ(with("tokenizer_config.json", R"({"chat_template": [{"name": "rag", "template": "X"},
                                                                 {"name": "default", "template": "C"}]})")
                 .chat_template,
             "C");
