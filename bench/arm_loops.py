@@ -5,7 +5,8 @@ import re
 import cpu_vs_llama_cpp as cpu
 
 OBJECTS = cpu.REPOSITORY / "build-aarch64/src/backend/cpu/CMakeFiles/hexcast_cpu.dir/kernels"
-STEP_PRODUCTS = 8 * 8  # a loop takes eight columns of eight outputs
+STEP_PRODUCTS = 8 * 8  # a step is eight columns of eight outputs
+LONE_ROW_STEPS = 4  # in one round of its loop; taller tiles take one
 MULTIPLIES = re.compile(r"sdot|smmla|smull")
 
 
@@ -39,5 +40,6 @@ def measure() -> list[list[str]]:
         rows.append([f"`{kernel}`"])
         for kind in (("fine", 8), ("coarse", 4)):
             for height in (max(key[2] for key in tiles if key[:2] == kind), 1):
-                rows[-1].append(f"{inner_loop_length(tiles[*kind, height]) / (STEP_PRODUCTS * height):.3f}")
+                products = STEP_PRODUCTS * (LONE_ROW_STEPS if height == 1 else height)
+                rows[-1].append(f"{inner_loop_length(tiles[*kind, height]) / products:.3f}")
     return rows

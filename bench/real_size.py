@@ -66,7 +66,7 @@ def qwen15_gguf(folder: Path) -> Arguments:
     _, *options = qwen15(folder)
     wide = llama_cpp.convert(folder, folder / "f16.gguf", "--outtype", "f16")
     cpu.run(cpu.build_llama_cpp(2) / "llama-quantize", wide, folder / "q4_k.gguf", "Q4_K")
-    return [folder / "q4_k.gguf", *options]
+    return [folder / "q4_k.gguf", *options, "--quant", "16a8w"]
 
 
 JOBS: dict[str, tuple[str, Callable[[Path], Arguments]]] = {

@@ -139,19 +139,16 @@ class ByteKernels {
       totals[r][0] = totals[r][1] = V::splat(scales[r * scales_per_row] * (Bits == 4 ? -8.F : 0.F));
     }
     for (int64_t first = 0; first < columns; first += Isa::kQuadRunColumns) {
-      const auto steps = static_cast<size_t>(V::fewer(Isa::kQuadRunColumns, columns - first) / kStep);
+      constexpr bool kOneBlock = Isa::kQuadRunColumns == kColumnBlock;
+      const int64_t run = kOneBlock ? kColumnBlock : V::fewer(Isa::kQuadRunColumns, columns - first);
       Words sums[kChains * kLines][2] = {};
-      if (steps == 0) __builtin_unreachable();
-#pragma GCC unroll 1
-      for (size_t step = 0; step < steps; ++step) {
-        const std::byte* w = panel + step % kPlanes * plane_stride + step / kPlanes * P::template kStepBytes<Bits>;
-        P::template prefetch_after<Bits>(w);
+      const auto add = [&](const std::byte* w) __attribute__((always_inline)) {
         add_step<Bits, kLines, kChains>(sums, w, x);
         x += kLines * kStep;
-      }
-      panel += steps / kPlanes * P::template kStepBytes<Bits>;
+      };
+      P::template for_each_step<Bits, (Rows == 1 || kOneBlock)>(panel, plane_stride, run, add);
       // Keeps the totals in memory, which leaves the registers to the sums.
-      asm("" : "+m"(totals));
+      if (Rows > 1) asm("" : "+m"(totals));
       add_run<kLines, kChains>(sums, scales + 1 + first / kScaleColumns * Limbs, scales_per_row, totals);
     }
     store_tile(product, totals, row, rows, output);

@@ -82,10 +82,7 @@ class PairKernels {
     P::prefetch_results(product, row, rows, output);
 
     Words sums[kChains * Rows][2] = {};
-#pragma GCC unroll 1
-    for (size_t step = 0; step < static_cast<size_t>(columns / kStep); ++step, x += Rows * kStep) {
-      const std::byte* w = panel + step % kPlanes * plane_stride + step / kPlanes * P::template kStepBytes<Bits>;
-      P::template prefetch_after<Bits>(w);
+    const auto add = [&](const std::byte* w) __attribute__((always_inline)) {
 #pragma GCC unroll 4
       for (int pair = 0; pair < kStep / 2; ++pair) {
         // Has the words read again: to keep them for the next pair, the compiler would spill sums.
@@ -101,7 +98,9 @@ class PairKernels {
           sum[1] = Isa::add_pair_products(sum[1], right, inputs);
         }
       }
-    }
+      x += Rows * kStep;
+    };
+    P::template for_each_step<Bits, Rows == 1>(panel, plane_stride, columns, add);
 
     Words totals[Rows][2];
 #pragma GCC unroll 24

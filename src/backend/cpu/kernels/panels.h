@@ -54,9 +54,29 @@ struct Panels {
     return product.weights.data + output * product.x.padded_columns * Bits / 8 / kPlanes;
   }
 
-  template <int Bits>
-  static void prefetch_after(const std::byte* step) {
-    for (int64_t line = 0; line < kStepBytes<Bits>; line += 64) __builtin_prefetch(step + kPrefetchBytes + line);
+  // Calls add(weights) for the steps of so many columns. Where a step is short, a loop's own work would show, so one
+  // round then takes a step from every plane.
+  template <int Bits, bool Short, class Add>
+  [[gnu::always_inline]] static void for_each_step(const std::byte*& panel, int64_t plane_stride, int64_t columns,
+                                                   Add add) {
+    const auto take = [&](const std::byte* w) __attribute__((always_inline)) {
+      for (int64_t line = 0; line < kStepBytes<Bits>; line += 64) __builtin_prefetch(w + kPrefetchBytes + line);
+      add(w);
+    };
+    if constexpr (Short) {
+#pragma GCC unroll 1
+      for (int64_t column = 0; column < columns; column += kColumnBlock, panel += kStepBytes<Bits>) {
+#pragma GCC unroll 4
+        for (int64_t plane = 0; plane < kPlanes; ++plane) take(panel + plane * plane_stride);
+      }
+    } else {
+      const size_t steps = static_cast<size_t>(columns) / kStep;
+#pragma GCC unroll 1
+      for (size_t step = 0; step < steps; ++step) {
+        take(panel + step % kPlanes * plane_stride + step / kPlanes * kStepBytes<Bits>);
+      }
+      panel += steps / kPlanes * kStepBytes<Bits>;
+    }
   }
 
   static void prefetch_results(const IntegerProduct& product, int64_t row, int64_t rows, int64_t output) {
