@@ -61,9 +61,12 @@ MappedFile::~MappedFile() {
 }
 
 void MappedFile::release(std::span<const std::byte> part) const {
-  const auto page = static_cast<size_t>(::sysconf(_SC_PAGESIZE));
-  const size_t into_page = static_cast<size_t>(part.data() - bytes_.data()) % page;
-  ::madvise(const_cast<std::byte*>(part.data()) - into_page, part.size() + into_page, MADV_DONTNEED);
+  // One touch may have mapped this much around it.
+  constexpr size_t kFolio = size_t{2} << 20;
+  const auto offset = static_cast<size_t>(part.data() - bytes_.data());
+  const size_t first = offset / kFolio * kFolio;
+  const size_t end = std::min((offset + part.size() + kFolio - 1) / kFolio * kFolio, bytes_.size());
+  ::madvise(const_cast<std::byte*>(bytes_.data()) + first, end - first, MADV_DONTNEED);
 }
 
 OutputFile::OutputFile(fs::path path)

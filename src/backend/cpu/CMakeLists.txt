@@ -18,6 +18,10 @@ endif()
 # Tiles stay in registers only when their loops are unrolled, whatever the build type. Sums are fused where the
 # source says so and nowhere else, so that every tile size rounds alike.
 target_compile_options(hexcast_cpu PRIVATE $<IF:$<BOOL:${HEXCAST_SANITIZE}>,-O1,-O3> -ffp-contract=off)
+if(NOT HEXCAST_SANITIZE)
+  # Redundancy elimination carries each sum through its loop twice, signed and unsigned, and the copies spill.
+  target_compile_options(hexcast_cpu PRIVATE $<$<CXX_COMPILER_ID:GNU>:-fno-tree-pre>)
+endif()
 
 if(TARGET test_cpu)
   # Optimizing the emulation takes minutes and shows nothing more.

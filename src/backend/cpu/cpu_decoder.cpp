@@ -73,6 +73,7 @@ class GraphDecoder final : public CpuDecoder {
       for (const ValueId id : node.inputs) {
         if (id == kAbsent || !graph.value(id).is_constant() || graph.value(id).shape.size() != 1) continue;
         vectors_[static_cast<size_t>(id)] = graph.value(id).constant.to_floats();
+        graph.value(id).constant.values.release_pages();
       }
       if (node.op != Op::SelfAttention) continue;
       caches_.push_back(options.caches.empty()
@@ -242,14 +243,16 @@ class GraphDecoder final : public CpuDecoder {
 
   void embed(const Node& node, float* y, int64_t width) {
     const Weight& table = *graph_.weight(node, 1);
-    for_each_row(threads_, row_count(), [&](int64_t row) {
+    for (int64_t row = 0; row < row_count(); ++row) {
       const int32_t token = index_of(node, row);
       if (token < 0 || token >= table.values.rows()) {
         throw Error(fmt::format("token {} is outside the model's vocabulary of {}", token, table.values.rows()),
                     "check that the tokenizer belongs to this model");
       }
       table.read_row(token, y + row * width);
-    });
+      // Scattered rows would soon have the whole table mapped.
+      if (row % kRowBlock == 0) table.values.release_pages();
+    }
   }
 
   void make_angles(const Node& node, float* y, int64_t width) {

@@ -42,6 +42,7 @@ Projector::Projector(const Graph& graph, ThreadPool& threads, const Kernels& ker
     layout.block_bytes =
         kOutputBlock * round_up(weight.values.columns(), kColumnBlock) * bits_of(layout.dtype) / 8 / kPlanes;
     layout.scales = weight.scales.to_floats();
+    weight.scales.release_pages();
     layout.scales.resize(static_cast<size_t>(layout.blocks * kOutputBlock));
     if (!resident_[id]) continue;
     layout.offset = bytes;
