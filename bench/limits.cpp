@@ -48,7 +48,7 @@ double best_seconds(int threads, const Work& work) {
 }
 
 double bytes_per_second(int threads) {
-  constexpr size_t kStreams = 4, kStreamBytes = (size_t{128} << 20) + 1024, kAhead = 768;
+  constexpr size_t kStreams = 4, kStreamBytes = (size_t{128} << 20) + 1024, kAhead = 2048;
   const size_t bytes = threads * kStreams * kStreamBytes;
   auto* memory = static_cast<char*>(mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
   madvise(memory, bytes, MADV_HUGEPAGE);
@@ -57,7 +57,7 @@ double bytes_per_second(int threads) {
     for (size_t offset = 0; offset < kStreamBytes; offset += 64) {
       for (size_t stream = 0; stream < kStreams; ++stream) {
         const char* line = memory + (worker * kStreams + stream) * kStreamBytes + offset;
-        __builtin_prefetch(line + kAhead);
+        __builtin_prefetch(line + kAhead, 0, 2);
         asm volatile("" : : "r"(*line));
       }
     }

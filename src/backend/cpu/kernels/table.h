@@ -16,9 +16,10 @@ inline constexpr int64_t kRowBlock = 12;
 // Packed weights and quantized rows are padded to a multiple of this many columns.
 inline constexpr int64_t kColumnBlock = 32;
 // One core reads memory about a third faster as several long streams than as one, so packed weights are dealt out
-// over this many planes. Kernels prefetch a fixed distance ahead in each.
+// over this many planes. Kernels prefetch a fixed distance ahead in each, into the second-level cache, which can await
+// more lines at once than the first.
 inline constexpr int64_t kPlanes = 4;
-inline constexpr int64_t kPrefetchBytes = 768;
+inline constexpr int64_t kPrefetchBytes = 2048;
 
 // An output block's packed weights, of which each plane has an equal part.
 struct PackedBlock {
