@@ -153,9 +153,10 @@ class Match:
         share = (ours - facts["cache_bytes"]) / facts["weight_bytes"]
         return f"{ours / 1e6:.0f} against {theirs / 1e6:.0f}; the cache and {share:.2f}× the weights"
 
-    def first_token_seconds(self) -> float:
+    def first_token_seconds(self, *options: object) -> float:
         start = time.monotonic()
-        run(HEXCAST, "run", self.bundle, "--threads", self.threads, "--device", "cpu", "-p", "Hello there", "-n", 1)
+        prompt = ("-p", "Hello there", "-n", 1, *options)
+        run(HEXCAST, "run", self.bundle, "--threads", self.threads, "--device", "cpu", *prompt)
         return time.monotonic() - start
 
 
@@ -177,17 +178,18 @@ def compare(checkpoint: Path, bundles: list[Path], threads: int = 2, rounds: int
         computing = ours.prefill * layer_weights(checkpoint) / limits.multiply_adds
         reading = ours.decode * match.ours("-p", 2, "-n", 1)["weight_bytes"] / limits.bytes_read
         first_token = statistics.median(match.first_token_seconds() for _ in range(rounds))
+        first_raw = statistics.median(match.first_token_seconds("--raw") for _ in range(rounds))
         columns.append(
             {
                 "": f"{match.quant} against {PEER_QUANTS[match.quant]}",
                 "---": "---",
                 f"Prefill of {PROMPT}, tokens/s": versus(ours.prefill, theirs.prefill),
                 f"Decode of {ANSWER}, tokens/s": versus(ours.decode, theirs.decode),
-                f"Decode after {DEPTH}, tokens/s": versus(*match.deep_decodes()),
+                f"Decode after {DEPTH}, tokens/s, one run": versus(*match.deep_decodes()),
                 "Prefill's share of the multiply-adds": f"{computing:.0%}",
                 "Decode's share of the bandwidth": f"{reading:.0%}",
-                "Peak memory, MB": match.memory(),
-                "From start to first token": f"{first_token:.2f} s",
+                "Peak memory, MB, one run": match.memory(),
+                "From start to first token": f"{first_token:.2f} s; {first_raw:.2f} s with `--raw`",
             }
         )
     heading = (

@@ -87,7 +87,7 @@ def measure_accuracy() -> str:
 
 
 def measure_emulator() -> str:
-    rows = [["KL over 256 tokens", "Text", "Emulator", "`--device sim`"]]
+    rows = [["KL over 256 tokens", "Text", "Emulator", "`--device sim`", "`--device hybrid`"]]
     for quant, bundle in BUNDLES.items():
         wider = bundle.with_name(f"{quant}-older-chips.hexcast")
         hexcast("compile", bundle, "--soc", "SM8475", "--soc", "SA8295", "-o", wider)
@@ -95,7 +95,8 @@ def measure_emulator() -> str:
         if quant == "16a8w":
             cases = [("SA8255", name) for name in TEXTS] + cases
         for soc, name in cases:
-            figures = [kl(wider, TEXTS[name], 256, "--soc", soc, "--device", device) for device in ("htp", "sim")]
+            devices = ("htp", "sim", "hybrid")
+            figures = [kl(wider, TEXTS[name], 256, "--soc", soc, "--device", device) for device in devices]
             rows.append([f"{quant}, {soc}", name, *figures])
     return table(*rows)
 

@@ -35,6 +35,7 @@ class CellPool {
     const Cell& held = cells_[static_cast<size_t>(cell)];
     return held.sequence == row.sequence && held.position <= row.position && row.position - held.position < window;
   }
+  [[nodiscard]] int32_t position_in(int32_t cell) const { return cells_[static_cast<size_t>(cell)].position; }
   [[nodiscard]] int32_t capacity() const { return static_cast<int32_t>(cells_.size()); }
   // One past the last cell in use.
   [[nodiscard]] int32_t extent() const { return extent_; }

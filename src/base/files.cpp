@@ -21,7 +21,8 @@ namespace {
 std::string reason(int code) { return std::generic_category().message(code); }
 
 Error read_error(const fs::path& path, int code) {
-  return {fmt::format("cannot read {}: {}", path.string(), reason(code)), "check the path and its permissions"};
+  return {fmt::format("cannot read {}: {}", path.string(), reason(code)),
+          code == ENOMEM ? "raise the limit on the address space (ulimit -v)" : "check the path and its permissions"};
 }
 
 Error write_error(const fs::path& path, int code) {

@@ -1,6 +1,7 @@
 #include "base/machine.h"
 
 #include <fmt/format.h>
+#include <pwd.h>
 #include <sched.h>
 #include <sys/resource.h>
 #include <unistd.h>
@@ -67,6 +68,12 @@ std::vector<int> allowed_cores() {
   return cores;
 }
 
+std::string home_folder() {
+  if (const char* home = std::getenv("HOME"); home != nullptr && *home != '\0') return home;
+  const passwd* user = getpwuid(getuid());
+  return user != nullptr ? user->pw_dir : "";
+}
+
 }  // namespace
 
 int count_big_cores(const fs::path& root, std::span<const int> cores) {
@@ -95,14 +102,16 @@ int64_t memory_limit() {
   rlimit addresses{RLIM_INFINITY, RLIM_INFINITY};
   getrlimit(RLIMIT_AS, &addresses);
   const int64_t allowed = std::min(installed, container_memory_limit("/").value_or(installed));
-  return static_cast<int64_t>(std::min<uint64_t>(allowed, addresses.rlim_cur));
+  uint64_t mapped_pages = 0;
+  std::ifstream("/proc/self/statm") >> mapped_pages;
+  const uint64_t mapped = std::min<uint64_t>(mapped_pages * sysconf(_SC_PAGESIZE), addresses.rlim_cur);
+  return static_cast<int64_t>(std::min<uint64_t>(allowed, addresses.rlim_cur - mapped));
 }
 
 fs::path path_variable(const char* name, const fs::path& fallback) {
   const char* value = std::getenv(name);
   const std::string path = value != nullptr && *value != '\0' ? value : fallback.string();
-  const char* home = std::getenv("HOME");
-  return path.starts_with("~/") && home != nullptr && *home != '\0' ? home + path.substr(1) : path;
+  return path.starts_with("~/") ? home_folder() + path.substr(1) : path;
 }
 
 fs::path cache_folder() { return path_variable("XDG_CACHE_HOME", "~/.cache"); }

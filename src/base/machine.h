@@ -15,7 +15,7 @@ int count_big_cores(const std::filesystem::path& root, std::span<const int> core
 // The cores' worth of time, rounded up, that the control groups allow.
 std::optional<int> container_cpu_limit(const std::filesystem::path& root);
 
-// In bytes: the least of what is installed, what the control groups allow, and the limit on the address space.
+// In bytes: the least of what is installed, what the control groups allow, and what is left of the address space.
 int64_t memory_limit();
 std::optional<int64_t> container_memory_limit(const std::filesystem::path& root);
 

@@ -94,7 +94,8 @@ class Parser {
     const std::string group = "Options of every command";
     command->add_flag("--json", invocation_.json, "Print the result as JSON")->group(group);
     command->add_flag("-v,--verbose", invocation_.verbose, "Print all details, and QNN's own log")->group(group);
-    command->add_option("--threads", invocation_.threads, "CPU threads (default: one per core, except little ones)")
+    command
+        ->add_option("--threads", invocation_.threads, "CPU threads (default: one per logical CPU, except little ones)")
         ->check(between(1, 1024))
         ->group(group);
     return {command, options.get()};

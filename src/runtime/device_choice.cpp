@@ -10,6 +10,15 @@
 #include "base/error.h"
 
 namespace hexcast {
+namespace {
+
+bool remember(const fs::path& memory, Device device) {
+  std::error_code shows_below;
+  fs::create_directories(memory.parent_path(), shows_below);
+  return (std::ofstream(memory) << name_of(device) << '\n' << std::flush).good();
+}
+
+}  // namespace
 
 double time_decoding(Session& session) {
   constexpr size_t kPrompt = 256, kTimedTokens = 9;
@@ -28,7 +37,8 @@ double time_decoding(Session& session) {
 }
 
 std::string choice_key(const Manifest& manifest, const Target& target, int threads) {
-  return fmt::format("{}-{}-{}-{}-{}-{}", target.soc, manifest.parameters, manifest.quant, manifest.context,
+  return fmt::format("{}-{:x}-{}-{}-{}-{}-{}-{}-{}", target.soc, std::hash<std::string>()(target.qnn_build),
+                     manifest.parameters, manifest.quant, manifest.widened.size(), manifest.context, manifest.prefill,
                      target.graphs.size(), threads);
 }
 
@@ -41,6 +51,8 @@ Device faster_device(const fs::path& memory, const std::function<double(Device)>
   }
 
   const double npu = seconds_per_token(Device::Htp);
+  // Before the trial, which the system may end for want of memory, and would again at every start.
+  remember(memory, Device::Htp);
   double hybrid = 0;
   try {
     hybrid = seconds_per_token(Device::Hybrid);
@@ -49,9 +61,7 @@ Device faster_device(const fs::path& memory, const std::function<double(Device)>
     return Device::Htp;
   }
   const Device faster = hybrid < npu ? Device::Hybrid : Device::Htp;
-  std::error_code shows_below;
-  fs::create_directories(memory.parent_path(), shows_below);
-  const bool kept = (std::ofstream(memory) << name_of(faster) << '\n' << std::flush).good();
+  const bool kept = remember(memory, faster);
   reporter.notice(fmt::format(
       "decoding takes {:.1f} ms on the NPU and {:.1f} ms on the CPU, so {} --device {}", npu * 1e3, hybrid * 1e3,
       kept ? "from now on auto means" : fmt::format("to skip this test make {} writable, or give", memory.string()),

@@ -72,8 +72,8 @@ std::string_view name_of(Device device) {
 
 Model::Model(Bundle bundle, const ModelOptions& options, ThreadPool& threads, Reporter& reporter)
     : bundle_(std::move(bundle)),
-      device_(resolve(bundle_, options, threads, reporter)),
-      cells_(context_of(bundle_, options)) {
+      cells_(context_of(bundle_, options)),
+      device_(resolve(bundle_, options, threads, reporter)) {
   if (device_ == Device::Cpu && !options.soc.empty()) {
     reporter.notice(fmt::format("running on the CPU: for the {}, add --device htp or sim", find_soc(options.soc).name));
   }
@@ -105,13 +105,15 @@ void Model::check_memory() const {
   const int32_t held = on_cpu ? cells_ : bundle_.manifest().context;
   const auto [weights, cache] = footprint();
   const int64_t limit = memory_limit();
-  if (weights + cache <= limit) return;
-  constexpr int64_t kSpare = 200'000'000;
+  // Buffers and the tokenizer; a suggestion leaves more.
+  constexpr int64_t kOverhead = 30'000'000, kSpare = 200'000'000;
+  const int64_t needed = weights + cache + kOverhead;
+  if (needed <= limit) return;
   const int64_t fitting = (limit - weights - kSpare) / (cache / held);
   const int64_t suggested = fitting > 0 ? static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(fitting))) : 0;
   throw Error(
       fmt::format("a context of {} tokens needs {} MB, of which {} MB are weights, but this process may use {} MB",
-                  held, (weights + cache) / 1'000'000, weights / 1'000'000, limit / 1'000'000),
+                  held, needed / 1'000'000, weights / 1'000'000, limit / 1'000'000),
       suggested == 0 ? "use a smaller model, or --quant 16a4w"
                      : fmt::format("{} --context {}", on_cpu ? "give" : "compile the model with", suggested));
 }

@@ -68,8 +68,8 @@ class Model {
   std::unique_ptr<htp::NpuDecoder> open_npu(const ModelOptions& options, ThreadPool& threads, Reporter& reporter);
 
   Bundle bundle_;
-  Device device_;
   int32_t cells_;
+  Device device_;
   bool emulated_ = false;
   const Target* target_ = nullptr;
   Usage usage_;

@@ -53,6 +53,12 @@ def test_stays_near_the_float_model(hexcast, tiny_model, four_bits, sample_text,
     assert tiny_models.mean_kl(cpu, logits_of(hexcast, bundle, sample_text, tmp_path, "sim")) < tiny_models.KL_BOUND
 
 
+def test_hybrid_is_no_less_accurate_than_the_npu(hexcast, tiny_model, four_bits, sample_text, tmp_path):
+    bundle, expected = four_bits("llama")[0], reference_of(tiny_model("llama"))
+    hybrid, npu = (logits_of(hexcast, bundle, sample_text, tmp_path, device) for device in ("hybrid", "htp"))
+    assert tiny_models.mean_kl(expected, hybrid) < 1.02 * tiny_models.mean_kl(expected, npu)
+
+
 def test_a_stored_opener_is_as_exact_as_at_8_bits(hexcast, tiny_model, four_bits, sample_text, tmp_path):
     logits = logits_of(hexcast, four_bits("llama")[0], sample_text, tmp_path)
     assert tiny_models.mean_kl(reference_of(tiny_model("llama"))[:1], logits[:1]) < tiny_models.KL_BOUND

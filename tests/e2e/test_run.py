@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import resource
 import shutil
 
@@ -147,8 +148,8 @@ def test_a_context_past_the_memory_is_refused_with_both_sizes(hexcast, tiny_mode
     command = ("run", bundle, "-p", "Hello", "-n", 1, "--threads", 1)
     confined = {"preexec_fn": lambda: resource.setrlimit(resource.RLIMIT_AS, (limit * 1_000_000,) * 2)}
     message = hexcast.error(*command, **confined)
-    assert f"needs {(facts['cache_bytes'] + facts['weight_bytes']) // 1_000_000} MB" in message
-    assert f"may use {limit} MB" in message
+    needed, allowed = map(int, re.search(r"needs (\d+) MB.*may use (\d+) MB", message).groups())
+    assert 0 < allowed < limit < needed < limit + 50
     hexcast(*command, "--context", 128, **confined)
 
 

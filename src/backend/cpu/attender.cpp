@@ -39,17 +39,23 @@ void Attender::plan(std::span<const Row> rows, const CellPool& pool) {
   sights_.resize(rows.size());
   threads_.for_each(std::ssize(rows), [&](int64_t index, int) {
     const Row& row = rows[static_cast<size_t>(index)];
+    Page* pages = pages_.data() + index * pool_pages_;
     int32_t count = 0;
     for (int32_t first = 0; first < pool.extent(); first += kPageCells) {
+      int32_t first_position = INT32_MAX;
       for (size_t w = 0; w < windows_.size(); ++w) {
         uint32_t bits = 0;
         for (int32_t cell = first; cell < std::min(first + kPageCells, pool.extent()); ++cell) {
-          bits |= static_cast<uint32_t>(pool.visible(row, cell, windows_[w])) << (cell - first);
+          if (!pool.visible(row, cell, windows_[w])) continue;
+          bits |= 1U << (cell - first);
+          first_position = std::min(first_position, pool.position_in(cell));
         }
         visible_to(index, w)[first / kPageCells] = static_cast<uint16_t>(bits);
-        if (w == 0 && bits != 0) pages_.data()[index * pool_pages_ + count++] = first / kPageCells;
       }
+      if (first_position != INT32_MAX) pages[count++] = {first / kPageCells, first_position};
     }
+    // In the text's order, a row's pages are the start of any later row's, wherever they lie.
+    std::ranges::sort(pages, pages + count, {}, &Page::first_position);
     sights_[static_cast<size_t>(index)] = {row.sequence, count};
   });
   most_segments_ = blocks_in(std::ranges::max(sights_, {}, &Sight::page_count).page_count, kSegmentPages);
@@ -93,10 +99,10 @@ void Attender::attend_segment(const Call& call, int64_t task, int64_t segment, i
     job.visible[q] = visible_to((tile.first + q) / call.group, call.window_index);
   }
   // A window drops pages from a segment but moves none to another, so a row's sums do not depend on its tile.
-  const int32_t* all_pages = pages_.data() + tile.last_row * pool_pages_ + segment * kSegmentPages;
-  for (const int32_t page : std::span(all_pages, std::min<size_t>(pages_left, kSegmentPages))) {
-    const auto sees = [page](const uint16_t* visible) { return visible[page] != 0; };
-    if (std::any_of(job.visible, job.visible + tile.queries, sees)) pages[job.page_count++] = page;
+  const Page* all_pages = pages_.data() + tile.last_row * pool_pages_ + segment * kSegmentPages;
+  for (const Page page : std::span(all_pages, std::min<size_t>(pages_left, kSegmentPages))) {
+    const auto sees = [page](const uint16_t* visible) { return visible[page.number] != 0; };
+    if (std::any_of(job.visible, job.visible + tile.queries, sees)) pages[job.page_count++] = page.number;
   }
   if (job.page_count > 0) return kernels_.attend(job);
   std::fill_n(job.summaries, tile.queries, kNothingSeen);

@@ -35,6 +35,10 @@ class Attender {
     int queries;
     int64_t last_row;  // which, without a window, sees all that the others do
   };
+  struct Page {
+    int32_t number;
+    int32_t first_position;
+  };
   struct Call;
 
   [[nodiscard]] uint16_t* visible_to(int64_t row, size_t window_index);
@@ -52,7 +56,7 @@ class Attender {
   std::vector<Sight> sights_;
   std::vector<int32_t> windows_{kNoWindow};
   Scratch<uint16_t> visible_;  // [window][row][pool_pages_]: a bit per cell
-  Scratch<int32_t> pages_;     // [row][pool_pages_]: the pages with any such bit, without a window
+  Scratch<Page> pages_;        // [row][pool_pages_]: the pages with any such bit, without a window
   std::vector<Tile> tiles_;
   Scratch<float> sums_;              // [slot][segment][query][padded_size]
   Scratch<ScoreSummary> summaries_;  // [slot][segment][query]

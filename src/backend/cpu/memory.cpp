@@ -13,9 +13,9 @@ Pages::Pages(int64_t bytes, Use use, std::string_view what) {
   const auto size = static_cast<size_t>(bytes);
   void* start = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (start == MAP_FAILED) {
-    throw Error(
-        fmt::format("no room for {} MiB of {}; this process may use {} MiB", bytes >> 20, what, memory_limit() >> 20),
-        "use a shorter context or a smaller model");
+    throw Error(fmt::format("no room for {} MB of {}; this process may use {} MB", bytes / 1'000'000, what,
+                            memory_limit() / 1'000'000),
+                "use a shorter context or a smaller model");
   }
   data_.reset(static_cast<std::byte*>(start), [size](std::byte* pages) { munmap(pages, size); });
   // Huge pages fill and stream faster, but one touch would claim 2 MiB.

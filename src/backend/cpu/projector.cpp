@@ -108,11 +108,18 @@ void Projector::project_packed(const IntegerKernels& kernels, const float* x, in
   });
 }
 
-void Projector::project_floats(const float* x, int64_t rows, const Weight& weight, float* y) {
+void Projector::project_floats(const float* x, int64_t rows, ValueId matrix, float* y) {
+  const Weight& weight = graph_.value(matrix).constant;
   const int64_t outputs = weight.values.rows();
   const int64_t columns = weight.values.columns();
   if (!weight.values.is_derived()) {
-    return multiply_transposed(threads_, kernels_, {x, columns, rows, view_of(weight), y, outputs});
+    const int64_t slice = resident_[matrix] ? outputs : 256 * kOutputBlock;
+    for (int64_t first = 0; first < outputs; first += slice) {
+      if (first > 0) weight.values.release_pages();
+      const MatrixView w = rows_of(view_of(weight), first, slice);
+      multiply_transposed(threads_, kernels_, {x, columns, rows, w, y + first, outputs});
+    }
+    return;
   }
   constexpr int64_t kOutputsPerPass = 16 * kOutputBlock;
   float* part = derived_rows_.reserve(kOutputsPerPass * columns);
@@ -135,7 +142,7 @@ void Projector::project(const float* x, int64_t rows, std::initializer_list<Targ
     if (other != first) project_packed(*other, x, rows, targets, {});
   }
   for (const Target& target : targets) {
-    if (packed(target.matrix).blocks == 0) project_floats(x, rows, graph_.value(target.matrix).constant, target.y);
+    if (packed(target.matrix).blocks == 0) project_floats(x, rows, target.matrix, target.y);
     if (!resident_[target.matrix]) graph_.value(target.matrix).constant.values.release_pages();
     if (target.bias == nullptr) continue;
     const int64_t outputs = graph_.value(target.matrix).shape.front();

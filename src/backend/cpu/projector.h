@@ -58,7 +58,7 @@ class Projector {
   PackedBlock packed_block(ValueId matrix, int64_t block, int worker);
   void project_packed(const IntegerKernels& kernels, const float* x, int64_t rows,
                       std::initializer_list<Target> targets, const RowMaker& make_row);
-  void project_floats(const float* x, int64_t rows, const Weight& weight, float* y);
+  void project_floats(const float* x, int64_t rows, ValueId matrix, float* y);
   [[nodiscard]] const Packed& packed(ValueId matrix) const { return packed_[static_cast<size_t>(matrix)]; }
 
   const Graph& graph_;

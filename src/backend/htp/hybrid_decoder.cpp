@@ -13,8 +13,9 @@ class HybridDecoder final : public Decoder {
   HybridDecoder(const Graph& graph, std::unique_ptr<NpuDecoder> npu, int32_t cells, ThreadPool& threads,
                 int32_t decode_from)
       : npu_(std::move(npu)),
-        cpu_(cpu::make_decoder(graph, threads,
-                               {.arithmetic = cpu::Arithmetic::Quick, .cells = cells, .caches = npu_->share_cache()})),
+        // Activations of 8 bits, on top of the NPU's narrow cache, would be less accurate than the NPU.
+        cpu_(cpu::make_decoder(
+            graph, threads, {.arithmetic = cpu::Arithmetic::Integer, .cells = cells, .caches = npu_->share_cache()})),
         width_(graph.width(graph.output())),
         decode_from_(decode_from) {}
 

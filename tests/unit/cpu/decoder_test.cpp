@@ -80,6 +80,17 @@ TEST_P(DecoderKernels, ARowDependsNeitherOnThreadsNorOnItsCompany) {
   }
 }
 
+TEST(CpuDecoder, ARowDoesNotDependOnWhereItsPagesLie) {
+  const Graph graph = make_graph({.width = 8, .heads = 2, .kv_heads = 1, .head_size = 4, .layers = 1});
+  const Tokens tokens = random_tokens(280, 2);
+  Runner runner(graph, {.cells = 320});
+  // The text fills pages 1 to 17, meets another at 18, and goes on in page 0.
+  runner.add(tokens, 0, 16, 1, false).add(tokens, 0, 271, 0, false).add(tokens, 0, 1, 2, false).run();
+  runner.pool.roll_back(1, 0);
+  ASSERT_EQ(runner.add(tokens, 271, 280).rows[1].cell, 0);
+  EXPECT_EQ(runner.run(), Runner(graph, {.cells = 320}).add(tokens, 0, 271, 0, false).add(tokens, 271, 280).run());
+}
+
 TEST(CpuDecoder, StreamedWeightsGiveWhatResidentOnesDo) {
   const Graph graph = make_graph({.layers = 3});
   const Tokens tokens = random_tokens(20, 8);

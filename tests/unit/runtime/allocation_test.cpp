@@ -20,6 +20,10 @@ extern "C" void __sanitizer_malloc_hook(const volatile void* /*memory*/, size_t 
   ++allocations;
   return std::malloc(bytes);
 }
+[[gnu::noinline]] void* operator new(size_t bytes, std::align_val_t alignment) {
+  ++allocations;
+  return std::aligned_alloc(static_cast<size_t>(alignment), bytes);
+}
 [[gnu::noinline]] void operator delete(void* memory) noexcept { std::free(memory); }
 [[gnu::noinline]] void operator delete(void* memory, size_t /*bytes*/) noexcept { std::free(memory); }
 #endif

@@ -50,7 +50,16 @@ TEST_F(DeviceChoice, TimesAgainOverADamagedFileAndSaysWhenItCannotWriteOne) {
 TEST_F(DeviceChoice, StaysOnTheNpuWhenHybridDoesNotOpen) {
   EXPECT_EQ(choose("one", 1, -1), Device::Htp);
   EXPECT_THAT(notices, ElementsAre(HasSubstr("no room")));
-  EXPECT_EQ(choose("one", 2, 1), Device::Hybrid);
+  EXPECT_EQ(choose("one", 2, 1), Device::Htp);
+}
+
+TEST_F(DeviceChoice, HasTheNpuOnRecordWhileItTriesHybrid) {
+  const auto seconds = [&](Device device) {
+    if (device == Device::Htp) return 2.0;
+    EXPECT_EQ(read_file(folder.path() / "one"), "htp\n");
+    return 1.0;
+  };
+  EXPECT_EQ(faster_device(folder.path() / "one", seconds, *this), Device::Hybrid);
 }
 
 TEST(TimeDecoding, FitsAnyContextAndLeavesItEmpty) {
