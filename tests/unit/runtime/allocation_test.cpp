@@ -1,5 +1,6 @@
 #include <atomic>
 #include <cstdlib>
+#include <latch>
 #include <new>
 
 #include "backend/cpu/cpu_decoder.h"
@@ -36,6 +37,9 @@ TEST(Generate, AllocatesNothingPerToken) {
   for (const int32_t window : {0, 5}) {
     const Graph graph = cpu::make_graph({.layers = 3, .window = window});
     ThreadPool threads(2);
+    // AddressSanitizer allocates when a thread starts, which may be long after its creation.
+    std::latch started(2);
+    threads.for_each(2, [&](int64_t /*index*/, int /*worker*/) { started.arrive_and_wait(); });
     Session session(graph, cpu::make_decoder(graph, threads, {cpu::Arithmetic::Quick, kCells}), kCells, {});
     // The widest call sizes the buffers.
     session.feed({cpu::random_tokens(8, 1), 8});
