@@ -1,5 +1,6 @@
 """A missing, old, refusing or crashing QNN: the real one, behind a library that injects the fault."""
 
+import re
 import subprocess
 from pathlib import Path
 
@@ -39,7 +40,8 @@ def test_a_refused_op_is_named_with_its_code(hexcast, compile_with, tmp_path):
 def test_a_crash_is_our_error(hexcast, compile_with):
     message = compile_with(hexcast.error, FAULT_CRASH="Softmax")
     assert all(part in message for part in ("crashed", "signal 11", "Softmax", "layers.0.attention"))
-    assert "finalizing ar1_cl128_1_of_1" in compile_with(hexcast.error, FAULT_CRASH="finalize")
+    # The two binaries are compiled side by side, so either may crash first.
+    assert re.search("finalizing (ar1_cl128_1_of_1|head_ar1)\n", compile_with(hexcast.error, FAULT_CRASH="finalize"))
 
 
 def test_a_failing_candidate_is_dropped(hexcast, compile_with, kl_of, tmp_path):
