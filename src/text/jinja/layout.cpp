@@ -17,7 +17,7 @@ size_t take_count(Arguments& arguments, std::string_view name) {
 
 // The items from `begin` up to `end`, filled up to `size` unless the filling is None.
 Value group(const Value& all, size_t begin, size_t end, size_t size, const Value& filling) {
-  const Value part = get_slice(all, begin, end, {});
+  Value part = get_slice(all, begin, end, {});
   if (filling.is(Kind::None)) return part;
   return find_operator("+")(part, find_operator("*")(Values{filling}, size - part.length()));
 }
