@@ -21,10 +21,13 @@ inline void require(bool holds, const char* claim) {
 
 // Any input may be refused, but only with an Error that is not an internal one.
 int run(const uint8_t* data, size_t size, const auto& parse) {
+  const std::string_view input(reinterpret_cast<const char*>(data), size);
   try {
-    parse(std::string_view(reinterpret_cast<const char*>(data), size));
+    parse(input);
   } catch (const Error& error) {
-    require(error.cause().find("internal error: ") == std::string::npos, error.what());
+    // The fuzzer learns these words from the comparison, and messages quote the input.
+    const auto has_the_words = [](std::string_view text) { return text.find("internal error") != std::string::npos; };
+    require(!has_the_words(error.cause()) || has_the_words(input), error.what());
   }
   return 0;
 }
