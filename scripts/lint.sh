@@ -7,10 +7,12 @@ jobs=$2
 
 mapfile -t cxx < <(find src tests bench -name '*.cpp' -o -name '*.h' | sort)
 
-# The C++ files that differ from the upstream main; all of them if there is none, or if the checks have changed.
+# The C++ files that differ from the upstream main. All of them if there is none, if the checks have changed, or if
+# this is main itself, where nothing tells which code is new.
 changed_files() {
   local base
-  if base=$(git merge-base HEAD origin/main 2>/dev/null) && git diff --quiet "$base" -- .clang-tidy; then
+  if base=$(git merge-base HEAD origin/main 2>/dev/null) && ! git diff --quiet "$base" &&
+    git diff --quiet "$base" -- .clang-tidy; then
     git diff --name-only --diff-filter=d "$base" -- '*.cpp' '*.h'
     git ls-files --others --exclude-standard -- '*.cpp' '*.h'
   else
