@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 #include "quantize/divergence.h"
 #include "quantize/gptq.h"
@@ -13,8 +14,8 @@ namespace {
 constexpr size_t kProbes = 6, kProbeLength = 72;
 // A rough rounding will do here: this many tokens for each column of the widest matrix, up to a third of all.
 constexpr int64_t kTokensPerColumn = 3;
-// An error is followed through this many further layers, and from there taken to keep its share of the stream.
-// Following each to the end would cost the square of the depth.
+// Following each error to the end would cost the square of the depth. Only the first layer's go all the way, as a
+// gauge. The others go through this many further layers, and from there are taken to grow or fade as the gauge does.
 constexpr int kHorizon = 8;
 constexpr auto kArithmetic = cpu::Arithmetic::Integer;
 
@@ -48,8 +49,8 @@ class Survey {
         states_ahead_(run_layers(0, kHorizon, probe_states_)),
         divergence_(wide, normalized(run_layers(kHorizon, parts_.count(), states_ahead_)), threads) {}
 
-  // Layers must come in order.
-  void measure_layer(int index, std::vector<Sensitivity>& results) {
+  // Layers must come in order. Returns the gauge's divergence at the depth where this layer's were measured.
+  double measure_layer(int index, std::vector<Sensitivity>& results) {
     const NodeSpan layer = parts_.layers[index];
     const size_t first_result = results.size();
     Matrix versions(0, parts_.width);
@@ -65,15 +66,18 @@ class Survey {
       }
     }
     states_ahead_ = run_layers(index + kHorizon, 1, states_ahead_);
-    const std::vector<double> divergences =
-        divergence_.of(normalized(run_layers(index + 1, kHorizon, versions)), normalized(states_ahead_));
+    versions = run_layers(index + 1, kHorizon, versions);
+    gauge_ = index == 0 ? versions : run_layers(index + kHorizon, 1, gauge_);
+    const std::vector<double> divergences = divergences_ahead(std::move(versions));
     for (size_t i = 0; i < divergences.size(); ++i) {
       Sensitivity& result = results[first_result + i];
       for (const ValueId id : result.matrices) result.weights += element_count(wide_.value(id).shape);
       result.kl = can_narrow(result.matrices[0]) && std::isfinite(divergences[i]) ? divergences[i] : INFINITY;
     }
     probe_states_ = run_layers(index, 1, probe_states_);
+    const std::vector<double> gauged = divergences_ahead(gauge_);
     wide_.release_pages();
+    return std::reduce(gauged.begin(), gauged.end());
   }
 
  private:
@@ -90,6 +94,10 @@ class Survey {
   [[nodiscard]] Matrix normalized(Matrix states) const {
     scale_rows(states, norm_factors(states, wide_.nodes()[parts_.head.first]));
     return states;
+  }
+
+  [[nodiscard]] std::vector<double> divergences_ahead(Matrix versions) const {
+    return divergence_.of(normalized(std::move(versions)), normalized(states_ahead_));
   }
 
   // Moves the sample past the branch, and returns what its matrices read, each row as heavy as its errors count.
@@ -140,6 +148,7 @@ class Survey {
   Matrix sample_states_;
   Matrix probe_states_;
   Matrix states_ahead_;  // the probes, a horizon further on
+  Matrix gauge_{0, 0};   // the first layer's versions of them, as far on
   Divergence divergence_;
 };
 
@@ -163,9 +172,15 @@ std::vector<Sensitivity> measure_sensitivities(const Graph& wide, std::span<cons
 
   Survey survey(wide, passages.first(taken), std::move(probes), threads);
   std::vector<Sensitivity> results;
+  std::vector<double> gauges;  // by result
   for (int layer = 0; layer < parts.count(); ++layer) {
-    survey.measure_layer(layer, results);
+    const double gauge = survey.measure_layer(layer, results);
+    gauges.resize(results.size(), gauge);
     progress.advance();
+  }
+  for (size_t i = 0; i < results.size(); ++i) {
+    // A first layer that rounds without error gauges nothing.
+    if (const double growth = gauges.back() / gauges[i]; std::isnormal(growth)) results[i].kl *= growth;
   }
   std::ranges::sort(results, {}, [](const Sensitivity& group) {
     return std::pair(-group.kl / static_cast<double>(group.weights), group.matrices[0]);
