@@ -45,7 +45,7 @@ void socs_command(const Environment& environment) {
     for (const Soc& soc : all_socs()) socs.push_back(soc_json(soc, &soc == local));
     return print_json({{"socs", socs}});
   }
-  constexpr std::string_view kRow = "{:<10}{:<19}{:<9}{:<7}{:<6}{:<16}{}{}\n";
+  constexpr std::string_view kRow = "{:<10}{:<37}{:<9}{:<7}{:<6}{:<16}{}{}\n";
   print(fmt::format(kRow, "SoC", "Also called", "Hexagon", "VTCM", "fp16", "Shares weights", "Estimates", ""));
   const auto word = [](bool yes) { return yes ? "yes" : "no"; };
   for (const Soc& soc : all_socs()) {

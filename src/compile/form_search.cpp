@@ -29,9 +29,11 @@ const Soc& estimated_by(const Soc& soc) {
   });
 }
 
-std::vector<FormSearch::Timing> FormSearch::time(const Trial& trial, const std::vector<FormChoices>& forms) {
+std::vector<FormSearch::Timing> FormSearch::time(const Trial& trial, const Soc& soc,
+                                                 const std::vector<FormChoices>& forms) {
+  const int vtcm_mb = std::min(soc.vtcm_mb, trial.soc->vtcm_mb);
   const auto key = [&](const FormChoices& form) {
-    return std::tuple(trial.soc, trial.share_weights, trial.graph.name, form);
+    return std::tuple(&soc, vtcm_mb, trial.share_weights, trial.graph.name, form);
   };
   std::vector<Timing> timings(forms.size());
   std::vector<std::string> outcomes(forms.size());
@@ -43,7 +45,8 @@ std::vector<FormSearch::Timing> FormSearch::time(const Trial& trial, const std::
       timings[i] = known->second;
       return;
     }
-    QnnJob job{graph_folder_, qnn_folder_, trial.soc, trial.share_weights};
+    QnnJob job{graph_folder_, qnn_folder_, &soc, trial.share_weights};
+    job.vtcm_mb = vtcm_mb;
     job.graphs.push_back(trial.graph);
     job.graphs[0].form = forms[i];
     try {
@@ -56,7 +59,7 @@ std::vector<FormSearch::Timing> FormSearch::time(const Trial& trial, const std::
   });
   for (size_t i = 0; i < forms.size(); ++i) {
     if (!timings_.emplace(key(forms[i]), timings[i]).second) continue;
-    reporter_.detail(fmt::format("{} on the {} as {}: {}", trial.graph.name, trial.soc->name, forms[i], outcomes[i]));
+    reporter_.detail(fmt::format("{} on the {} as {}: {}", trial.graph.name, soc.name, forms[i], outcomes[i]));
   }
   return timings;
 }
@@ -64,7 +67,7 @@ std::vector<FormSearch::Timing> FormSearch::time(const Trial& trial, const std::
 std::vector<FormChoices> FormSearch::rank(const Trial& trial, const std::vector<FormChoices>& forms) {
   std::multimap<uint64_t, FormChoices> ranked;
   const auto try_forms = [&](const std::vector<FormChoices>& candidates) {
-    const std::vector<Timing> timings = time(trial, candidates);
+    const std::vector<Timing> timings = time(trial, estimated_by(*trial.soc), candidates);
     for (size_t i = 0; i < candidates.size(); ++i) {
       if (timings[i]) ranked.emplace(*timings[i], candidates[i]);
     }
@@ -87,8 +90,8 @@ std::vector<FormChoices> FormSearch::rank(const Trial& trial, const std::vector<
 }
 
 std::optional<FormChoices> FormSearch::first_accepted(const Trial& trial, const std::vector<FormChoices>& forms) {
-  const auto found =
-      std::ranges::find_if(forms, [&](const FormChoices& form) { return time(trial, {form}).front().has_value(); });
+  const auto found = std::ranges::find_if(
+      forms, [&](const FormChoices& form) { return time(trial, *trial.soc, {form}).front().has_value(); });
   return found != forms.end() ? std::optional(*found) : std::nullopt;
 }
 

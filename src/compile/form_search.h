@@ -29,7 +29,7 @@ class FormSearch {
         reporter_(reporter) {}
 
   // Tries the first form and each of the others, which differ from it in one choice, and then the changes that helped,
-  // all together. Returns the forms that compiled, the quickest first.
+  // all together. Returns the forms that compiled, the quickest first, on estimated_by() with the trial's chip's VTCM.
   std::vector<FormChoices> rank(const Trial& trial, const std::vector<FormChoices>& forms);
   // The chip itself may lack something that the one with the estimates has.
   std::optional<FormChoices> first_accepted(const Trial& trial, const std::vector<FormChoices>& forms);
@@ -37,13 +37,13 @@ class FormSearch {
  private:
   using Timing = std::optional<uint64_t>;  // none if QNN refused or crashed; 0 if the chip has no estimates
 
-  std::vector<Timing> time(const Trial& trial, const std::vector<FormChoices>& forms);
+  std::vector<Timing> time(const Trial& trial, const Soc& soc, const std::vector<FormChoices>& forms);
 
   fs::path graph_folder_;
   fs::path qnn_folder_;
   int threads_;
   Reporter& reporter_;
-  std::map<std::tuple<const Soc*, bool, std::string, FormChoices>, Timing> timings_;
+  std::map<std::tuple<const Soc*, int, bool, std::string, FormChoices>, Timing> timings_;
 };
 
 }  // namespace hexcast

@@ -88,13 +88,14 @@ class Deployment {
     if (own != nullptr && named != nullptr && own != named) {
       throw Error(fmt::format("{} is an {}, not an {}", link_.name(), own->name, named->name), "leave out --soc");
     }
+    if (own == nullptr && named != nullptr) survey_.chip.check_taken_for(*named);
     if (own != nullptr || named != nullptr) return own != nullptr ? own : named;
     return purpose_ == Purpose::Deploy || survey_.soc.empty() ? nullptr : &find_soc(survey_.soc);
   }
 
   [[nodiscard]] Error unknown_chip() const {
     return {fmt::format("{} has no NPU that hexcast knows: it reports {}", link_.name(), survey_.chip.text()),
-            "if it has one, name the chip with --soc"};
+            "if `hexcast socs` lists the chip, name it with --soc"};
   }
 
   void pack_bundle() {

@@ -175,7 +175,7 @@ void check_machine(const fs::path& qnn, const Soc* soc, Reporter& reporter, Repo
   if (!is_emulated && chip == nullptr) {
     return report.add(
         "soc-unknown-to-sdk",
-        fmt::format("hexcast does not know the {}; give --soc a chip of its generation to try it", facts.text()));
+        fmt::format("hexcast does not know the {}; name it with --soc if `hexcast socs` lists it", facts.text()));
   }
 
   if (!is_emulated) name_local_soc(chip->name);

@@ -90,7 +90,7 @@ constexpr auto kFaults = std::to_array<Fault>({
     {"soc-has-no-htp", "This chip has no HTP: it is no Snapdragon, or its Hexagon is older than v68 (the 888's).",
      "Run on the CPU or the GPU.", "stub-not-found skel-not-loadable"},
     {"dsp-arch-value-unknown", "The config names a Hexagon generation (dsp_arch) that this QNN does not know.",
-     "Give the chip's real one: v68, v69, v73, v75, v79 or v81.", "skel-not-loadable"},
+     "Give the chip's real one: v68, v69, v73, v75, v79, v81 or v85.", "skel-not-loadable"},
     {"target-arch-mismatch", "The model is compiled for another chip, often an exporter's default.",
      "Compile it again for this chip; with hexcast, compile BUNDLE --soc SOC."},
     {"vtcm-request-too-large",

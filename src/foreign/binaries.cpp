@@ -53,6 +53,13 @@ bool fits(const htp::BinaryDescription& binary, const Soc& soc) {
   return binary.soc_id != 0 ? binary.soc_id == soc.qnn_id : binary.arch == 0 || binary.arch == soc.arch;
 }
 
+bool has_fp16_ports(const htp::BinaryDescription& binary) {
+  const auto is_half = [](const Port& port) { return port.dtype == "f16"; };
+  return std::ranges::any_of(binary.graphs, [&](const CompiledGraph& graph) {
+    return std::ranges::any_of(graph.inputs, is_half) || std::ranges::any_of(graph.outputs, is_half);
+  });
+}
+
 }  // namespace
 
 const Soc* Binary::soc() const {
@@ -103,11 +110,16 @@ const Soc& Binaries::choose_soc(const ModelOptions& options) const {
     const std::string cause =
         fmt::format("{} is compiled for the {}, not for the {}", binary.stored.name, binary.chip(), chip_text(*soc));
     // A tool that is given only a generation writes the id of some chip of it.
-    if (binary.description.arch != soc->arch) {
-      throw Error(cause, fmt::format("compile the model for the {}{}", soc->name,
-                                     local == nullptr && named != nullptr ? ", or leave out --soc" : ""));
+    const bool misses_fp16 = !soc->has_fp16() && has_fp16_ports(binary.description);
+    if (binary.description.arch != soc->arch || misses_fp16) {
+      throw Error(misses_fp16 ? cause + ", which has no fp16" : cause,
+                  fmt::format("compile the model for the {}{}", soc->name,
+                              local == nullptr && named != nullptr ? ", or leave out --soc" : ""));
     }
-    qnn_.reporter().notice(cause + ", but the two are of one generation");
+    const bool may_miss_fp16 = !soc->has_fp16() && (binary.soc() == nullptr || binary.soc()->has_fp16());
+    qnn_.reporter().notice(
+        fmt::format("{}, but the two are of one generation{}", cause,
+                    may_miss_fp16 ? "; it will fail if it works in fp16, which this chip lacks" : ""));
   }
   return *soc;
 }

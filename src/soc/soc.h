@@ -17,18 +17,19 @@ struct Soc {
   uint32_t qnn_id;
   int arch;  // the Hexagon generation: 75 is v75
   int vtcm_mb;
+  bool fp16;                      // it belongs to the chip, not to the generation
   bool has_estimates;             // QNN gives cycle estimates for it
   std::array<int, 3> kernel_ids;  // what Linux calls soc_id, which is not QNN's id; unused places are 0
   std::array<std::string_view, 2> aliases;
 
-  [[nodiscard]] bool has_fp16() const { return arch >= 69; }
+  [[nodiscard]] bool has_fp16() const { return fp16; }
   [[nodiscard]] bool shares_weights() const { return arch >= 73; }
 };
 
 std::span<const Soc> all_socs();
 
-// By any of its names, whatever the letter case and spacing, with or without "Snapdragon".
-// An unknown name is an Error that lists the near ones.
+// By any of its names, whatever the letter case and spacing, with or without "Snapdragon" or a grade such as "-AC".
+// An unknown name is an Error.
 const Soc& find_soc(std::string_view name);
 
 // What a system says of its chip. Any part may be missing.
@@ -42,7 +43,10 @@ struct ChipFacts {
   [[nodiscard]] bool may_be_snapdragon() const;
   // Null if it is no Snapdragon of the table.
   [[nodiscard]] const Soc* soc() const;
-  // Such as "SM7325 (soc_id 475)".
+  // For a chip that is not in the table. The NPU tells its generation and its VTCM when a binary is loaded, but not
+  // whether it has fp16, so it is an Error to take a part of another number for one whose fp16 it may lack.
+  void check_taken_for(const Soc& named) const;
+  // Such as "SM8250 (soc_id 356)".
   [[nodiscard]] std::string text() const;
 };
 

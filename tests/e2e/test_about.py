@@ -18,12 +18,17 @@ def test_the_version_names_the_qnn_in_use(hexcast, tmp_path):
 
 
 def test_socs_lists_the_chips_of_the_manual(hexcast):
-    rows = re.findall(r"^\| v(\d+) \| (.*?) \| (Yes|No) \|", (REPOSITORY / "docs/chips.md").read_text(), re.MULTILINE)
+    page = (REPOSITORY / "docs/chips.md").read_text()
     documented = {
-        (chip.split()[0], int(arch), shares == "Yes") for arch, chips, shares in rows for chip in chips.split(", ")
+        (chip.split()[0], int(arch), int(vtcm), fp16 == "Yes")
+        for arch, vtcm, fp16, chips in re.findall(
+            r"^\| v(\d+) \| (\d+) MB \| (Yes|No) \| (.*?) \|$", page, re.MULTILINE
+        )
+        for chip in chips.split(", ")
     }
     socs = hexcast.json("socs")["socs"]
-    assert {(soc["soc"], soc["arch"], soc["shared_weights"]) for soc in socs} == documented
+    assert {(soc["soc"], soc["arch"], soc["vtcm_mb"], soc["fp16"]) for soc in socs} == documented
+    assert all(soc["shared_weights"] == (soc["arch"] >= 73) for soc in socs)
     table = hexcast("socs").stdout
     assert len(table.splitlines()) == len(socs) + 1
     assert re.search(r"^SM8650 +8 Gen 3 +v75 +8 MB +yes +yes +no$", table, re.MULTILINE)

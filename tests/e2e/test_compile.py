@@ -53,7 +53,7 @@ def test_given_text_calibrates_however_it_was_saved(hexcast, tiny_model, tiny_bu
         (("--soc", "SM8560"), "SM8650"),
         (("--context", 4096), "1024"),
         (("--soc", "SM8650", "--shards", 3), "--shards from 1 to 2"),
-        (("--soc", "SA8295", "--quant", "fp16"), "no fp16"),
+        (("--soc", "SM8635", "--quant", "fp16"), "no fp16"),
         (("--quant", "8a8w"), "16a8w"),
         (("--calib", "absent.txt"), "absent.txt"),
         (("--calib", "short.txt"), "only"),

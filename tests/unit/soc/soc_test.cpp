@@ -33,13 +33,45 @@ TEST(Soc, NamesAreTakenAsPeopleWriteThem) {
   EXPECT_TRUE(find_soc("8 gen 2").shares_weights());
 }
 
-TEST(Soc, AnUnknownNameListsTheNearOnesOrElseAll) {
-  EXPECT_THAT(refusal([] { find_soc("SM8651"); }),
-              AllOf(HasSubstr("SM8651"), HasSubstr("SM8650 (8 Gen 3)"), Not(HasSubstr("SA8255"))));
-  EXPECT_THAT(refusal([] { find_soc("8s Gen 3"); }), HasSubstr("nearest names are: SM8650"));
-  for (const char* name : {"", "Snapdragon", "Tensor G4"}) {
-    EXPECT_THAT(refusal([&] { find_soc(name); }), AllOf(HasSubstr("SM8350"), HasSubstr("SA8255"))) << name;
+TEST(Soc, GradesAndRelativesFindTheirChip) {
+  const std::pair<const char*, const char*> names[]{{"8s Gen 3", "SM8635"},
+                                                    {"7+ Gen 3", "SM7675"},
+                                                    {"7 Plus Gen 3", "SM7675"},
+                                                    {"7 Gen 3", "SM7550"},
+                                                    {"7s gen3", "SM7635"},
+                                                    {"X Plus", "SC8380XP"},
+                                                    {"X1E78100", "SC8380XP"},
+                                                    {"X1P-42-100", "SC8380XP"},
+                                                    {"X2E-88-100", "SC8480XP"},
+                                                    {"SM8650-AC", "SM8650"},
+                                                    {"SM8750-3-AB", "SM8750"},
+                                                    {"SA8397", "SA8797"},
+                                                    {"SA8397P", "SA8797"},
+                                                    {"SA8775P", "SA8255"},
+                                                    {"QCM8550LA", "QCS8550"},
+                                                    {"SC8280XP", "SC8280X"},
+                                                    {"778G 5G", "SM7325"},
+                                                    {"Snapdragon 8 Gen 3 for Galaxy", "SM8650"},
+                                                    {"Snapdragon (TM) 8cx Gen 3 @ 3.0 GHz", "SC8280X"}};
+  for (const auto& [name, chip] : names) EXPECT_EQ(find_soc(name).name, chip) << name;
+}
+
+TEST(Soc, NoChipIsOfferedForAnUnknownName) {
+  for (const char* name :
+       {"", "Snapdragon", "Tensor G4", "SM8651", "SM86500", "SA8650", "8s Gen 5", "8 Gen 31", "X1", "SM8650,SM8750"}) {
+    const std::string message = refusal([&] { find_soc(name); });
+    EXPECT_THAT(message, AllOf(HasSubstr("unknown SoC"), HasSubstr("hexcast socs"))) << name;
+    const std::string remedy = message.substr(message.rfind('"'));
+    for (const Soc& soc : all_socs()) EXPECT_THAT(remedy, Not(HasSubstr(soc.name))) << name;
   }
+}
+
+TEST(Soc, AnotherPartIsNotTakenForAChipWhoseFp16ItMayLack) {
+  const ChipFacts other{.model = "SM7999"}, hidden{.family = "Snapdragon"};
+  EXPECT_THAT(refusal([&] { other.check_taken_for(find_soc("SM8550")); }), HasSubstr("fp16"));
+  EXPECT_NO_THROW(other.check_taken_for(find_soc("SM7635")));
+  EXPECT_NO_THROW(other.check_taken_for(find_soc("SM8850")));
+  EXPECT_NO_THROW(hidden.check_taken_for(find_soc("SM8550")));
 }
 
 TEST(Soc, IsReadFromSysfsOnlyOnASnapdragon) {
