@@ -84,20 +84,29 @@ UsageError misfit(const std::string& cause, const std::vector<Signature>& sizes)
   return {cause, fmt::format("give what the model takes: {}", fmt::join(each, "; or "))};
 }
 
-// Every size has the same inputs, by name and order.
+// Every size has the same inputs, by name and order. A fixed one that is left out is null.
 std::vector<const hexcast_tensor*> in_model_order(std::span<const hexcast_tensor> given,
                                                   const std::vector<Signature>& sizes) {
   const std::vector<TensorSpec>& wanted = sizes.at(0).inputs;
-  if (given.size() != wanted.size()) {
+  if (given.size() > wanted.size() || given.size() < count_free_inputs(sizes[0])) {
     throw misfit(fmt::format("the model has {} inputs, not {}", wanted.size(), given.size()), sizes);
   }
   std::vector<const hexcast_tensor*> ordered(wanted.size());
+  std::vector<std::string> in_turn;
+  for (const TensorSpec& input : wanted) {
+    if (given.size() == wanted.size() || !input.fixed.present()) in_turn.push_back(input.name);
+  }
+  in_turn.resize(wanted.size());
   for (size_t i = 0; i < given.size(); ++i) {
-    const std::string name = is_set(given[i].name) ? given[i].name : wanted[i].name;
+    const std::string name = is_set(given[i].name) ? given[i].name : in_turn[i];
     const auto place = static_cast<size_t>(std::ranges::find(wanted, name, &TensorSpec::name) - wanted.begin());
     if (place == wanted.size()) throw misfit(fmt::format("the model has no input called \"{}\"", name), sizes);
     if (ordered[place] != nullptr) throw misfit(fmt::format("the input {} is given twice", name), sizes);
     ordered[place] = &given[i];
+  }
+  for (size_t i = 0; i < wanted.size(); ++i) {
+    if (ordered[i] == nullptr && !wanted[i].fixed.present())
+      throw misfit("the input " + wanted[i].name + " is missing", sizes);
   }
   return ordered;
 }
@@ -188,15 +197,21 @@ FittedInputs fit_inputs(std::span<const hexcast_tensor> given, const std::vector
   const std::vector<const hexcast_tensor*> ordered = in_model_order(given, sizes);
   std::vector<TensorSpec> specs;
   specs.reserve(ordered.size());
-  for (size_t i = 0; i < ordered.size(); ++i) specs.push_back(spec_from(*ordered[i], sizes[0].inputs[i].name));
+  for (size_t i = 0; i < ordered.size(); ++i) {
+    specs.push_back(ordered[i] != nullptr ? spec_from(*ordered[i], sizes[0].inputs[i].name) : sizes[0].inputs[i]);
+  }
 
-  const auto alike = [](const TensorSpec& a, const TensorSpec& b) { return a.dtype == b.dtype && a.shape == b.shape; };
+  const auto alike = [](const TensorSpec& a, const TensorSpec& b) {
+    return b.fixed.present() || (a.dtype == b.dtype && a.shape == b.shape);
+  };
   const auto found =
       std::ranges::find_if(sizes, [&](const Signature& size) { return std::ranges::equal(size.inputs, specs, alike); });
   if (found == sizes.end()) throw misfit("the model does not take " + listed(specs), sizes);
   FittedInputs fitted;
   fitted.size = static_cast<size_t>(found - sizes.begin());
-  for (size_t i = 0; i < ordered.size(); ++i) fitted.tensors.push_back(copy_of(*ordered[i], specs[i]));
+  for (size_t i = 0; i < ordered.size(); ++i) {
+    fitted.tensors.push_back(ordered[i] != nullptr ? copy_of(*ordered[i], specs[i]) : found->inputs[i].fixed);
+  }
   return fitted;
 }
 

@@ -141,7 +141,7 @@ bool suits_a_decoder(const Graph& graph, const Node& node) {
   for (size_t i = 0; i < node.inputs.size(); ++i) {
     if (node.inputs[i] == kAbsent || info_of(node.op).needs_constant(i)) continue;
     const Shape& shape = graph.shape(node.inputs[i]);
-    if (!is_for_tokens(node.op) && (shape.size() != 2 || shape[0] != kTokens)) return false;
+    if (!is_for_tokens(node.op) && (shape.size() != 2 || shape[0] != kTokens || shape[1] == kTokens)) return false;
     if (node.op == Op::Add && shape != graph.shape(node.output)) return false;
   }
   return true;

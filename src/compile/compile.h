@@ -23,7 +23,8 @@ struct CompileOptions {
   int32_t shards = 0;
   fs::path calibration_text;  // for an ONNX model, the source of its Samples
   double max_kl = 0.5;
-  std::vector<std::string> shapes;  // this and the next four are for ONNX models; see resolve_shapes
+  std::vector<std::string> shapes;  // this and the next five are for ONNX models; see resolve_shapes
+  std::vector<std::string> values;  // see resolve_values
   bool strict = false;              // refuse what the NPU cannot take, instead of running it on the CPU
   double min_snr = 10;              // in dB
   ImageOptions images;

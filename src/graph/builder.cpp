@@ -14,10 +14,12 @@ namespace {
 constexpr size_t kSmallConstantBytes = 256;
 
 // Whether the op gives back its first input, if the result has that input's shape and type.
-bool may_do_nothing(Op op, const Attributes& attributes) {
+bool may_do_nothing(Op op, const Attributes& attributes, const Shape& result) {
   if (op == Op::Transpose) return std::ranges::is_sorted(list_attribute(attributes, "order"));
+  if (op == Op::Cast) return !attributes.contains("fits");
+  if (is_open(result)) return false;
   if (op == Op::Slice) return std::ranges::all_of(list_attribute(attributes, "steps"), [](auto s) { return s > 0; });
-  return op == Op::Reshape || op == Op::Expand || op == Op::Cast || op == Op::Pad || op == Op::Concat ||
+  return op == Op::Reshape || op == Op::Expand || op == Op::Pad || op == Op::Concat ||
          (op >= Op::ReduceSum && op <= Op::ReduceProd);
 }
 
@@ -145,9 +147,9 @@ ValueId Builder::add(Op op, std::vector<ValueId> inputs, Attributes attributes) 
   const Attributes& checked = graph_.producer(result).attributes;
   const Value& first = graph_.value(inputs[0]);
   const Value& made = graph_.value(result);
-  if (first.shape == made.shape && first.dtype == made.dtype && may_do_nothing(op, checked)) {
+  if (first.shape == made.shape && first.dtype == made.dtype && may_do_nothing(op, checked, made.shape)) {
     result = inputs[0];
-  } else if (made.dtype != working_type(made.dtype)) {
+  } else if (made.dtype != working_type(made.dtype) || op == Op::Random) {
     // Constants have working types, so a cast to any other stays, until one back folds them both.
   } else if (const Node* cast = graph_.find_producer(inputs[0]);
              op == Op::Cast && cast != nullptr && cast->op == Op::Cast && is_constant(cast->inputs[0])) {
@@ -164,9 +166,7 @@ ValueId Builder::cast(ValueId x, DType dtype) { return add(Op::Cast, {x}, {{"to"
 
 ValueId Builder::reshape(ValueId x, Shape shape) {
   shapes::check_size(shape);
-  if (std::ranges::count(shape, -1) == 1 && element_count(shape) != 0) {
-    std::ranges::replace(shape, -1, element_count(graph_.shape(x)) / -element_count(shape));
-  }
+  if (!is_open(graph_.shape(x))) shape = with_rest(std::move(shape), graph_.shape(x));
   const Node* earlier = graph_.find_producer(x);
   if (earlier != nullptr && earlier->op == Op::Reshape) x = earlier->inputs[0];
   return add(Op::Reshape, {x}, {{"shape", std::move(shape)}});

@@ -16,6 +16,7 @@ class Builder {
 
   // What is added from now on is named after this.
   void name_after(std::string name) { name_ = std::move(name); }
+  [[nodiscard]] const std::string& name() const { return name_; }
 
   ValueId input(const std::string& name, Shape shape, DType dtype);
   // In the tensor's working type.

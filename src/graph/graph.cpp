@@ -5,7 +5,8 @@
 #include <algorithm>
 #include <numeric>
 
-#include "base/error.h"
+#include "graph/checks.h"
+#include "graph/open_shapes.h"
 #include "graph/shape_rules.h"
 
 namespace hexcast {
@@ -47,12 +48,14 @@ ValueId Graph::add_node(Op op, std::string name, std::vector<ValueId> inputs, At
     return Error(fmt::format("{} ({}): {}", name, info.name, why), remedy);
   };
   if (nodes_.size() == kMaxNodes) throw refuse(fmt::format("the graph has over {} nodes", kMaxNodes));
-  if (inputs.size() > info.inputs) throw refuse("too many inputs");
-  inputs.resize(info.inputs == kAnyInputs ? std::max<size_t>(inputs.size(), 1) : info.inputs, kAbsent);
+  const size_t own = info.inputs == kAnyInputs ? std::max<size_t>(inputs.size(), 1) : info.inputs;
+  const size_t computed = computed_names(attributes).size();
+  if (inputs.size() > own + computed) throw refuse("too many inputs");
+  inputs.resize(own + computed, kAbsent);
 
   std::vector<const Shape*> shapes(inputs.size());
   for (size_t i = 0; i < inputs.size(); ++i) {
-    if (inputs[i] == kAbsent && info.may_lack(i)) continue;
+    if (inputs[i] == kAbsent && i < own && info.may_lack(i)) continue;
     if (static_cast<size_t>(inputs[i]) >= values_.size()) throw refuse(fmt::format("input {} is missing", i));
     const Value& input = value(inputs[i]);
     if (info.needs_constant(i) && !input.is_constant()) throw refuse(fmt::format("input {} must be a constant", i));
@@ -60,7 +63,8 @@ ValueId Graph::add_node(Op op, std::string name, std::vector<ValueId> inputs, At
   }
   Value result{.name = name};
   try {
-    result.shape = info.shape_rule(shapes, attributes);
+    result.shape = computed == 0 ? info.shape_rule(shapes, attributes)
+                                 : shapes::computed(op, std::span(shapes).last(computed), attributes);
     shapes::check_size(result.shape);
     const ValueId second = inputs.size() > 1 && inputs[1] != kAbsent ? inputs[1] : inputs[0];
     result.dtype = info.result_type(value(inputs[0]).dtype, value(second).dtype, attributes);
@@ -120,10 +124,17 @@ Tensor run_reference(const Graph& graph, std::span<const int32_t> tokens) {
 }
 
 Tensor run_node(const Node& node, std::span<const Weight* const> inputs) {
+  const OpInfo& info = info_of(node.op);
   try {
-    return run_op(node.op, inputs, node.attributes);
+    if (inputs.size() <= info.inputs) return run_op(node.op, inputs, node.attributes);
+    const Node plain = with_computed(node, inputs.subspan(info.inputs), inputs[0]->values.shape());
+    return run_op(node.op, inputs.first(info.inputs), plain.attributes);
+  } catch (const InvalidInput& error) {
+    // What --value has fixed is no node of the user's.
+    if (node.op == Op::Check && node.flag("fixed")) throw;
+    throw InvalidInput(fmt::format("{} ({}): {}", source_name(node), info.name, error.cause()), error.remedy());
   } catch (const Error& error) {
-    throw Error(fmt::format("{} ({}): {}", node.name, info_of(node.op).name, error.cause()), error.remedy());
+    throw Error(fmt::format("{} ({}): {}", node.name, info.name, error.cause()), error.remedy());
   }
 }
 

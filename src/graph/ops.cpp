@@ -78,7 +78,7 @@ constexpr auto kOps = std::to_array<OpInfo>({
     unary(Op::Elu, "Elu", ref::elu),
     unary(Op::Clip, "Clip", ref::clip),
     unary(Op::Snap, "Snap", ref::snap),
-    unary(Op::Cast, "Cast", ref::unchanged, Named),
+    unary(Op::Cast, "Cast", ref::cast, Named),
 
     binary(Op::Sub, "Sub", each_pair<ref::difference, ref::wrapping_difference>),
     binary(Op::Mul, "Mul", each_pair<ref::product, ref::wrapping_product>),
@@ -143,6 +143,12 @@ constexpr auto kOps = std::to_array<OpInfo>({
     {Op::NonZero, "NonZero", 1, Indices, shapes::non_zero, ref::non_zero},
     {Op::NonMaxSuppression, "NonMaxSuppression", 5, Indices, shapes::non_max_suppression, ref::non_max_suppression,
      from(4)},
+    {Op::Distinct, "Distinct", 1, Indices, shapes::distinct, ref::distinct},
+
+    {Op::Length, "Length", 1, Indices, shapes::length, ref::length},
+    {Op::Choose, "Choose", 3, LikeSecond, shapes::choose, ref::choose},
+    {Op::Check, "Check", 3, LikeFirst, shapes::check, ref::check},
+    {Op::Random, "Random", 1, Floats, shapes::random, ref::random},
 });
 // clang-format on
 
@@ -195,6 +201,7 @@ Tensor run_op(Op op, std::span<const Weight* const> inputs, const Attributes& at
   const DType dtype = info.result_type(inputs[0]->dtype(), second->dtype(), attributes);
   Shape shape = info.shape_rule(input_shapes, attributes);
   shapes::check_size(shape);
+  if (op == Op::Choose || op == Op::Check) return info.reference({inputs, attributes, dtype, shape}).cast(dtype);
   if (element_count(shape) == 0) return {dtype, shape, std::vector<std::byte>()};
   const Tensor values = info.reference({inputs, attributes, dtype, shape});
   // An op that finds things leaves their number open, and the product of the dimensions is then negative.

@@ -31,7 +31,7 @@ enum class Op : uint8_t {
   Elu,   // alpha
   Clip,  // low?, high?
   Snap,  // scale, low, high: to the nearest of low * scale, ..., high * scale, as a QDQ model's pair of nodes does
-  Cast,  // to: a DType's name
+  Cast,  // to: a DType's name, fits?: a finite number that has more than these 32 or 64 bits is an InvalidInput
 
   // Of two inputs, which broadcast as in NumPy. Integers divide toward zero, and by zero give zero.
   Sub, Mul, Div, Pow, Min, Max, PRelu, Equal, Less, LessOrEqual, And, Or, Xor, ShiftLeft, ShiftRight,
@@ -56,7 +56,7 @@ enum class Op : uint8_t {
   TopK,    // count, smallest? -> the indices along the last axis, best first
   CumSum,  // axis, exclusive?, reverse?
 
-  // Indices may be negative, and count from the end then. One that is out of range is an Error when it is met.
+  // Indices may be negative, and count from the end then. One that is out of range is an InvalidInput when met.
   Reshape,          // shape
   Transpose,        // order: the input's axis for each of the result's
   Slice,            // starts, steps, shape
@@ -81,6 +81,14 @@ enum class Op : uint8_t {
   // The number of things that these find is a dimension of kTokens.
   NonZero,            // -> [rank, found]
   NonMaxSuppression,  // (boxes [B, N, 4], scores [B, C, N], most, overlap, least score?); centered? -> [found, 3]
+
+  Distinct,  // (rows [N, W]); sorted? -> [N]: which of the distinct rows each is, by their values or as they first come
+
+  // See open_shapes.h and draws.h.
+  Length,  // (x); axis -> [1]
+  Choose,  // (condition [], a, b) -> a or b, which have one rank. What only the other needs is not worked out
+  Check,   // (x, found, wanted) -> x, or an InvalidInput if they differ; subject, reason, remedy, fixed?: by --value
+  Random,  // (any scalar); shape, stream, seed?, normal?: and not uniform from 0 to 1
 };
 // clang-format on
 

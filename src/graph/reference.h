@@ -15,12 +15,13 @@ std::vector<float> self_attention(Inputs in, const Attributes& attributes);
 std::vector<float> gated_mlp(Inputs in, const Attributes& attributes);
 
 using Function = Tensor(const Operands&);
-Function gelu, elu, clip, snap, unchanged, mod, where, reduce_mean;
+Function gelu, elu, clip, snap, cast, unchanged, mod, where, reduce_mean;
 Function matmul, conv, conv_transpose, attention, max_pool, average_pool;
 Function layer_norm, group_norm, softmax, log_softmax, arg_max, arg_min, top_k, cum_sum;
 Function transpose, slice, expand, concat, pad, gather, gather_elements, gather_nd, scatter_elements, scatter_nd;
 Function resize, grid_sample, roi_align, max_roi_pool, max_pool_indices;
-Function inverse, determinant, non_zero, non_max_suppression;
+Function inverse, determinant, non_zero, non_max_suppression, distinct;
+Function length, choose, check, random;
 
 template <class T>
 Tensor flat(std::vector<T> values) {

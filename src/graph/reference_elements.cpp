@@ -1,9 +1,12 @@
 #include "graph/reference_elements.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <cstring>
 #include <numbers>
 
+#include "graph/checks.h"
 #include "graph/indexing.h"
 #include "graph/reference.h"
 
@@ -124,6 +127,21 @@ Tensor snap(const Operands& operands) {
   return map_floats(operands, [scale = number("scale"), low = number("low"), high = number("high")](float x) {
     return lesser(greater(std::nearbyint(x / scale), low), high) * scale;
   });
+}
+
+// Exporters cast infinities and NaNs that a Where then drops, as T5's does with the logarithm of a distance of 0.
+Tensor cast(const Operands& operands) {
+  const Tensor& x = operands.tensor(0);
+  if (!operands.attributes.contains("fits")) return x;
+  const int bits = attribute(operands.attributes, "fits") == 32 ? 32 : 64;
+  const double limit = std::ldexp(1, bits - 1);
+  const Tensor numbers = x.cast(DType::F64);
+  for (const double number : numbers.as<double>()) {
+    if (std::isfinite(number) && (number < -limit || number >= limit)) {
+      throw InvalidInput(fmt::format("{} does not fit in an int{}", number, bits));
+    }
+  }
+  return x;
 }
 
 Tensor unchanged(const Operands& operands) { return operands.tensor(0); }

@@ -3,7 +3,7 @@
 
 #include <algorithm>
 
-#include "base/error.h"
+#include "graph/checks.h"
 #include "graph/indexing.h"
 #include "graph/reference.h"
 #include "graph/reference_elements.h"
@@ -32,8 +32,7 @@ class Collage {
 
 int64_t checked_index(int64_t index, int64_t extent) {
   if (index >= -extent && index < extent) return index < 0 ? index + extent : index;
-  throw Error(fmt::format("the index {} is out of range for {} items", index, extent),
-              "check the values of the model's inputs");
+  throw InvalidInput(fmt::format("the index {} is out of range for {} items", index, extent));
 }
 
 // Where in the first input each of the indices points, for GatherElements and ScatterElements.

@@ -2,7 +2,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "base/error.h"
+#include "graph/checks.h"
 #include "graph/indexing.h"
 #include "graph/reference.h"
 #include "graph/sampling.h"
@@ -51,8 +51,7 @@ Taps grid_taps(const Attributes& attributes, float coordinate, int64_t extent) {
 
 const float* image_of(const std::vector<float>& images, const Shape& shape, int64_t item) {
   if (item >= 0 && item < shape[0]) return images.data() + item * count_between(shape, 1, rank_of(shape));
-  throw Error("a box belongs to the image " + std::to_string(item) + ", which is not in the batch",
-              "check the values of the model's inputs");
+  throw InvalidInput("a box belongs to the image " + std::to_string(item) + ", which is not in the batch");
 }
 
 // By bin along one axis of a box: the taps of each of its samples.
@@ -64,7 +63,7 @@ std::vector<std::vector<Taps>> box_samples(const Attributes& attributes, float f
   const float step = (halves ? length : std::max(length, 1.0F)) / static_cast<float>(bins);
   const int64_t given = integer_attribute(attributes, "samples"), count = given > 0 ? given : to_index(std::ceil(step));
   if (count > std::max<int64_t>(4 * extent, 256)) {
-    throw Error("a box takes far more samples than the image has pixels", "check the values of the model's inputs");
+    throw InvalidInput("a box takes far more samples than the image has pixels");
   }
   std::vector<std::vector<Taps>> samples(bins);
   for (int64_t bin = 0; bin < bins; ++bin) {

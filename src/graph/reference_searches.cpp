@@ -1,6 +1,7 @@
-// The ops that find things, and so give a result of a length that is not known ahead.
+// The ops that find things.
 #include <algorithm>
 #include <cmath>
+#include <compare>
 
 #include "graph/indexing.h"
 #include "graph/reference.h"
@@ -68,6 +69,32 @@ Tensor non_max_suppression(const Operands& operands) {
     }
   }
   return flat(std::move(found));
+}
+
+Tensor distinct(const Operands& operands) {
+  const Tensor rows = operands.tensor(0).cast(is_float(operands.tensor(0).dtype()) ? DType::F32 : DType::I64);
+  const int64_t count = rows.shape()[0], width = rows.shape()[1];
+  const auto order_of = [&](int64_t a, int64_t b) {
+    std::weak_ordering order = std::weak_ordering::equivalent;
+    for (int64_t i = 0; i < width && std::is_eq(order); ++i) {
+      const auto compare = [&](auto all) { return std::weak_order(all[a * width + i], all[b * width + i]); };
+      order = rows.dtype() == DType::F32 ? compare(rows.as<float>()) : compare(rows.as<int64_t>());
+    }
+    return order;
+  };
+  Shape ranked = identity_order(count);
+  std::ranges::sort(ranked, [&](int64_t a, int64_t b) {
+    const auto order = order_of(a, b);
+    return std::is_eq(order) ? a < b : std::is_lt(order);
+  });
+  Shape firsts, first_of(count), place_of(count);
+  for (const int64_t row : ranked) {
+    if (firsts.empty() || std::is_neq(order_of(firsts.back(), row))) firsts.push_back(row);
+    first_of[row] = firsts.back();
+  }
+  if (!flag_attribute(operands.attributes, "sorted")) std::ranges::sort(firsts);
+  for (int64_t place = 0; place < rank_of(firsts); ++place) place_of[firsts[place]] = place;
+  return flat(permuted(place_of, first_of));
 }
 
 }  // namespace hexcast::reference

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "graph/indexing.h"
+#include "graph/open_shapes.h"
 
 namespace hexcast::shapes {
 namespace {
@@ -14,6 +15,13 @@ const Shape& at_least(const Shape* shape, int64_t rank, std::string_view what = 
   if (rank_of(*shape) >= rank) return *shape;
   throw misfit(fmt::format("{} is {}, but must have a rank of {} or more", what, to_string(*shape), rank));
 }
+
+// What is open is checked when the graph runs.
+void allow(const Shape* shape, const Shape& wanted, std::string_view what) {
+  if (shape != nullptr && !may_agree(*shape, wanted)) expect(shape, wanted, what);
+}
+
+bool at_most(int64_t dim, int64_t limit) { return dim <= limit || limit == kTokens; }
 
 int64_t check_axis(int64_t axis, const Shape& shape) {
   if (axis >= 0 && axis < rank_of(shape)) return axis;
@@ -67,7 +75,7 @@ Shape picked(const Shape& data, const Shape* indices, int64_t batch_axes) {
   Shape shape = at_least(indices, batch_axes + 1, "the list of indices");
   const int64_t used = batch_axes + shape.back();
   if (batch_axes < 0 || shape.back() < 0 || used > rank_of(data) ||
-      !std::equal(data.begin(), data.begin() + batch_axes, shape.begin())) {
+      !may_agree({data.begin(), data.begin() + batch_axes}, {shape.begin(), shape.begin() + batch_axes})) {
     throw misfit(fmt::format("the indices {} do not suit {}", to_string(shape), to_string(data)));
   }
   shape.pop_back();
@@ -87,7 +95,7 @@ Shape sampled(const Shape& image, int64_t count, const Attributes& attributes) {
 Shape boxed(Shapes in, int64_t box_width, const Attributes& attributes) {
   attribute(attributes, "scale");
   const int64_t count = at_least(in[1], 1, "the list of boxes")[0];
-  expect(in[1], {count, box_width}, "the list of boxes");
+  allow(in[1], {count, box_width}, "the list of boxes");
   return sampled(*in[0], count, attributes);
 }
 
@@ -112,10 +120,10 @@ Shape broadcast_together(const Shape& a, const Shape& b) {
   Shape shape = a;
   auto wide = shape.end() - rank_of(b);
   for (const int64_t dim : b) {
-    if (*wide != dim && *wide != 1 && dim != 1) {
+    if (*wide != dim && *wide != 1 && dim != 1 && *wide != kTokens && dim != kTokens) {
       throw misfit(fmt::format("{} and {} do not broadcast together", to_string(a), to_string(b)));
     }
-    if (dim != 1) *wide = dim;
+    if (*wide == 1 || (dim != 1 && dim != kTokens)) *wide = dim;
     ++wide;
   }
   return shape;
@@ -157,7 +165,7 @@ Shape matmul(Shapes in, const Attributes& attributes) {
   const Shape& a = at_least(in[0], 2);
   Shape b = at_least(in[1], 2);
   if (flag_attribute(attributes, "transposed")) std::swap(b.back(), b.end()[-2]);
-  if (a.size() != b.size() || a.back() != b.end()[-2]) {
+  if (a.size() != b.size() || !may_agree({a.back()}, {b.end()[-2]})) {
     throw misfit(fmt::format("{} cannot be multiplied by {}", to_string(a), to_string(b)));
   }
   Shape shape = broadcast_together({a.begin(), a.end() - 2}, {b.begin(), b.end() - 2});
@@ -209,7 +217,8 @@ Shape arg(Shapes in, const Attributes& attributes) {
 Shape top_k(Shapes in, const Attributes& attributes) {
   Shape shape = at_least(in[0], 1);
   const int64_t count = integer_attribute(attributes, "count");
-  if (count < 0 || count > shape.back()) throw misfit(fmt::format("{} has no best {}", to_string(shape), count));
+  if (count < 0 || !at_most(count, shape.back()))
+    throw misfit(fmt::format("{} has no best {}", to_string(shape), count));
   shape.back() = count;
   return shape;
 }
@@ -221,7 +230,7 @@ Shape along_axis(Shapes in, const Attributes& attributes) {
 
 Shape reshape(Shapes in, const Attributes& attributes) {
   const Shape& shape = given_shape(attributes);
-  if (element_count(shape) == element_count(*in[0])) return shape;
+  if (is_open(*in[0]) || element_count(shape) == element_count(*in[0])) return shape;
   throw misfit(fmt::format("{} cannot be reshaped to {}", to_string(*in[0]), to_string(shape)));
 }
 
@@ -239,7 +248,7 @@ Shape slice(Shapes in, const Attributes& attributes) {
   const Shape& shape = given_shape(attributes);
   for (size_t axis = 0; axis < from.size() && element_count(shape) > 0; ++axis) {
     for (const int64_t end : {starts[axis], starts[axis] + (shape[axis] - 1) * steps[axis]}) {
-      if (end < 0 || end >= from[axis]) throw misfit(fmt::format("the slice leaves {}", to_string(from)));
+      if (end < 0 || !at_most(end + 1, from[axis])) throw misfit(fmt::format("the slice leaves {}", to_string(from)));
     }
   }
   return shape;
@@ -252,8 +261,10 @@ Shape concat(Shapes in, const Attributes& attributes) {
   const int64_t axis = axis_in(shape, attributes);
   int64_t total = 0;
   for (const Shape* input : in) {
-    total += shape[axis] = at_least(input, rank_of(shape))[axis];
-    expect(input, shape, "an input");
+    shape[axis] = at_least(input, rank_of(shape))[axis];
+    total = total == kTokens || shape[axis] == kTokens ? kTokens : total + shape[axis];
+    allow(input, shape, "an input");
+    std::ranges::transform(shape, *input, shape.begin(), [](int64_t a, int64_t b) { return std::max(a, b); });
   }
   shape[axis] = total;
   return shape;
@@ -267,7 +278,8 @@ Shape pad(Shapes in, const Attributes& attributes) {
   for (const char* side : {"before", "after"}) {
     const Shape& added = list_by_axis(attributes, side, shape);
     if (std::ranges::any_of(added, [](int64_t count) { return count < 0; })) throw misfit("a pad is negative");
-    std::ranges::transform(shape, added, shape.begin(), std::plus());
+    std::ranges::transform(shape, added, shape.begin(),
+                           [](int64_t dim, int64_t more) { return dim == kTokens ? dim : dim + more; });
   }
   return shape;
 }
@@ -281,7 +293,7 @@ Shape gather(Shapes in, const Attributes& attributes) {
 Shape gather_elements(Shapes in, const Attributes& attributes) {
   Shape most = *in[0];
   most[axis_in(most, attributes)] = kMaxElements;
-  if (std::ranges::equal(*in[1], most, std::less_equal())) return *in[1];
+  if (std::ranges::equal(*in[1], most, at_most)) return *in[1];
   throw misfit(fmt::format("the indices {} do not suit {}", to_string(*in[1]), to_string(*in[0])));
 }
 
@@ -291,13 +303,13 @@ Shape gather_nd(Shapes in, const Attributes& attributes) {
 
 Shape scatter_elements(Shapes in, const Attributes& attributes) {
   expect_reduction(attributes);
-  expect(in[2], gather_elements(in, attributes), "the list of updates");
+  allow(in[2], gather_elements(in, attributes), "the list of updates");
   return *in[0];
 }
 
 Shape scatter_nd(Shapes in, const Attributes& attributes) {
   expect_reduction(attributes);
-  expect(in[2], picked(*in[0], in[1], 0), "the list of updates");
+  allow(in[2], picked(*in[0], in[1], 0), "the list of updates");
   return *in[0];
 }
 
@@ -311,7 +323,7 @@ Shape grid_sample(Shapes in, const Attributes& attributes) {
   expect_word(attributes, "padding", {"zeros", "border", "reflection"});
   const Shape& image = at_least(in[0], 3);
   Shape shape = *in[1];
-  if (shape.size() != image.size() || shape[0] != image[0] || shape.back() != rank_of(image) - 2 ||
+  if (shape.size() != image.size() || !may_agree({shape[0]}, {image[0]}) || shape.back() != rank_of(image) - 2 ||
       count_between(image, 1, rank_of(image) - 1) == 0) {
     throw misfit(fmt::format("the grid {} does not suit {}", to_string(shape), to_string(image)));
   }
@@ -322,7 +334,7 @@ Shape grid_sample(Shapes in, const Attributes& attributes) {
 Shape roi_align(Shapes in, const Attributes& attributes) {
   integer_attribute(attributes, "samples");
   Shape shape = boxed(in, 4, attributes);
-  expect(in[2], {shape[0]}, "the list of the boxes' images");
+  allow(in[2], {shape[0]}, "the list of the boxes' images");
   return shape;
 }
 
@@ -344,9 +356,48 @@ Shape non_zero(Shapes in, const Attributes& /*attributes*/) { return {rank_of(at
 Shape non_max_suppression(Shapes in, const Attributes& /*attributes*/) {
   const Shape& scores = at_least(in[1], 3, "the list of scores");
   expect(in[1], {scores[0], scores[1], scores[2]}, "the list of scores");
-  expect(in[0], {scores[0], scores[2], 4}, "the list of boxes");
+  allow(in[0], {scores[0], scores[2], 4}, "the list of boxes");
   for (const Shape* limit : in.subspan(2)) expect(limit, {}, "a limit");
   return {kTokens, 3};
+}
+
+Shape distinct(Shapes in, const Attributes& /*attributes*/) {
+  allow(in[0], {kTokens, kTokens}, "the list of rows");
+  return {in[0]->front()};
+}
+
+Shape length(Shapes in, const Attributes& attributes) {
+  axis_in(*in[0], attributes);
+  return {1};
+}
+
+Shape choose(Shapes in, const Attributes& /*attributes*/) {
+  expect(in[0], {}, "the condition");
+  Shape shape(in[1]->size(), kTokens);
+  allow(in[2], shape, "the other choice");
+  std::ranges::transform(*in[1], *in[2], shape.begin(), [](int64_t a, int64_t b) { return a == b ? a : kTokens; });
+  return shape;
+}
+
+Shape check(Shapes in, const Attributes& attributes) {
+  for (const char* name : {"subject", "reason", "remedy"}) word_attribute(attributes, name);
+  allow(in[2], *in[1], "what is wanted");
+  return *in[0];
+}
+
+Shape random(Shapes /*in*/, const Attributes& attributes) {
+  integer_attribute(attributes, "stream");
+  return given_shape(attributes);
+}
+
+Shape computed(Op op, Shapes givers, const Attributes& attributes) {
+  using enum Op;
+  constexpr Op kSized[] = {Reshape, Expand,        Slice,   Pad,         TopK,          Random,
+                           Conv,    ConvTranspose, MaxPool, AveragePool, MaxPoolIndices};
+  const Shape& result = list_attribute(attributes, "result");
+  const auto is_list = [](const Shape* giver) { return giver->size() <= 1 && is_short_list(*giver); };
+  if (std::ranges::count(kSized, op) != 0 && is_open(result) && std::ranges::all_of(givers, is_list)) return result;
+  throw misfit("these attributes cannot be computed");
 }
 
 }  // namespace hexcast::shapes

@@ -14,6 +14,7 @@ struct TensorSpec {
   std::vector<std::string> dim_names;  // what the model calls those, by axis, even once fixed; may be empty
   bool has_shape = true;               // an ONNX model may leave even the rank open
   bool takes_reals = false;            // it is fixed point, and floats that are given for it stay as they are
+  Tensor fixed;                        // what `compile --value` made an input, which may then be left out
 };
 
 // What a model takes and gives.
@@ -24,5 +25,7 @@ struct Signature {
 };
 
 Signature signature_of(const Graph& graph);
+// Those that are not fixed.
+size_t count_free_inputs(const Signature& signature);
 
 }  // namespace hexcast

@@ -111,6 +111,17 @@ int64_t element_count(const Shape& shape) {
   return std::accumulate(shape.begin(), shape.end(), int64_t{1}, std::multiplies());
 }
 
+bool is_open(const Shape& shape) { return std::ranges::count(shape, kTokens) != 0; }
+bool is_short_list(const Shape& shape) { return !is_open(shape) && element_count(shape) <= 4 * int64_t{kMaxRank}; }
+
+Shape with_rest(Shape shape, const Shape& whole) {
+  if (std::ranges::count(shape, -1) != 1) return shape;
+  int64_t rest = element_count(whole);
+  for (const int64_t dim : shape) rest /= std::max<int64_t>(dim, 1);
+  if (std::ranges::count(shape, 0) == 0) std::ranges::replace(shape, -1, rest);
+  return shape;
+}
+
 std::string to_string(const Shape& shape) {
   std::vector<std::string> dims;
   for (const int64_t dim : shape) dims.push_back(dim == kTokens ? "tokens" : std::to_string(dim));

@@ -30,10 +30,16 @@ using Shape = std::vector<int64_t>;
 inline constexpr size_t kMaxRank = 8;
 // Of a value that a graph computes.
 inline constexpr int64_t kMaxElements = INT32_MAX;
-// The dimension that is known only at run time: how many tokens a call holds, or how many things an op finds.
+// A dimension that is known only at run time: how many tokens a call holds, or one that depends on values.
 inline constexpr int64_t kTokens = -1;
 
+bool is_open(const Shape& shape);
+// Of a shape that is not open.
 int64_t element_count(const Shape& shape);
+// Fixed, and small enough to hold sizes, such as two pads for each axis.
+bool is_short_list(const Shape& shape);
+// `shape`, in which a -1 has become what is left of the elements of `whole`.
+Shape with_rest(Shape shape, const Shape& whole);
 inline size_t byte_count(DType dtype, const Shape& shape) {
   return static_cast<size_t>(element_count(shape) * bits_of(dtype) / 8);
 }

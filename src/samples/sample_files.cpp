@@ -37,7 +37,7 @@ void add_npz_offers(const GivenFile& given, const Signature& signature, std::vec
 
   if (arrays.contains(given.input)) {
     offer(given.input, given.input);
-  } else if (arrays.size() == 1 && (!given.input.empty() || signature.inputs.size() == 1)) {
+  } else if (arrays.size() == 1 && (!given.input.empty() || count_free_inputs(signature) == 1)) {
     offer(given.input, arrays.begin()->first);
   } else if (!given.input.empty()) {
     throw Error(fmt::format("{} has {} arrays, and none is called {}", given.path.string(), arrays.size(), given.input),
@@ -49,7 +49,7 @@ void add_npz_offers(const GivenFile& given, const Signature& signature, std::vec
   }
 }
 
-// In the signature's order. Those without a name take the inputs that are left.
+// In the signature's order. Those without a name take the inputs that are left; the fixed ones only if all are given.
 std::vector<Offer> assign(const std::vector<Offer>& offers, const Signature& signature) {
   std::vector<Offer> assigned(signature.inputs.size());
   for (const Offer& offer : offers) {
@@ -68,7 +68,11 @@ std::vector<Offer> assign(const std::vector<Offer>& offers, const Signature& sig
   }
   for (const Offer& offer : offers) {
     if (!offer.input.empty()) continue;
-    const auto slot = std::ranges::find(assigned, "", &Offer::source);
+    const auto slot = std::ranges::find_if(assigned, [&](const Offer& each) {
+      const bool is_passed_over =
+          offers.size() < assigned.size() && signature.inputs[&each - assigned.data()].fixed.present();
+      return each.source.empty() && !is_passed_over;
+    });
     if (slot == assigned.end()) {
       throw Error(fmt::format("{} is an input too many: the model has {}", offer.source, assigned.size()),
                   what_it_takes(signature));
@@ -77,7 +81,8 @@ std::vector<Offer> assign(const std::vector<Offer>& offers, const Signature& sig
   }
   std::vector<TensorSpec> missing;
   for (size_t index = 0; index < assigned.size(); ++index) {
-    if (assigned[index].source.empty()) missing.push_back(signature.inputs[index]);
+    if (assigned[index].source.empty() && !signature.inputs[index].fixed.present())
+      missing.push_back(signature.inputs[index]);
   }
   if (missing.empty()) return assigned;
   throw Error(fmt::format("{} missing: {}", missing.size() == 1 ? "an input is" : "inputs are", list_tensors(missing)),
@@ -85,6 +90,7 @@ std::vector<Offer> assign(const std::vector<Offer>& offers, const Signature& sig
 }
 
 GivenArray open_offer(const Offer& offer, const TensorSpec& input, const ImageOptions& images, Decoding decoding) {
+  if (offer.source.empty()) return {.source = "--value " + input.name, .values = input.fixed, .is_fixed = true};
   if (offer.array.present()) return {offer.source, offer.array};
   const FileFormat format = format_of(offer.path);
   if (format == FileFormat::Image) {

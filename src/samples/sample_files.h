@@ -32,11 +32,12 @@ struct GivenArray {
   std::string source;
   Tensor values;  // absent for an image that has only been checked
   bool is_raw = false;
+  bool is_fixed = false;  // no file gave it: it is the input's own value, for any number of samples
 };
 
 enum class Decoding : uint8_t { Whole, SkipPixels };
 
-// One for each input, in the signature's order. A missing or an extra one is an Error.
+// One for each input, in the signature's order. An extra one is an Error, and so is a missing one that is not fixed.
 std::vector<GivenArray> open_arrays(const SampleFiles& sample, const Signature& signature, const ImageOptions& images,
                                     Decoding decoding = Decoding::Whole);
 // The arrays in the signature's types. One that is misshapen, or that its type cannot hold, is an Error.

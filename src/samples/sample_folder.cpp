@@ -61,12 +61,18 @@ std::vector<SampleFiles> find_samples(const fs::path& folder, const Signature& s
   std::vector<fs::path> files, others;
   list_files(folder, seen, files);
   const std::vector<std::string> stems = file_stems(signature.inputs);
+  const bool names_fixed_inputs = std::ranges::any_of(signature.inputs, [&](const TensorSpec& input) {
+    const std::string& stem = stems[&input - signature.inputs.data()];
+    return input.fixed.present() && std::ranges::any_of(files, [&](const fs::path& file) {
+             return file.stem().string().starts_with(stem) || file.parent_path().filename() == stem;
+           });
+  });
   std::map<std::string, SampleFiles> by_name;
   for (const fs::path& file : files) {
     const FileFormat format = format_of(file);
     if (format == FileFormat::Other) {
       others.push_back(file);
-    } else if (format == FileFormat::Npz || signature.inputs.size() == 1) {
+    } else if (format == FileFormat::Npz || (count_free_inputs(signature) == 1 && !names_fixed_inputs)) {
       by_name[file] = {file, {{"", file}}};
     } else {
       const auto [input, sample] = input_and_sample(file, signature, stems);

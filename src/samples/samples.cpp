@@ -40,11 +40,13 @@ Stack stack_of(const GivenArray& array, const Signature& signature, const Tensor
 
 size_t count_samples(const std::vector<GivenArray>& arrays, const Signature& signature) {
   int64_t count = 1;
-  for (size_t index = 0; index < arrays.size(); ++index) {
+  const auto first = static_cast<size_t>(std::ranges::find(arrays, false, &GivenArray::is_fixed) - arrays.begin());
+  for (size_t index = first; index < arrays.size(); ++index) {
+    if (arrays[index].is_fixed) continue;
     const int64_t own = stack_of(arrays[index], signature, signature.inputs[index]).count;
-    if (index > 0 && own != count) {
+    if (index > first && own != count) {
       throw Error(
-          fmt::format("{} holds {} samples, but {} holds {}", arrays[0].source, count, arrays[index].source, own),
+          fmt::format("{} holds {} samples, but {} holds {}", arrays[first].source, count, arrays[index].source, own),
           "give each input the same number");
     }
     count = own;
@@ -94,6 +96,7 @@ std::vector<Tensor> Samples::read(size_t index) const {
     if (part >= count_samples(arrays_, signature_)) throw Error("it changed while it was being read", "try again");
     std::vector<GivenArray> arrays = arrays_;
     for (size_t input = 0; input < arrays.size(); ++input) {
+      if (arrays[input].is_fixed) continue;
       arrays[input].values =
           part_of(arrays[input].values, stack_of(arrays[input], signature_, signature_.inputs[input]), part);
     }

@@ -178,28 +178,12 @@ def test_folding_stops_at_the_memory_limit(hexcast, tmp_path):
     assert "does not fit in" in hexcast.error("run", path, *flags, "-o", tmp_path / "out", preexec_fn=limit)
 
 
-def test_a_shape_from_the_inputs_values_cannot_be_compiled(hexcast, tmp_path):
-    model = make_model([node("Reshape", ["x", "s"], ["y"], name="culprit")], {**X, "s": np.int64([3, 1])}, ["y"])
+def test_a_rank_from_the_inputs_values_cannot_be_compiled(hexcast, tmp_path):
+    model = make_model([node("Squeeze", ["x", "s"], ["y"], name="culprit")], {**X, "s": np.int64([0])}, ["y"])
     message = hexcast.error("compile", save(model, tmp_path / "model.onnx"), "-o", tmp_path / "out.hexcast")
-    assert "culprit (Reshape)" in message
+    assert "culprit (Squeeze)" in message
+    assert "--value" in message
     assert "hexcast run" in message
-
-
-def test_random_numbers_are_drawn_once(hexcast, tmp_path):
-    inputs = {"x": np.zeros(20000, np.float32)}
-    nodes = [
-        node("RandomNormalLike", ["x"], ["normal"], mean=3.0, scale=2.0, seed=1.0),
-        node("RandomUniformLike", ["x"], ["uniform"], low=-1.0, high=5.0),
-        node("Bernoulli", ["share"], ["coins"]),
-    ]
-    model = make_model(nodes, inputs, ["normal", "uniform", "coins"], {"share": inputs["x"] + 0.2})
-    path = save(model, tmp_path / "model.onnx")
-    assert (
-        hexcast("run", path, *onnx_cases.input_flags(inputs, tmp_path), "-o", tmp_path).stderr.count("drawn once") == 1
-    )
-    normal, uniform, coins = (np.load(tmp_path / f"{name}.npy") for name in ("normal", "uniform", "coins"))
-    figures = [normal.mean(), normal.std(), uniform.min(), uniform.max(), uniform.mean(), coins.mean() * 4]
-    assert figures == pytest.approx([3, 2, -1, 5, 2, 0.8], abs=0.06)
 
 
 def test_inspect(hexcast, tmp_path):

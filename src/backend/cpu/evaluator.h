@@ -21,7 +21,8 @@ class Evaluator {
   Evaluator(Evaluator&&) noexcept;
   ~Evaluator();
 
-  // The inputs have the types and shapes of the graph's. The results own their bytes.
+  // The inputs have the types and shapes of the graph's. The results own their bytes. Values that the model
+  // cannot take are an InvalidInput.
   std::vector<Tensor> run(const std::vector<Tensor>& inputs);
 
  private:

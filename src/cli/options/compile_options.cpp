@@ -8,6 +8,8 @@ namespace {
 void add_onnx_compiling(CLI::App* command, CompileOptions& options) {
   const size_t others = command->get_options().size();
   add_shapes(command, options.shapes);
+  command->add_option("--value", options.values, "Fixes an input's value, as in sr=16000; may be repeated")
+      ->allow_extra_args(false);
   command->add_flag("--strict", options.strict, "Refuse what the NPU cannot take, instead of running it on the CPU");
   command->add_option("--min-snr", options.min_snr, "Refuse an output with a lower signal-to-noise ratio, in dB")
       ->check(between(-1000, 1000))

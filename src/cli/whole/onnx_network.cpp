@@ -7,6 +7,7 @@
 #include "base/shell.h"
 #include "cli/program.h"
 #include "foreign/onnx/context_model.h"
+#include "graph/draws.h"
 #include "graph/generated_inputs.h"
 #include "graph/simplify.h"
 #include "import/onnx/onnx_model.h"
@@ -24,6 +25,7 @@ class OnnxNetwork : public Network {
   [[nodiscard]] std::vector<Signature> signatures() const override { return signatures_; }
 
   std::vector<Tensor> run(size_t /*signature*/, const std::vector<Tensor>& inputs) override {
+    const DrawScope draws(runs_++);  // the import may work out a shape from random numbers
     std::vector<Shape> shapes;
     shapes.reserve(inputs.size());
     for (const Tensor& input : inputs) shapes.push_back(input.shape());
@@ -60,6 +62,7 @@ class OnnxNetwork : public Network {
   std::unique_ptr<cpu::Evaluator> evaluator_;  // for `shapes_`
   std::vector<Shape> shapes_;
   bool holds_input_values_ = false;
+  uint64_t runs_ = 0;
 };
 
 void refuse_chip(const fs::path& model, const ModelOptions& device) {

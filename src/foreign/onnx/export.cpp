@@ -212,13 +212,14 @@ void check_exportable(const Plan& plan) {
   std::set<std::string_view> missing;
   for (const CpuPart& part : cpu_parts(plan)) {
     for (const Node& node : part.graph.nodes()) {
-      if (!has_onnx_form(node.op)) missing.insert(info_of(node.op).name);
+      if (!has_onnx_form(part.graph, node)) missing.insert(info_of(node.op).name);
     }
   }
   if (missing.empty()) return;
-  throw Error(
-      fmt::format("the CPU's share of the model has ops that cannot be written as ONNX: {}", fmt::join(missing, ", ")),
-      "run the bundle with hexcast");
+  throw Error(fmt::format("the CPU's share of the model has ops that cannot be written as ONNX, at least where their "
+                          "sizes depend on values: {}",
+                          fmt::join(missing, ", ")),
+              "run the bundle with hexcast");
 }
 
 Exported export_plan(const Plan& plan, const ExportJob& job) { return Exporter(plan, job).write(); }

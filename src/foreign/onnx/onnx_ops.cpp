@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "graph/indexing.h"
+#include "graph/open_shapes.h"
 
 namespace hexcast::foreign {
 namespace {
@@ -253,6 +254,20 @@ Name sample(const Site& s) {
   return s.channels_last(s.out.add(s.op(), inputs, settings));
 }
 
+// ONNX has no assertion, but an index that is out of range stops a run.
+Name check(const Site& s) {
+  const DType numbers = is_float(s.dtype(1)) ? DType::F32 : DType::I64;
+  const Name differ = s.out.add("Not", {s.out.add("Equal", {s.as(1, numbers), s.as(2, numbers)})});
+  const Name count = s.out.add("ReduceSum", {s.out.cast(differ, DType::Bool, DType::I64)}, {{"keepdims", int64_t{0}}});
+  return s.out.add("Gather", {s.out.add("Unsqueeze", {s.in[0], s.out.list({0})}), count});
+}
+
+Name draw(const Site& s) {
+  Settings settings{{"shape", s.result().shape}};
+  if (s.node.attributes.contains("seed")) settings["seed"] = s.node.number("seed") + s.node.number("stream");
+  return s.out.add(s.node.flag("normal") ? "RandomNormal" : "RandomUniform", {}, settings);
+}
+
 struct Form {
   std::vector<Op> ops;
   Name (*write)(const Site&);
@@ -299,6 +314,8 @@ const std::vector<Form>& forms() {
       {{Resize}, resize},
       {{GridSample, RoiAlign, MaxRoiPool}, sample},
       {{NonMaxSuppression}, [](const Site& s) { return s.out.add(s.op(), s.in, {{"center_point_box", s.flag("centered")}}); }},
+      {{Check}, check},
+      {{Random}, draw},
   };
   return kForms;
 }
@@ -312,7 +329,14 @@ const Form* find_form(Op op) {
 
 }  // namespace
 
-bool has_onnx_form(Op op) { return find_form(op) != nullptr; }
+bool has_onnx_form(const Graph& graph, const Node& node) {
+  using enum Op;
+  // The other forms write out sizes.
+  constexpr Op kOfAnySize[] = {Transpose,       Concat,    Gather,  GatherElements,    GatherND,
+                               ScatterElements, ScatterND, NonZero, NonMaxSuppression, Check};
+  const bool takes_any_size = is_elementwise(node.op) || std::ranges::count(kOfAnySize, node.op) != 0;
+  return find_form(node.op) != nullptr && (takes_any_size || !has_open_inputs(graph, node));
+}
 
 std::string write_node(OnnxWriter& out, const Graph& graph, const Node& node, OnnxWriter::Names inputs) {
   const Form* form = find_form(node.op);

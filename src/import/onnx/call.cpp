@@ -4,6 +4,8 @@
 
 #include <algorithm>
 
+#include "graph/checks.h"
+
 namespace hexcast::onnx_import {
 namespace {
 
@@ -72,6 +74,30 @@ std::optional<Shape> Call::list_or_input(std::string_view name, size_t input) co
   if (has(input)) return integers_at(input);
   if (has(name)) return list(name);
   return std::nullopt;
+}
+
+Dims Call::dims_at(size_t index) const {
+  if (is_constant(index) || importer_.has_input_values()) return as_dims(integers_at(index));
+  return importer_.dims_in(input(index).cast(DType::I64));
+}
+
+Dim Call::dim_at(size_t input) const {
+  const Dims dims = dims_at(input);
+  if (dims.size() == 1) return dims[0];
+  throw misfit(fmt::format("input {} has {} numbers, but must have one", input, dims.size()));
+}
+
+std::optional<Dims> Call::dims_or_input(std::string_view name, size_t input) const {
+  if (has(input)) return dims_at(input);
+  if (has(name)) return as_dims(list(name));
+  return std::nullopt;
+}
+
+void Call::require_equal(Dim found, Dim wanted, const char* subject, const char* cause) const {
+  if (found.is(wanted)) return;
+  require(!found.is_known() || !wanted.is_known(), cause);
+  importer_.check(found.term(scalar(0)), wanted.term(scalar(0)),
+                  {{"subject", subject}, {"reason", cause}, {"remedy", InvalidInput("").remedy()}});
 }
 
 template <class Kind>

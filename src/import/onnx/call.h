@@ -44,8 +44,16 @@ class Call {
   [[nodiscard]] Shape integers_at(size_t input) const { return values(input).to_integers(); }
   [[nodiscard]] int64_t integer_at(size_t input) const;
   [[nodiscard]] double number_at(size_t input) const;
+  // Sizes, which may stay open where the inputs' values are not at hand. The second wants just one.
+  [[nodiscard]] Dims dims_at(size_t input) const;
+  [[nodiscard]] Dim dim_at(size_t input) const;
+  // An input's indices, which do no harm in a branch that is not taken.
+  [[nodiscard]] Term indices(size_t input) const { return importer_.zero_unless_taken(whole(input)); }
+  // Unless they are equal, an Error with this cause: now if it can be told, and else when the graph runs.
+  void require_equal(Dim found, Dim wanted, const char* subject, const char* cause) const;
   // What older opsets have as an attribute and newer ones as an input.
   [[nodiscard]] std::optional<Shape> list_or_input(std::string_view name, size_t input) const;
+  [[nodiscard]] std::optional<Dims> dims_or_input(std::string_view name, size_t input) const;
 
   [[nodiscard]] bool has(std::string_view name) const { return attributes_.contains(name); }
   [[nodiscard]] int64_t integer(std::string_view name) const;

@@ -74,17 +74,17 @@ void shrink(Call& call) {
 void along_rows(Call& call, Term (*function)(Term rows)) {
   const Term x = call.real(0);
   const int64_t axis = x.axis(call.integer("axis", call.opset() < 13 ? 1 : -1));
-  if (x.size() == 0) return call.give(x);
+  if (x.is_empty()) return call.give(x);
   if (call.opset() >= 13) return call.give(function(x.move_axis(axis, -1)).move_axis(-1, axis));
-  Shape rows = x.shape();
-  rows.resize(axis);
-  rows.push_back(-1);
-  call.give(function(x.reshape(rows)).reshape(x.shape()));
+  const Dims dims = dims_of(x);
+  Dims rows(dims.begin(), dims.begin() + axis);
+  rows.push_back(product_of(dims, axis));
+  call.give(reshape_to(function(reshape_to(x, rows)), dims));
 }
 
 Term hardmax(Term rows) {
   const Term best = rows.apply(Op::ArgMax, {{"axis", rows.rank() - 1}});
-  return best.with(Op::Equal, rows.count_to(rows.dim(-1))).cast(DType::F32);
+  return best.with(Op::Equal, count_up(extent_of(rows, -1), rows)).cast(DType::F32);
 }
 
 constexpr OnnxOp kActivationOps[] = {

@@ -1,10 +1,7 @@
-// The ops whose results follow from attributes and shapes alone.
+// The ops whose results follow from attributes and shapes alone, or from chance.
 #include <algorithm>
-#include <bit>
 #include <cmath>
-#include <numbers>
 
-#include "base/random.h"
 #include "import/onnx/call.h"
 #include "import/onnx/op_table.h"
 
@@ -26,10 +23,22 @@ void constant(Call& call) {
 
 void constant_of_shape(Call& call) {
   const Item value = call.has("value") ? item_of(call.tensor("value")) : item_of(call.scalar(0), Type::F32);
-  call.give(call.importer().term_of(value).reshape({}).expand(call.integers_at(0)), value.type);
+  call.give(expand_to(call.importer().term_of(value).reshape({}), call.dims_at(0)), value.type);
+}
+
+// The quotient is rounded up by its exact remainder: in floats, one just over a whole number would become that number.
+void computed_range(Call& call) {
+  const Term start = call.input(0).reshape({}), step = call.input(2).reshape({});
+  const Term span = call.input(1).reshape({}) - start, rest = make(Op::Mod, {span, step}, {{"fmod", 1}});
+  const Term whole_steps = start.is_real() ? ((span - rest) / step).apply(Op::Round) : span / step;
+  const Term has_more = start.like(0) < rest.apply(Op::Sign) * step.apply(Op::Sign);
+  call.require_equal(Dim(step.with(Op::Equal, 0)), 0, "the number of steps that are 0", "the range is endless");
+  call.give(count_up(larger(Dim(whole_steps) + Dim(has_more), 0), start).cast(start.dtype()) * step + start);
 }
 
 void range(Call& call) {
+  const bool is_known = call.is_constant(0) && call.is_constant(1) && call.is_constant(2);
+  if (!is_known && !call.importer().has_input_values()) return computed_range(call);
   const double span = call.number_at(1) - call.number_at(0), delta = call.number_at(2);
   const double count = std::max(std::ceil(span / delta), 0.0);
   require(delta != 0 && count <= kMaxElements, "the range is endless, or too long");
@@ -38,16 +47,16 @@ void range(Call& call) {
 }
 
 void shape(Call& call) {
-  const Shape dims = call.item(0).stored != nullptr ? call.values(0).shape() : call.input(0).shape();
+  const Dims dims = call.item(0).stored != nullptr ? as_dims(call.values(0).shape()) : dims_of(call.input(0));
   const auto bound = [&](int64_t at) {
-    return std::clamp<int64_t>(at < 0 ? at + rank_of(dims) : at, 0, rank_of(dims));
+    return std::clamp<int64_t>(at < 0 ? at + std::ssize(dims) : at, 0, std::ssize(dims));
   };
   const int64_t start = bound(call.integer("start", 0)), end = bound(call.integer("end", INT64_MAX));
-  call.give(call.integers({dims.begin() + start, dims.begin() + std::max(start, end)}), Type::I64);
+  call.give(list_of({dims.begin() + start, dims.begin() + std::max(start, end)}, call.scalar(0)), Type::I64);
 }
 
 // The column less the row, at each place of x's last two dimensions.
-Term diagonals(Term x) { return x.count_to(x.dim(-1)) - x.count_to(x.dim(-2), 1); }
+Term diagonals(Term x) { return count_up(extent_of(x, -1), x) - count_up(extent_of(x, -2), x).trail(1); }
 
 void eye_like(Call& call) {
   const Term eye = diagonals(call.input(0).of_rank(2)).with(Op::Equal, call.integers({call.integer("k", 0)}));
@@ -60,30 +69,32 @@ void trilu(Call& call) {
   call.give(where(call.flag("upper", true) ? k <= diagonals(x) : diagonals(x) <= k, x, x.like(0)));
 }
 
-Term drawn(const Call& call, const Shape& shape, bool is_normal) {
-  call.importer().notice_once("the model's random numbers are drawn once, so every run gets the same ones");
-  for (const int64_t dim : shape) checked_count(dim, "a dimension");
-  call.builder().make_room(shape, DType::F32);
-  // Two nodes without seeds must not agree.
-  Random random(call.has("seed") ? std::bit_cast<uint32_t>(call.number("seed", 0))
-                                 : call.builder().graph().values().size());
-  std::vector<float> values(element_count(shape));
-  for (float& value : values) {
-    double number = random.uniform();
-    if (is_normal) number = std::sqrt(-2 * std::log1p(-number)) * std::cos(2 * std::numbers::pi * random.uniform());
-    value = static_cast<float>(number);
+// Nodes without seeds must not agree, nor must the turns of a loop. A stream goes by the node's name, so that it is the
+// same whichever branches are imported.
+Term drawn(const Call& call, const Dims& shape, bool is_normal) {
+  for (const Dim& dim : shape) checked_count(dim, "a dimension");
+  auto stream = static_cast<uint32_t>(call.importer().count_visit(call.node()));
+  Attributes attributes{{"normal", is_normal}};
+  if (call.has("seed")) {
+    attributes["seed"] = call.number("seed", 0);
+  } else {
+    // Names of nodes may repeat, but those of their results do not.
+    for (const char letter : call.scope().prefix + (call.wants(0) ? call.node().outputs[0] : "")) {
+      stream = stream * 16'777'619 + static_cast<unsigned char>(letter);
+    }
   }
-  return call.constant(Tensor(DType::F32, shape, std::move(values)));
+  attributes["stream"] = stream % kMaxElements;
+  return make_sized(Op::Random, {call.scalar(0)}, attributes, {{"shape", shape}}, outline_of(shape));
 }
 
-void give_random(Call& call, const Shape& shape, Type fallback, bool is_normal) {
+void give_random(Call& call, const Dims& shape, Type fallback, bool is_normal) {
   const float least = call.number(is_normal ? "mean" : "low", 0);
   const float spread = is_normal ? call.number("scale", 1) : call.number("high", 1) - least;
   call.give(drawn(call, shape, is_normal) * spread + least, call.type("dtype", fallback));
 }
 
 void bernoulli(Call& call) {
-  call.give(drawn(call, call.real(0).shape(), false) < call.real(0), call.type("dtype", call.type(0)));
+  call.give(drawn(call, dims_of(call.real(0)), false) < call.real(0), call.type("dtype", call.type(0)));
 }
 
 constexpr OnnxOp kConstantOps[] = {
@@ -91,13 +102,16 @@ constexpr OnnxOp kConstantOps[] = {
     {"Constant", constant},
     {"ConstantOfShape", constant_of_shape},
     {"EyeLike", eye_like},
-    {"RandomNormal", [](Call& call) { give_random(call, call.list("shape"), Type::F32, true); }},
-    {"RandomNormalLike", [](Call& call) { give_random(call, call.input(0).shape(), call.type(0), true); }},
-    {"RandomUniform", [](Call& call) { give_random(call, call.list("shape"), Type::F32, false); }},
-    {"RandomUniformLike", [](Call& call) { give_random(call, call.input(0).shape(), call.type(0), false); }},
+    {"RandomNormal", [](Call& call) { give_random(call, as_dims(call.list("shape")), Type::F32, true); }},
+    {"RandomNormalLike", [](Call& call) { give_random(call, dims_of(call.input(0)), call.type(0), true); }},
+    {"RandomUniform", [](Call& call) { give_random(call, as_dims(call.list("shape")), Type::F32, false); }},
+    {"RandomUniformLike", [](Call& call) { give_random(call, dims_of(call.input(0)), call.type(0), false); }},
     {"Range", range},
     {"Shape", shape},
-    {"Size", [](Call& call) { call.give(call.integers({call.input(0).size()}).reshape({}), Type::I64); }},
+    {"Size",
+     [](Call& call) {
+       call.give(list_of({product_of(dims_of(call.input(0)))}, call.scalar(0)).reshape({}), Type::I64);
+     }},
     {"Trilu", trilu},
 };
 

@@ -1,4 +1,4 @@
-// Branches are chosen and loops are written out while the model is imported.
+// Loops are written out while the model is imported.
 #include <algorithm>
 
 #include "import/onnx/formulas.h"
@@ -19,30 +19,6 @@ bool is_true(const Call& call, Term condition) {
   return call.importer().values_of(condition.reshape({})).cast(DType::Bool).to_integers()[0] != 0;
 }
 
-// False if the branches' results differ in shape.
-bool give_both_branches(Call& call) {
-  const std::vector<Item> chosen = call.run(call.body("then_branch"), {});
-  const std::vector<Item> others = call.run(call.body("else_branch"), {});
-  Importer& importer = call.importer();
-  const auto are_alike = [&](const Item& a, const Item& b) {
-    return a.is_tensor() && b.is_tensor() && importer.term_of(a).shape() == importer.term_of(b).shape() &&
-           std::ranges::count(importer.term_of(a).shape(), kTokens) == 0;
-  };
-  if (!std::ranges::equal(chosen, others, are_alike)) return false;
-  for (size_t i = 0; i < chosen.size(); ++i) {
-    call.give(where(call.input(0).reshape({}), importer.term_of(chosen[i]), importer.term_of(others[i])),
-              chosen[i].type);
-  }
-  return true;
-}
-
-void branch(Call& call) {
-  // Where the condition can be known, the other branch is left alone: it may not suit these inputs.
-  if (!call.is_constant(0) && !call.importer().has_input_values() && give_both_branches(call)) return;
-  const Body& body = call.body(is_true(call, call.input(0)) ? "then_branch" : "else_branch");
-  for (const Item& result : call.run(body, {})) call.give(result);
-}
-
 // What the turns of a loop give at one of its body's outputs.
 class Pile {
  public:
@@ -50,8 +26,8 @@ class Pile {
 
   void add(const Call& call, const Item& item) {
     const Term term = call.importer().term_of(item);
-    const bool is_open = std::ranges::count(term.shape(), kTokens) != 0;
-    layers_.push_back(is_open ? call.constant(call.importer().values_of(term)) : term);
+    layers_.push_back(
+        term.is_open() && call.importer().has_input_values() ? call.constant(call.importer().values_of(term)) : term);
     type_ = item.type;
   }
 

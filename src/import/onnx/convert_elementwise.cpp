@@ -90,8 +90,13 @@ void cast_to(Call& call, Type to) {
   const Term x = call.input(0);
   const Limits from = limits_of(call.type(0)), room = limits_of(to);
   const bool fits = from.low >= room.low && from.high <= room.high;
-  // Exporters cast indices to int32 all the time, and floats that are out of range have no defined result.
-  const bool is_trusted = (to == Type::I32 && !x.is_constant()) || (x.is_real() && !is_four_bits(to));
+  // Exporters cast indices and counts to these two all the time, and none of them means to wrap around.
+  if (!fits && !x.is_constant() && (to == Type::I32 || (to == Type::I64 && x.is_real()))) {
+    const Attributes checked{{"to", "I64"}, {"fits", bits_of(dtype_of(to))}};
+    return call.give(call.importer().zero_unless_taken(x).apply(Op::Cast, checked), to);
+  }
+  // Floats that are out of range have no defined result.
+  const bool is_trusted = x.is_real() && !is_four_bits(to);
   if (working == DType::Bool || fits || is_trusted || bits_of(dtype_of(to)) == 64) return call.give(x, to);
   call.give(wrapped(x.cast(DType::I64), to), to);
 }

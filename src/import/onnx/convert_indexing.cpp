@@ -1,7 +1,4 @@
 // The ops that pick or place elements by other tensors' values.
-#include <algorithm>
-#include <compare>
-
 #include "graph/indexing.h"
 #include "import/onnx/call.h"
 #include "import/onnx/op_table.h"
@@ -9,8 +6,14 @@
 namespace hexcast::onnx_import {
 namespace {
 
+// How many indices make a tuple decides the result's rank.
+Term index_tuples(const Call& call) {
+  if (call.whole(1).rank() > 0 && !extent_of(call.whole(1), -1).is_known()) throw depends_on_values();
+  return call.indices(1);
+}
+
 void gather_nd(Call& call) {
-  call.give(make(Op::GatherND, {call.input(0), call.whole(1)}, {{"batch_axes", call.integer("batch_dims", 0)}}));
+  call.give(make(Op::GatherND, {call.input(0), index_tuples(call)}, {{"batch_axes", call.integer("batch_dims", 0)}}));
 }
 
 void scatter(Call& call, Op op) {
@@ -18,17 +21,17 @@ void scatter(Call& call, Op op) {
   require(x.dtype() == call.input(2).dtype(), "its inputs have types that do not go together");
   Attributes attributes{{"reduction", call.choice("reduction", {"none", "add", "mul", "min", "max"})}};
   if (op == Op::ScatterElements) attributes["axis"] = x.axis(call.integer("axis", 0));
-  call.give(make(op, {x, call.whole(1), call.input(2)}, attributes));
+  call.give(make(op, {x, op == Op::ScatterND ? index_tuples(call) : call.indices(1), call.input(2)}, attributes));
 }
 
-void array_feature_extractor(Call& call) { call.give(call.input(0).raise(2).gather(-1, call.whole(1).flat())); }
+void array_feature_extractor(Call& call) { call.give(call.input(0).raise(2).gather(-1, call.indices(1).flat())); }
 
 void one_hot(Call& call) {
-  const int64_t depth = checked_count(call.integer_at(1), "the depth", 1);
+  const Dim depth = checked_count(call.dim_at(1), "the depth", 1);
   const Term indices = call.input(0).cast(DType::I64).unsqueeze(call.integer("axis", -1));
-  const Term places = indices.count_to(depth, indices.rank() - 1 - indices.axis(call.integer("axis", -1)));
+  const Term places = count_up(depth, indices).trail(indices.rank() - 1 - indices.axis(call.integer("axis", -1)));
   Term is_hot = indices.with(Op::Equal, places);
-  if (call.opset() >= 11) is_hot = is_hot.with(Op::Or, indices.with(Op::Equal, places - static_cast<double>(depth)));
+  if (call.opset() >= 11) is_hot = is_hot.with(Op::Or, indices.with(Op::Equal, places - depth.term(places)));
   const Term values = call.input(2).reshape({2});
   call.give(where(is_hot, values.at(0, 1), values.at(0, 0)), call.type(2));
 }
@@ -44,40 +47,28 @@ void compress(Call& call) {
 void reverse_sequence(Call& call) {
   const Term x = call.input(0);
   const int64_t time = x.axis(call.integer("time_axis", 0)), batch = x.axis(call.integer("batch_axis", 1));
-  const Term steps = x.count_to(x.dim(time), x.rank() - 1 - time);
-  const Term lengths = call.whole(1).of_rank(1).trail(x.rank() - 1 - batch);
-  call.give(x.gather_elements(time, where(steps < lengths, lengths - 1 - steps, steps).expand(x.shape())));
+  const Term steps = count_up(extent_of(x, time), x).trail(x.rank() - 1 - time);
+  const Term lengths = call.indices(1).of_rank(1).trail(x.rank() - 1 - batch);
+  call.give(x.gather_elements(time, expand_to(where(steps < lengths, lengths - 1 - steps, steps), dims_of(x))));
 }
 
 void unique(Call& call) {
-  const Term given = call.constant(call.values(0));
+  const Term given = call.importer().has_input_values() ? call.constant(call.values(0)) : call.input(0);
   const Term x = call.has("axis") ? given : given.flat();
-  const int64_t axis = call.integer("axis", 0), count = x.dim(axis), width = count == 0 ? 0 : x.size() / count;
-  const Tensor rows = x.move_axis(axis, 0).tensor().cast(x.is_real() ? DType::F32 : DType::I64);
-  const auto order_of = [&](int64_t a, int64_t b) {
-    std::weak_ordering order = std::weak_ordering::equivalent;
-    for (int64_t i = 0; i < width && std::is_eq(order); ++i) {
-      const auto compare = [&](auto all) { return std::weak_order(all[a * width + i], all[b * width + i]); };
-      order = rows.dtype() == DType::F32 ? compare(rows.as<float>()) : compare(rows.as<int64_t>());
-    }
-    return order;
+  const int64_t axis = call.integer("axis", 0);
+  const Term rows = x.move_axis(axis, 0);
+  const Dim count = extent_of(rows, 0);
+  const Term inverse = reshape_to(rows, {count, product_of(dims_of(rows), 1)})
+                           .apply(Op::Distinct, {{"sorted", call.flag("sorted", true)}});
+  const auto filled = [&](Dim number) { return expand_to(number.term(x), {count}); };
+  const auto by_distinct_row = [&](Dim start, Term updates, const char* reduction) {
+    return make(Op::ScatterElements, {filled(start), inverse, updates}, {{"axis", 0}, {"reduction", reduction}});
   };
-  Shape ranked = identity_order(count);
-  std::ranges::sort(ranked, [&](int64_t a, int64_t b) {
-    const auto order = order_of(a, b);
-    return std::is_eq(order) ? a < b : std::is_lt(order);
-  });
-  Shape firsts, first_of(count);
-  for (const int64_t row : ranked) {
-    if (firsts.empty() || std::is_neq(order_of(firsts.back(), row))) firsts.push_back(row);
-    first_of[row] = firsts.back();
-  }
-  if (!call.flag("sorted", true)) std::ranges::sort(firsts);
-  Shape place_of(count), inverse(count), counts(firsts.size());
-  for (int64_t place = 0; place < rank_of(firsts); ++place) place_of[firsts[place]] = place;
-  for (int64_t row = 0; row < count; ++row) ++counts[inverse[row] = place_of[first_of[row]]];
-  call.give(x.gather(axis, call.integers(firsts)));
-  for (const Shape* list : {&firsts, &inverse, &counts}) call.give(call.integers(*list), Type::I64);
+  const Term counts = by_distinct_row(0, filled(1), "add");
+  const Term used = non_zero(counts).gather(0, counts.like(0));
+  const Term firsts = by_distinct_row(count, count_up(count, x), "min").gather(0, used);
+  call.give(x.gather(axis, firsts));
+  for (const Term& list : {firsts, inverse, counts.gather(0, used)}) call.give(list, Type::I64);
 }
 
 void non_max_suppression(Call& call) {
@@ -90,9 +81,9 @@ void non_max_suppression(Call& call) {
 
 constexpr OnnxOp kIndexingOps[] = {
     {"Compress", compress},
-    {"Gather", [](Call& call) { call.give(call.input(0).gather(call.integer("axis", 0), call.whole(1))); }, "", true},
+    {"Gather", [](Call& call) { call.give(call.input(0).gather(call.integer("axis", 0), call.indices(1))); }, "", true},
     {"GatherElements",
-     [](Call& call) { call.give(call.input(0).gather_elements(call.integer("axis", 0), call.whole(1))); }},
+     [](Call& call) { call.give(call.input(0).gather_elements(call.integer("axis", 0), call.indices(1))); }},
     {"GatherND", gather_nd},
     {"NonMaxSuppression", non_max_suppression},
     {"NonZero", [](Call& call) { call.give(non_zero(call.input(0)), Type::I64); }},

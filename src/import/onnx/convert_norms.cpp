@@ -23,14 +23,16 @@ Term inverse_root(Term x, float epsilon) { return x.like(1) / (x + epsilon).appl
 
 // LayerNorm or RmsNorm over the axes from `first` on. A gain or a bias that the op cannot hold is applied after it.
 Term normed(Op op, Term x, int64_t first, Term gain, Term bias, float epsilon) {
-  const Shape shape = x.shape(), row(shape.begin() + x.axis(first), shape.end());
-  Shape rows(shape.begin(), shape.begin() + x.axis(first));
-  rows.push_back(element_count(row));
+  if (gain.is_constant() && gain.size() > 1 && gain.rank() == 1) x = with_extent(x, -1, gain.size());
+  const Dims dims = dims_of(x);
+  const Shape row = numbers_of({dims.begin() + x.axis(first), dims.end()});
+  Dims rows(dims.begin(), dims.begin() + x.axis(first));
+  rows.emplace_back(element_count(row));
   const auto fits = [&](Term term) { return term.is_constant() && term.rank() <= rank_of(row); };
   const bool holds_gain = fits(gain), holds_bias = op == Op::LayerNorm && holds_gain && bias && fits(bias);
-  std::vector<Term> inputs{x.reshape(rows), (holds_gain ? gain : x.like(1)).expand(row).flat()};
+  std::vector<Term> inputs{reshape_to(x, rows), (holds_gain ? gain : x.like(1)).expand(row).flat()};
   if (op == Op::LayerNorm) inputs.push_back((holds_bias ? bias : x.like(0)).expand(row).flat());
-  Term y = make(op, inputs, {{"epsilon", epsilon}}).reshape(shape);
+  Term y = reshape_to(make(op, inputs, {{"epsilon", epsilon}}), dims);
   if (!holds_gain) y = y * gain;
   return bias && !holds_bias ? y + bias : y;
 }
@@ -103,15 +105,15 @@ void group_norm(Call& call) {
 
 // PyTorch writes a group norm as this op on [batch, groups, the rest]. On the image itself it needs no transposes.
 void instance_norm(Call& call) {
-  const Term x = call.real(0);
+  const Term x = with_extent(call.real(0), 1, call.real(1).size());
   const int64_t groups = x.dim(1);
   require(call.real(1).size() == groups && call.real(2).size() == groups,
           "its gain or bias does not suit the channels");
   const Node* view = call.builder().graph().find_producer(x.id());
   const Term source = view != nullptr && view->op == Op::Reshape ? Term(call.builder(), view->inputs[0]) : x;
-  const bool is_image =
-      x.size() != 0 && source.rank() >= x.rank() && source.dim(0) == x.dim(0) && source.dim(1) % groups == 0;
-  call.give(normed_by_groups(call, is_image ? source : x, groups).reshape(x.shape()));
+  const bool is_image = !x.is_open() && !source.is_open() && x.size() != 0 && source.rank() >= x.rank() &&
+                        source.dim(0) == x.dim(0) && source.dim(1) % groups == 0;
+  call.give(reshape_to(normed_by_groups(call, is_image ? source : x, groups), dims_of(x)));
 }
 
 void lp_norm(Call& call) {

@@ -40,9 +40,9 @@ struct Labelled {
   [[nodiscard]] bool has(char label) const { return labels.find(label) != std::string::npos; }
   [[nodiscard]] int64_t axis(char label) const { return static_cast<int64_t>(labels.find(label)); }
 
-  [[nodiscard]] Shape dims(const std::string& wanted) const {
-    Shape sizes;
-    for (const char label : wanted) sizes.push_back(term.dim(axis(label)));
+  [[nodiscard]] Dims dims(const std::string& wanted) const {
+    Dims sizes;
+    for (const char label : wanted) sizes.push_back(extent_of(term, axis(label)));
     return sizes;
   }
 
@@ -100,20 +100,21 @@ Labelled contract(Labelled a, Labelled b, const std::string& kept) {
   for (const char label : b.labels) {
     if (!a.has(label)) columns += label;
   }
-  const Shape inner = shapes::broadcast_together(a.dims(depth), b.dims(depth));
+  Dims inner = a.dims(depth);
+  std::ranges::transform(inner, b.dims(depth), inner.begin(), [](Dim x, Dim y) { return if_equal(x, 1, y, x); });
   const auto matrices = [&](const Labelled& x, const std::string& outer, bool depth_last) {
-    Shape wide = x.dims(batch + outer), shape = x.dims(batch);
+    Dims wide = x.dims(batch + outer), shape = x.dims(batch);
     wide.insert(depth_last ? wide.end() : wide.begin() + std::ssize(batch), inner.begin(), inner.end());
-    shape.insert(shape.end(), {element_count(x.dims(outer)), element_count(inner)});
+    shape.insert(shape.end(), {product_of(x.dims(outer)), product_of(inner)});
     if (!depth_last) std::swap(shape.back(), shape.end()[-2]);
-    return x.arranged(batch + (depth_last ? outer + depth : depth + outer)).expand(wide).reshape(shape);
+    return reshape_to(expand_to(x.arranged(batch + (depth_last ? outer + depth : depth + outer)), wide), shape);
   };
   const Term left = matrices(a, rows, true), right = matrices(b, columns, false);
   const Term product = depth.empty() ? left * right : matmul(left, right);
-  Shape shape = product.shape();
+  Dims shape = dims_of(product);
   shape.resize(batch.size());
-  for (const Shape& part : {a.dims(rows), b.dims(columns)}) shape.insert(shape.end(), part.begin(), part.end());
-  return {product.reshape(shape), batch + rows + columns};
+  for (const Dims& part : {a.dims(rows), b.dims(columns)}) shape.insert(shape.end(), part.begin(), part.end());
+  return {reshape_to(product, shape), batch + rows + columns};
 }
 
 // The ellipsis, and then the letters that stand just once, in their order.
@@ -179,12 +180,13 @@ Term matmul(Term a, Term b) {
   require(a.rank() > 0 && b.rank() > 0, "a scalar is no matrix");
   if (b.rank() == 1) return matmul(a, b.trail(1)).squeeze(-1);
   if (a.rank() == 1) return matmul(a.raise(2), b).squeeze(-2);
-  if (is_weight(b) && a.is_real()) return make(Op::Linear, {a, flipped(b)});
+  if (is_weight(b) && a.is_real()) return make(Op::Linear, {with_extent(a, -1, b.dim(0)), flipped(b)});
   return a.raise(b.rank()).with(Op::MatMul, b.raise(a.rank()));
 }
 
 Term project(Term x, Term weight, Term bias) {
   if (!is_weight(weight) || !x.is_real()) return bias ? matmul(x, flipped(weight)) + bias : matmul(x, flipped(weight));
+  x = with_extent(x, -1, weight.dim(1));
   if (!bias) return make(Op::Linear, {x, weight});
   const bool is_row = bias.is_constant() && bias.is_real() && bias.size() == bias.raise(1).dim(-1);
   if (is_row) return make(Op::Linear, {x, weight, bias.flat().expand({weight.dim(0)})});

@@ -14,12 +14,12 @@ void reduce_with(Call& call, Reducer reducer) {
   Shape axes = call.list_or_input("axes", 1).value_or(Shape());
   if (axes.empty() && !call.flag("noop_with_empty_axes")) axes = identity_order(x.rank());
   const Term y = reducer(x, axes);
-  Shape shape = y.shape();
+  Dims dims = dims_of(y);
   if (!call.flag("keepdims", true)) {
-    for (const int64_t axis : axes) shape[x.axis(axis)] = -1;
-    std::erase(shape, -1);
+    for (const int64_t axis : axes) dims[x.axis(axis)] = -1;
+    std::erase_if(dims, [](Dim dim) { return dim.is(-1); });
   }
-  call.give(y.reshape(shape), call.type(0));
+  call.give(reshape_to(y, dims), call.type(0));
 }
 
 template <Reducer Function>
@@ -56,9 +56,19 @@ void arg(Call& call, Op op) {
 void top_k(Call& call) {
   const int64_t axis = call.integer("axis", -1);
   const Term rows = call.input(0).move_axis(axis, -1);
-  Attributes attributes{{"count", call.has(1) ? call.integer_at(1) : call.integer("k")}};
+  const Dim count = call.has(1) ? call.dim_at(1) : call.integer("k");
+  std::vector<Term> inputs{rows};
+  Attributes attributes;
   if (!call.flag("largest", true)) attributes["smallest"] = 1;
-  const Term found = rows.apply(Op::TopK, attributes);
+  if (count.is_known()) {
+    attributes["count"] = count.number();
+  } else {
+    Shape outline = rows.outline();
+    outline.back() = kTokens;
+    attributes.insert({{"computed", "count"}, {"result", outline}});
+    inputs.push_back(count.computed().reshape({}));
+  }
+  const Term found = make(Op::TopK, inputs, attributes);
   call.give(rows.gather_elements(-1, found).move_axis(-1, axis));
   call.give(found.move_axis(-1, axis), Type::I64);
 }
@@ -71,12 +81,12 @@ void cum_sum(Call& call) {
 }
 
 void give_loss(Call& call, Term log_shares) {
-  Term targets = call.whole(1), is_ignored;
+  Term targets = call.indices(1), is_ignored;
   if (call.has("ignore_index")) {
     is_ignored = targets.with(Op::Equal, call.integers({call.integer("ignore_index")}));
     targets = where(is_ignored, targets.like(0), targets);
   }
-  Term weights = call.has(2) ? call.real(2).gather(0, targets) : call.scalar(1).expand(targets.shape());
+  Term weights = call.has(2) ? call.real(2).gather(0, targets) : expand_to(call.scalar(1), dims_of(targets));
   Term losses = log_shares.gather_elements(1, targets.unsqueeze(1)).squeeze(1).apply(Op::Neg) * weights;
   if (is_ignored) {
     weights = where(is_ignored, weights.like(0), weights);

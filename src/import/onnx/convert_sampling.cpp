@@ -20,18 +20,25 @@ struct Stretch {
   float scale = 1;
   float start = 0;  // this and the next are the part that is cropped, as shares of the whole
   float end = 1;
+  bool is_open = false;  // it then counts as 1 long, and must stay as it is
 
   [[nodiscard]] bool changes() const { return size != extent || scale != 1 || start != 0 || end != 1; }
 };
 
-void fit_sizes(const Call& call, const Shape& axes, std::vector<Stretch>& stretches) {
-  const Shape sizes = call.integers_at(3);
+void fit_sizes(const Call& call, Term x, const Shape& axes, std::vector<Stretch>& stretches) {
+  const Dims sizes = call.dims_at(3);
   require(sizes.size() == axes.size(), "it has not one size for each axis");
   const std::string policy = call.choice("keep_aspect_ratio_policy", {"stretch", "not_larger", "not_smaller"});
   std::vector<float> scales;
   for (size_t i = 0; i < axes.size(); ++i) {
     Stretch& each = stretches[axes[i]];
-    each.size = checked_count(sizes[i], "a size");
+    if (each.is_open && !sizes[i].is_known() && policy == "stretch") {
+      call.require_equal(sizes[i], extent_of(x, axes[i]), "the new size of an open axis",
+                         "a compiled model resizes only fixed axes");
+      continue;
+    }
+    if (each.is_open) throw depends_on_values();
+    each.size = checked_count(sizes[i].number(), "a size");
     if (each.extent != 0) each.scale = static_cast<float>(each.size) / static_cast<float>(each.extent);
     scales.push_back(each.scale);
   }
@@ -57,11 +64,15 @@ class Resizer {
 
   [[nodiscard]] Term resized(Term x) const {
     const std::vector<Stretch> stretches = read_stretches(x);
+    if (std::ranges::any_of(stretches, [](const Stretch& each) { return each.is_open && each.changes(); })) {
+      throw depends_on_values();
+    }
     Shape shape;
     for (const Stretch& each : stretches) shape.push_back(checked_count(each.size, "a size"));
     shapes::check_size(shape);
+    if (element_count(shape) == 0 && x.is_open()) throw depends_on_values();
     if (element_count(shape) == 0) return x.like(0).expand(shape);
-    require(x.size() != 0, "the input is empty");
+    require(!x.is_empty(), "the input is empty");
     // Each place along an axis gets its taps worked out.
     for (const int64_t size : shape) x.builder().make_room({size}, DType::F64);
     if (const Term y = by_core_op(x, stretches)) return y;
@@ -78,7 +89,9 @@ class Resizer {
 
   [[nodiscard]] std::vector<Stretch> read_stretches(Term x) const {
     std::vector<Stretch> stretches;
-    for (const int64_t extent : x.shape()) stretches.push_back({extent, extent});
+    for (const int64_t extent : x.outline()) {
+      stretches.push_back({.extent = std::abs(extent), .size = std::abs(extent), .is_open = extent == kTokens});
+    }
     Shape axes = call_.list("axes", identity_order(x.rank()));
     for (int64_t& axis : axes) axis = x.axis(axis);
     if (crops()) {
@@ -90,7 +103,7 @@ class Resizer {
       }
     }
     if (call_.has(3) && call_.input(3).size() != 0) {
-      fit_sizes(call_, axes, stretches);
+      fit_sizes(call_, x, axes, stretches);
       return stretches;
     }
     const std::vector<float> scales =
@@ -168,7 +181,8 @@ class Resizer {
     if (x.rank() != 4 || !x.is_real() || mode_ == "cubic" || crops() || stretches[0].changes()) return {};
     const int64_t channels = stretches[1].changes() ? 3 : 1;
     const Stretch &rows = stretches[channels == 1 ? 2 : 1], &columns = stretches[channels == 1 ? 3 : 2];
-    if (stretches[channels].changes() || (!rows.changes() && !columns.changes())) return {};
+    if (rows.is_open || columns.is_open || stretches[channels].changes() || (!rows.changes() && !columns.changes()))
+      return {};
     for (const std::string_view flag : {"", "half_pixel", "align_corners"}) {
       Attributes core{{"size", Shape{rows.size, columns.size}}, {"mode", mode_}};
       if (!flag.empty()) core[std::string(flag)] = 1;
@@ -266,7 +280,7 @@ void roi_align(Call& call) {
   if (call.opset() >= 16 && mapping == "half_pixel") attributes["half_pixel"] = 1;
   if (call.choice("mode", {"avg", "max"}) == "max") attributes["max"] = 1;
   call.give(
-      make(Op::RoiAlign, {call.real(0).move_axis(1, -1), call.real(1), call.whole(2)}, attributes).move_axis(-1, 1));
+      make(Op::RoiAlign, {call.real(0).move_axis(1, -1), call.real(1), call.indices(2)}, attributes).move_axis(-1, 1));
 }
 
 void max_roi_pool(Call& call) {

@@ -9,10 +9,11 @@
 namespace hexcast::onnx_import {
 namespace {
 
-Shape spatial_dims(Term x) {
-  const Shape shape = x.shape();
-  require(shape.size() >= 3, "an image or a filter has a rank under 3");
-  return {shape.begin() + 2, shape.end()};
+Dims spatial_dims(Term x) {
+  require(x.rank() >= 3, "an image or a filter has a rank under 3");
+  Dims dims;
+  for (int64_t axis = 2; axis < x.rank(); ++axis) dims.push_back(extent_of(x, axis));
+  return dims;
 }
 
 Term channels_last(Term x) { return (x.rank() == 3 ? x.unsqueeze(2) : x).move_axis(1, -1); }
@@ -35,8 +36,8 @@ struct Frame {
         kernel(std::move(kernel_)),
         strides(per_axis(call, "strides", extents.size(), 1)),
         dilations(per_axis(call, "dilations", extents.size(), 1)),
-        before(per_axis(call, "pads", 2 * extents.size(), 0)),
-        after(before.begin() + rank_of(extents), before.end()),
+        before(as_dims(per_axis(call, "pads", 2 * extents.size(), 0))),
+        after(before.begin() + std::ssize(extents), before.end()),
         size(extents.size()),
         auto_pad(call.choice("auto_pad", {"NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"})) {
     require(kernel.size() == extents.size(), "the kernel does not suit the input's rank");
@@ -50,23 +51,23 @@ struct Frame {
 
   [[nodiscard]] int64_t reach(size_t axis) const { return (kernel[axis] - 1) * dilations[axis] + 1; }
 
-  void share_pads(size_t axis, int64_t total) {
-    // Half rounds down, also where the total is negative.
-    before[axis] = auto_pad == "SAME_UPPER" ? total >> 1 : total - (total >> 1);
+  void share_pads(size_t axis, Dim total) {
+    before[axis] = auto_pad == "SAME_UPPER" ? total / 2 : total - total / 2;
     after[axis] = total - before[axis];
   }
 
   Frame& slide(bool rounds_up) {
     for (size_t axis = 0; axis < kernel.size(); ++axis) {
-      const int64_t stride = strides[axis], extent = extents[axis];
+      const int64_t stride = strides[axis];
+      const Dim extent = extents[axis];
       if (auto_pad.starts_with("SAME")) {
-        share_pads(axis, std::max<int64_t>((divide_up(extent, stride) - 1) * stride + reach(axis) - extent, 0));
+        share_pads(axis, larger((divide_up(extent, stride) - 1) * stride + reach(axis) - extent, 0));
       }
-      const int64_t room = extent + before[axis] + after[axis] - reach(axis) + (rounds_up ? stride - 1 : 0);
-      require(room >= 0, "the kernel is larger than the input");
-      size[axis] = room / stride + 1;
+      const Dim room = extent + before[axis] + after[axis] - reach(axis) + (rounds_up ? stride - 1 : 0);
+      require(!room.is_known() || room.number() >= 0, "the kernel is larger than the input");
+      size[axis] = (room + stride) / stride;
       // No window starts in the last pad.
-      if (rounds_up && room / stride * stride >= extent + before[axis]) --size[axis];
+      if (rounds_up) size[axis] = if_less(room / stride * stride, extent + before[axis], size[axis], size[axis] - 1);
     }
     return *this;
   }
@@ -77,44 +78,60 @@ struct Frame {
     if (wanted.size() == kernel.size() + 2) wanted.erase(wanted.begin(), wanted.begin() + 2);
     require(wanted.empty() || wanted.size() == kernel.size(), "output_shape does not suit the input's rank");
     for (size_t axis = 0; axis < kernel.size(); ++axis) {
-      const int64_t full = (extents[axis] - 1) * strides[axis] + reach(axis) + added[axis];
+      const Dim full = (extents[axis] - 1) * strides[axis] + reach(axis) + added[axis];
       if (!wanted.empty()) {
         size[axis] = checked_count(wanted[axis], "output_shape");
-        share_pads(axis, std::max<int64_t>(full - size[axis], 0));
+        share_pads(axis, larger(full - size[axis], 0));
         continue;
       }
-      if (auto_pad.starts_with("SAME")) share_pads(axis, std::max<int64_t>(full - extents[axis] * strides[axis], 0));
+      if (auto_pad.starts_with("SAME")) share_pads(axis, larger(full - extents[axis] * strides[axis], 0));
       size[axis] = full - before[axis] - after[axis];
     }
     return *this;
   }
 
-  static Shape lifted(Shape list, int64_t item) {
+  template <class List>
+  static List lifted(List list, int64_t item) {
     if (list.size() == 1) list.insert(list.begin(), item);
     return list;
   }
 
-  [[nodiscard]] Attributes attributes() const {
-    return Window(lifted(kernel, 1), lifted(strides, 1), lifted(dilations, 1), lifted(before, 0), lifted(size, 1))
-        .attributes();
+  // The first input has its channels last, and the result has `channels` of them.
+  [[nodiscard]] Term apply(Op op, const std::vector<Term>& inputs, int64_t channels, Attributes attributes = {},
+                           std::map<std::string, Dims> lists = {}) const {
+    attributes.insert(
+        {{"kernel", lifted(kernel, 1)}, {"strides", lifted(strides, 1)}, {"dilations", lifted(dilations, 1)}});
+    lists.insert({{"pads", lifted(before, 0)}, {"size", lifted(size, 1)}});
+    Shape outline = outline_of(lifted(size, 1));
+    // With a fixed output_shape, only the pads are computed.
+    const bool has_fixed_size = !is_open(outline) && !std::ranges::all_of(before, &Dim::is_known);
+    if (has_fixed_size) throw depends_on_values();
+    outline.insert(outline.begin(), inputs[0].outline()[0]);
+    outline.push_back(channels);
+    return make_sized(op, inputs, std::move(attributes), lists, outline);
   }
 
-  Shape extents, kernel, strides, dilations, before, after, size;
+  [[nodiscard]] Term pool(Op op, Term x, const std::map<std::string, Dims>& lists = {}) const {
+    return channels_first(apply(op, {channels_last(x)}, x.outline()[1], {}, lists), x);
+  }
+
+  Dims extents;
+  Shape kernel, strides, dilations;
+  Dims before, after, size;
   std::string auto_pad;
 };
 
 // The filter is [outputs, channels / groups, kernel...].
 Term filtered(Op op, const Frame& frame, int64_t groups, Term x, Term filter, Term bias) {
-  Attributes attributes = frame.attributes();
-  attributes["groups"] = groups;
   require(filter.size() != 0, "the filter is empty");
   const Term rows = filter.move_axis(1, -1).reshape({filter.dim(0), -1});
-  return channels_first(make(op, {channels_last(x), rows, bias}, attributes), x);
+  const Term image = channels_last(with_extent(x, 1, filter.dim(1) * checked_count(groups, "group", 1)));
+  return channels_first(frame.apply(op, {image, rows, bias}, filter.dim(0), {{"groups", groups}}), x);
 }
 
 void conv_transpose(Call& call) {
   const Term x = call.real(0), given = call.real(1);
-  const Frame frame = Frame(call, x, spatial_dims(given)).spread(call);
+  const Frame frame = Frame(call, x, numbers_of(spatial_dims(given))).spread(call);
   const int64_t groups = checked_count(call.integer("group", 1), "group", 1), depth = given.dim(0) / groups;
   Shape shape = given.shape();
   shape[0] = groups * given.dim(1);
@@ -143,17 +160,18 @@ Term column_major(Term places, const Shape& extents) {
 void max_pool(Call& call) {
   const Term x = call.as_floats(0);
   const Frame frame = pool_frame(call);
-  call.give(channels_first(channels_last(x).apply(Op::MaxPool, frame.attributes()), x), call.type(0));
+  call.give(frame.pool(Op::MaxPool, x), call.type(0));
   if (!call.wants(1)) return;
-  const Term places = channels_first(channels_last(x).apply(Op::MaxPoolIndices, frame.attributes()), x);
+  const Term places = frame.pool(Op::MaxPoolIndices, x);
   const Term planes = x.count_to(x.dim(0) * x.dim(1)).reshape({x.dim(0), x.dim(1)}).trail(x.rank() - 2);
-  const Term starts = planes * static_cast<double>(element_count(frame.extents));
-  call.give((call.flag("storage_order") ? column_major(places, frame.extents) : places) + starts, Type::I64);
+  const Term starts = planes * static_cast<double>(product_of(frame.extents).number());
+  call.give((call.flag("storage_order") ? column_major(places, numbers_of(frame.extents)) : places) + starts,
+            Type::I64);
 }
 
 void max_unpool(Call& call) {
   const Term x = call.real(0);
-  Shape shape = Frame(call, x, call.list("kernel_shape")).spread(call).size;
+  Shape shape = numbers_of(Frame(call, x, call.list("kernel_shape")).spread(call).size);
   shape.insert(shape.begin(), {x.dim(0), x.dim(1)});
   const Term zeros = x.like(0).expand(shape);
   Term y =
@@ -166,13 +184,12 @@ void max_unpool(Call& call) {
 }
 
 Term averaged(Term x, const Frame& frame, bool counts_pads) {
-  Attributes attributes = frame.attributes();
-  if (counts_pads) attributes["counted_pads"] = Frame::lifted(frame.after, 0);
-  return channels_first(channels_last(x).apply(Op::AveragePool, attributes), x);
+  if (!counts_pads) return frame.pool(Op::AveragePool, x);
+  return frame.pool(Op::AveragePool, x, {{"counted_pads", Frame::lifted(frame.after, 0)}});
 }
 
 Term pooled_whole(Term x, Op op) {
-  Shape axes = identity_order(rank_of(spatial_dims(x)) + 1);
+  Shape axes = identity_order(std::ssize(spatial_dims(x)) + 1);
   axes.erase(axes.begin());
   return x.move_axis(1, -1).reduce(op, axes).move_axis(-1, 1);
 }
@@ -183,7 +200,7 @@ void lp_pool(Call& call, bool is_global) {
   if (is_global) return call.give(pooled_whole(powers, Op::ReduceSum).with(Op::Pow, 1 / p));
   Frame frame = pool_frame(call);
   // So that every window counts in full.
-  for (size_t axis = 0; axis < frame.after.size(); ++axis) frame.after[axis] += frame.strides[axis];
+  for (size_t axis = 0; axis < frame.after.size(); ++axis) frame.after[axis] = frame.after[axis] + frame.strides[axis];
   const Term means = averaged(powers, frame, true);
   call.give((means * static_cast<double>(element_count(frame.kernel))).with(Op::Pow, 1 / p));
 }
@@ -197,7 +214,7 @@ void col2im(Call& call) {
   Frame frame = Frame(call, empty_image, call.integers_at(2)).slide(false);
   shapes::check_size(frame.kernel);
   const int64_t taps = element_count(frame.kernel), channels = columns.dim(1) / taps;
-  Shape blocks = frame.size, filter = frame.kernel;
+  Shape blocks = numbers_of(frame.size), filter = frame.kernel;
   blocks.insert(blocks.begin(), {columns.dim(0), columns.dim(1)});
   filter.insert(filter.begin(), {channels, taps});
   frame.size = frame.extents;
@@ -222,7 +239,7 @@ constexpr OnnxOp kWindowOps[] = {
 }  // namespace
 
 Term convolve(const Call& call, Term x, Term filter, Term bias) {
-  const Frame frame = Frame(call, x, spatial_dims(filter)).slide(false);
+  const Frame frame = Frame(call, x, numbers_of(spatial_dims(filter))).slide(false);
   return filtered(Op::Conv, frame, call.integer("group", 1), x, filter, bias);
 }
 

@@ -14,6 +14,8 @@ Term project(Term x, Term weight, Term bias = {});
 Term convolve(const Call& call, Term x, Term filter, Term bias);
 Term pool_average(const Call& call, Term x);
 
+// The converter of If.
+void branch(Call& call);
 // A loop that is too long to write out is an Error.
 void check_turns(int64_t turns);
 

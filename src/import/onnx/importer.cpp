@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <set>
 
+#include "graph/checks.h"
 #include "import/onnx/call.h"
 #include "import/onnx/op_table.h"
 
@@ -12,6 +13,7 @@ namespace hexcast::onnx_import {
 namespace {
 
 constexpr int kMaxDepth = 64;
+constexpr const char* kMisfitRemedy = "check the shapes of the model's inputs, or export the model again";
 
 // An Error that already names its node.
 class NodeError : public Error {
@@ -24,9 +26,8 @@ NodeError blame(const std::string& name, const std::string& op, const Error& err
   // The graph names its own node and op, which the user has never seen.
   const size_t end = cause.starts_with(name) ? cause.find("): ", name.size()) : std::string::npos;
   if (end != std::string::npos) cause.erase(0, end + 3);
-  const bool is_misfit = error.remedy() == misfit("").remedy();
   return {fmt::format("the node {:.200} ({:.80}): {}", name, op, cause),
-          is_misfit ? "check the shapes of the model's inputs, or export the model again" : error.remedy()};
+          error.remedy() == misfit("").remedy() ? kMisfitRemedy : error.remedy()};
 }
 
 BoundAttributes bind_attributes(const SourceNode& node, const BoundAttributes* arguments) {
@@ -42,8 +43,6 @@ BoundAttributes bind_attributes(const SourceNode& node, const BoundAttributes* a
   return bound;
 }
 
-bool is_open(const Item& item) { return item.term && std::ranges::count(item.term.shape(), kTokens) != 0; }
-
 // Whether each element of the op's first output is one of its first input's.
 bool picks_elements(std::string_view op) {
   constexpr std::string_view kOps[] = {"DepthToSpace", "Expand",       "Flatten", "Gather", "MaxPool",   "Reshape",
@@ -52,6 +51,12 @@ bool picks_elements(std::string_view op) {
 }
 
 }  // namespace
+
+bool is_misfit(const Error& error) {
+  // The last is a constant index that is out of range.
+  return error.remedy() == kMisfitRemedy || error.remedy() == misfit("").remedy() ||
+         error.remedy() == InvalidInput("").remedy();
+}
 
 Term snapped(const Quantized& origin, Type type) {
   const Limits limits = limits_of(type);
@@ -68,28 +73,54 @@ const Item& Scope::find(const std::string& name) const {
   throw malformed(fmt::format("the value {:.200} is used, but nothing defines it", name));
 }
 
-Importer::Importer(const Document& document, Reporter& reporter, GraphRunner run)
-    : document_(document), reporter_(reporter), run_(std::move(run)) {}
+Importer::Importer(const Document& document, Reporter& reporter, GraphRunner run, OnlyBranches only_branches)
+    : document_(document), reporter_(reporter), run_(std::move(run)), only_branches_(std::move(only_branches)) {}
 
-OnnxGraph Importer::import(const std::vector<Shape>& shapes, const std::vector<Tensor>* values) {
+OnnxGraph Importer::import(const std::vector<Shape>& shapes, const std::vector<Tensor>* values,
+                           const std::vector<Tensor>& fixed) {
   const Body& body = document_.graph;
   has_input_values_ = values != nullptr;
   std::vector<Item> inputs;
   for (size_t i = 0; i < shapes.size(); ++i) {
     inputs.push_back(add_input(body.inputs[i].spec.name, shapes[i], body.inputs[i].type));
     if (values != nullptr) evaluated_[builder_.graph().inputs().back()] = (*values)[i];
+    if (i < fixed.size() && fixed[i].present()) inputs.back() = fix_input(inputs.back(), fixed[i]);
   }
-  const std::vector<Item> results = run({.body = body, .opsets = document_.opsets}, inputs);
-  for (size_t i = 0; i < results.size(); ++i) {
-    const Declaration& output = body.outputs[i];
-    Item result = results[i];
-    if (!result.is_tensor()) throw malformed(fmt::format("the output {:.200} is no tensor", output.spec.name));
-    builder_.name_after(output.spec.name);
-    result.term = term_of(result);
-    if (output.type != Type::Undefined) result.type = output.type;
-    builder_.graph().add_output(output.spec.name, declared_value(result));
-  }
+  add_outputs(run({.body = body, .opsets = document_.opsets}, inputs));
   return finish();
+}
+
+// The graph keeps the input, only to see that it has this value.
+Item Importer::fix_input(const Item& input, const Tensor& value) {
+  const Term given(builder_, builder_.graph().inputs().back()), constant(builder_, builder_.constant(value));
+  check(given, constant,
+        {{"subject", "the input " + builder_.graph().value(given.id()).name},
+         {"reason", "the model was compiled with --value for it"},
+         {"remedy", "leave that input out, or compile the model again with this value"},
+         {"fixed", 1}});
+  return item_of(constant, input.type);
+}
+
+// Every run works out every output, so the checks stand before just one, the smallest, where they split no NPU graph.
+void Importer::add_outputs(std::vector<Item> results) {
+  const std::vector<Declaration>& outputs = document_.graph.outputs;
+  for (size_t i = 0; i < results.size(); ++i) {
+    if (!results[i].is_tensor()) throw malformed(fmt::format("the output {:.200} is no tensor", outputs[i].spec.name));
+    builder_.name_after(outputs[i].spec.name);
+    results[i].term = term_of(results[i]);
+    if (outputs[i].type != Type::Undefined) results[i].type = outputs[i].type;
+  }
+  Term& smallest = std::ranges::min_element(results, {}, [](const Item& result) {
+                     return result.term.is_open() ? 0 : result.term.size();
+                   })->term;
+  for (const PendingCheck& pending : checks_) {
+    builder_.name_after(pending.name);
+    smallest = make(Op::Check, {smallest, pending.found, pending.wanted}, pending.attributes);
+  }
+  for (size_t i = 0; i < results.size(); ++i) {
+    builder_.name_after(outputs[i].spec.name);
+    builder_.graph().add_output(outputs[i].spec.name, declared_value(results[i]));
+  }
 }
 
 OnnxGraph Importer::finish() {
@@ -158,7 +189,7 @@ std::vector<Item> Importer::results_of(const SourceNode& node, const Scope& scop
   }
   const OnnxOp& row = *find_onnx_op(node.op);
   for (Item& input : inputs) {
-    if (!is_open(input) || row.passes_open_dimensions) continue;
+    if (!has_input_values_ || !input.term || !input.term.is_open() || row.passes_open_dimensions) continue;
     input = item_of({builder_, builder_.constant(values_of(input.term))}, input.type);
   }
   const auto convert_inputs = [&] {
@@ -193,6 +224,8 @@ ValueId Importer::declared_value(const Item& item) {
   const Node* maker = builder_.graph().find_producer(term.id());
   const bool was_widened = maker != nullptr && maker->op == Op::Cast && term.dtype() == working_type(dtype);
   if (was_widened && builder_.dtype(maker->inputs[0]) == dtype) return maker->inputs[0];
+  // Unlike the narrower types, int32 is not wrapped around as it is worked out.
+  if (dtype == DType::I32) return term.apply(Op::Cast, {{"to", "I32"}, {"fits", 32}}).id();
   return term.cast(dtype).id();
 }
 
@@ -203,10 +236,7 @@ Item Importer::add_input(const std::string& name, const Shape& shape, Type type)
 
 Tensor Importer::values_of(Term term) {
   if (term.is_constant()) return term.tensor();
-  if (!has_input_values_) {
-    throw Error("its shape or its course depends on the values of the model's inputs, so it cannot be fixed ahead",
-                "export the model with constants there; `hexcast run` on the .onnx itself can run it as it is");
-  }
+  if (!has_input_values_) throw depends_on_values();
   holds_input_values_ = true;
   if (!evaluated_.contains(term.id())) evaluate(term.id());
   return evaluated_.at(term.id());
@@ -230,9 +260,55 @@ void Importer::evaluate(ValueId id) {
   }
   for (const ValueId each : wanted) builder_.make_room(graph.shape(each), graph.value(each).dtype);
   const Graph part = subgraph(graph, given, wanted);
-  const bool is_fixed = std::ranges::none_of(given, [&](ValueId each) { return is_open({.term = {builder_, each}}); });
-  const std::vector<Tensor> results = run_ && is_fixed ? run_(part, inputs) : run_reference(part, inputs);
+  const std::vector<Tensor> results = run_ ? run_(part, inputs) : run_reference(part, inputs);
   for (size_t i = 0; i < wanted.size(); ++i) evaluated_[wanted[i]] = results[i];
+}
+
+std::optional<Error> Importer::attempt(Term condition, bool truth, const std::function<void()>& convert_branch) {
+  const size_t checks = checks_.size(), notices = notices_.size();
+  const int depth = depth_;
+  std::optional<Error> failure;
+  branches_.emplace_back(condition, truth);
+  try {
+    convert_branch();
+  } catch (const Error& error) {
+    if (!is_misfit(error)) throw;
+    failure = error;
+    checks_.resize(checks);
+    notices_.resize(notices);
+    depth_ = depth;
+  }
+  branches_.pop_back();
+  return failure;
+}
+
+Term Importer::zero_unless_taken(Term term) {
+  if (term.is_constant()) return term;
+  for (const auto& [condition, truth] : branches_) {
+    term = truth ? where(condition, term, term.like(0)) : where(condition, term.like(0), term);
+  }
+  return term;
+}
+
+void Importer::check(Term found, Term wanted, Attributes attributes) {
+  const Term nothing = wanted.is_constant() ? wanted : wanted.like(0).expand(wanted.shape());
+  for (auto branch = branches_.rbegin(); branch != branches_.rend(); ++branch) {
+    const auto [condition, truth] = *branch;
+    for (Term* side : {&found, &wanted}) {
+      if (side->id() != nothing.id())
+        *side = make(Op::Choose, {condition, truth ? *side : nothing, truth ? nothing : *side});
+    }
+  }
+  checks_.push_back({builder_.name(), found, wanted, std::move(attributes)});
+}
+
+std::optional<bool> Importer::only_branch(const SourceNode& node) const {
+  const auto found = only_branches_.find(&node);
+  return found != only_branches_.end() ? found->second : std::nullopt;
+}
+
+void Importer::note_uneven(const SourceNode& node) {
+  if (first_uneven_ == nullptr && !only_branches_.contains(&node)) first_uneven_ = &node;
 }
 
 void Importer::count_step() {
@@ -243,7 +319,7 @@ void Importer::count_step() {
 }
 
 void Importer::notice_once(const std::string& text) {
-  if (std::ranges::count(notices_, text) == 0) reporter_.notice(notices_.emplace_back(text));
+  if (std::ranges::count(notices_, text) == 0) notices_.push_back(text);
 }
 
 }  // namespace hexcast::onnx_import

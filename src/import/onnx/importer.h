@@ -5,7 +5,7 @@
 
 #include "import/onnx/document.h"
 #include "import/onnx/onnx_model.h"
-#include "import/onnx/term.h"
+#include "import/onnx/size_builder.h"
 
 namespace hexcast::onnx_import {
 
@@ -49,13 +49,20 @@ struct Scope {
   [[nodiscard]] const Item& find(const std::string& name) const;
 };
 
+// For an If whose branches give different shapes: the one branch that the rest of the model fits, if just one.
+using OnlyBranches = std::map<const SourceNode*, std::optional<bool>>;
+
+// Whether the error says that shapes do not go together, and not that hexcast lacks something.
+bool is_misfit(const Error& error);
+
 // Turns a document into a graph, node by node.
 class Importer {
  public:
-  Importer(const Document& document, Reporter& reporter, GraphRunner run = {});
+  Importer(const Document& document, Reporter& reporter, GraphRunner run = {}, OnlyBranches only_branches = {});
 
-  // `values` is null, or has a tensor for each shape.
-  OnnxGraph import(const std::vector<Shape>& shapes, const std::vector<Tensor>* values);
+  // `values` is null, or has a tensor for each shape. So has `fixed`, unless it is empty; those are absent if free.
+  OnnxGraph import(const std::vector<Shape>& shapes, const std::vector<Tensor>* values,
+                   const std::vector<Tensor>& fixed = {});
   // Converts the scope's body, and gives its outputs.
   std::vector<Item> run(Scope scope, const std::vector<Item>& inputs);
 
@@ -68,14 +75,40 @@ class Importer {
   [[nodiscard]] bool has_input_values() const { return has_input_values_; }
   // Its values: a constant's, or else those that follow from the inputs'. Without those it is an Error.
   Tensor values_of(Term term);
+  Dims dims_in(Term list) { return builder_.dims_in(list); }
+
+  // Converts a branch that is taken where `condition` is `truth`. If it does not fit the shapes, that error is given
+  // back, and nothing of the branch is kept.
+  std::optional<Error> attempt(Term condition, bool truth, const std::function<void()>& convert_branch);
+  // The term, or zeros wherever the branch that is being converted is not taken.
+  Term zero_unless_taken(Term term);
+  // Adds a Check of these attributes, which counts only where the branch that is being converted is taken.
+  void check(Term found, Term wanted, Attributes attributes);
+  [[nodiscard]] std::optional<bool> only_branch(const SourceNode& node) const;
+  void note_uneven(const SourceNode& node);
+  // The first If with branches of different shapes that is not among the OnlyBranches, or null.
+  [[nodiscard]] const SourceNode* first_uneven() const { return first_uneven_; }
+
+  // How many times it has been asked for this node before.
+  int64_t count_visit(const SourceNode& node) { return visits_[&node]++; }
   // Counts a node or a turn of a loop, so that no model unrolls for ever.
   void count_step();
   void notice_once(const std::string& text);
+  // They are kept back, since an import may be only a trial.
+  [[nodiscard]] const std::vector<std::string>& notices() const { return notices_; }
 
   [[nodiscard]] Builder& builder() { return builder_; }
   [[nodiscard]] const Document& document() const { return document_; }
 
  private:
+  struct PendingCheck {
+    std::string name;
+    Term found, wanted;
+    Attributes attributes;
+  };
+
+  Item fix_input(const Item& input, const Tensor& value);
+  void add_outputs(std::vector<Item> results);
   void convert(const SourceNode& node, Scope& scope);
   std::vector<Item> results_of(const SourceNode& node, const Scope& scope);
   void evaluate(ValueId id);
@@ -84,7 +117,12 @@ class Importer {
   const Document& document_;
   Reporter& reporter_;
   GraphRunner run_;
-  Builder builder_;
+  OnlyBranches only_branches_;
+  const SourceNode* first_uneven_ = nullptr;
+  SizeBuilder builder_;
+  std::vector<std::pair<Term, bool>> branches_;  // those that are being converted, outermost first
+  std::vector<PendingCheck> checks_;
+  std::map<const SourceNode*, int64_t> visits_;
   std::unordered_map<const Tensor*, ValueId> constants_;
   std::unordered_map<ValueId, Tensor> evaluated_;
   std::vector<ContextNode> contexts_;

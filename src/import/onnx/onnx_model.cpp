@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <tuple>
 
 #include "import/onnx/importer.h"
 #include "import/onnx/op_table.h"
@@ -53,6 +54,11 @@ void check_shapes(const Signature& signature, const std::vector<Shape>& shapes) 
   }
 }
 
+OnnxGraph announced(OnnxGraph graph, const Importer& importer, Reporter& reporter) {
+  for (const std::string& text : importer.notices()) reporter.notice(text);
+  return graph;
+}
+
 }  // namespace
 
 OnnxModel::OnnxModel(const fs::path& file) {
@@ -97,10 +103,38 @@ std::vector<std::string> OnnxModel::unsupported_ops() const {
   return ops;
 }
 
-OnnxGraph OnnxModel::import(const std::vector<Shape>& shapes, Reporter& reporter) const {
+OnnxGraph OnnxModel::import(const std::vector<Shape>& shapes, Reporter& reporter,
+                            const std::vector<Tensor>& fixed) const {
   refuse_unsupported(*this, state_->document);
   check_shapes(signature(), shapes);
-  return Importer(state_->document, reporter).import(shapes, nullptr);
+  OnlyBranches branches;
+  const auto fits_with = [&](const SourceNode* uneven, bool truth) {
+    branches[uneven] = truth;
+    try {
+      std::ignore = Importer(state_->document, reporter, {}, branches).import(shapes, nullptr, fixed);
+      return true;
+    } catch (const Error& error) {
+      return !is_misfit(error);
+    }
+  };
+  // Each If with branches of different shapes costs three more imports.
+  constexpr size_t kMostUneven = 8;
+  for (;;) {
+    const SourceNode* uneven = nullptr;
+    {
+      Importer importer(state_->document, reporter, {}, branches);
+      const auto is_settled = [&] { return importer.first_uneven() == nullptr || branches.size() == kMostUneven; };
+      try {
+        OnnxGraph graph = importer.import(shapes, nullptr, fixed);
+        if (is_settled()) return announced(std::move(graph), importer, reporter);
+      } catch (const Error&) {
+        if (is_settled()) throw;
+      }
+      uneven = importer.first_uneven();
+    }
+    const bool then_fits = fits_with(uneven, true), else_fits = fits_with(uneven, false);
+    branches[uneven] = then_fits == else_fits ? std::nullopt : std::optional(then_fits);
+  }
 }
 
 OnnxGraph OnnxModel::import(const std::vector<Tensor>& inputs, Reporter& reporter, const GraphRunner& run) const {
@@ -109,7 +143,8 @@ OnnxGraph OnnxModel::import(const std::vector<Tensor>& inputs, Reporter& reporte
   shapes.reserve(inputs.size());
   for (const Tensor& input : inputs) shapes.push_back(input.shape());
   check_shapes(signature(), shapes);
-  return Importer(state_->document, reporter, run).import(shapes, &inputs);
+  Importer importer(state_->document, reporter, run);
+  return announced(importer.import(shapes, &inputs), importer, reporter);
 }
 
 }  // namespace hexcast

@@ -45,8 +45,10 @@ class OnnxModel {
   // Those of them that hexcast lacks. An import refuses them all at once.
   [[nodiscard]] std::vector<std::string> unsupported_ops() const;
 
-  // With a fixed shape for each input. A node that needs the inputs' values to know its shape is refused.
-  [[nodiscard]] OnnxGraph import(const std::vector<Shape>& shapes, Reporter& reporter) const;
+  // With a fixed shape for each input. A shape that depends on their values stays open. `fixed` is empty, or has for
+  // each input an absent tensor or the one value that it will have.
+  [[nodiscard]] OnnxGraph import(const std::vector<Shape>& shapes, Reporter& reporter,
+                                 const std::vector<Tensor>& fixed = {}) const;
   // With a tensor for each input, of the signature's type. What a shape or a branch depends on is worked out by `run`,
   // or else by the ops' slow references.
   [[nodiscard]] OnnxGraph import(const std::vector<Tensor>& inputs, Reporter& reporter,

@@ -16,7 +16,7 @@ struct OnnxOp {
   std::string_view name;
   void (*convert)(Call& call);
   std::string_view domain;  // empty for ONNX's own
-  // It takes a tensor whose length is known only at run time. Other ops get that tensor's values, or are refused.
+  // Where the inputs' values are at hand, other ops get the values of a tensor whose shape is open.
   bool passes_open_dimensions = false;
 
   [[nodiscard]] std::string full_name() const;

@@ -6,6 +6,7 @@
 #include <cmath>
 
 #include "graph/indexing.h"
+#include "import/onnx/dims.h"
 
 namespace hexcast::onnx_import {
 
@@ -19,18 +20,24 @@ int64_t checked_count(int64_t count, std::string_view what, int64_t least) {
   return count;
 }
 
-Shape Term::shape() const { return builder_->shape(id_); }
+Shape Term::shape() const {
+  if (is_open()) throw depends_on_values();
+  return outline();
+}
+
+int64_t Term::dim(int64_t given) const { return extent_of(*this, given).number(); }
+Shape Term::outline() const { return builder_->shape(id_); }
+bool Term::is_empty() const { return std::ranges::count(outline(), 0) != 0; }
 int64_t Term::rank() const { return builder_->rank(id_); }
 int64_t Term::size() const { return element_count(shape()); }
 int64_t Term::axis(int64_t given) const { return checked_axis(given, rank()); }
-int64_t Term::dim(int64_t given) const { return shape()[axis(given)]; }
 DType Term::dtype() const { return builder_->dtype(id_); }
 bool Term::is_constant() const { return builder_->is_constant(id_); }
 Tensor Term::tensor() const { return builder_->tensor(id_); }
 
 Term Term::of_rank(int64_t wanted) const {
   if (rank() == wanted) return *this;
-  throw misfit(fmt::format("an input is {}, but must have a rank of {}", to_string(shape()), wanted));
+  throw misfit(fmt::format("an input is {}, but must have a rank of {}", to_string(outline()), wanted));
 }
 
 Term Term::like(double number) const { return {*builder_, builder_->scalar(number, dtype())}; }
@@ -74,26 +81,37 @@ Term Term::clip(double low, double high) const {
 }
 
 Term Term::cast(DType dtype) const { return {*builder_, builder_->cast(id_, dtype)}; }
-Term Term::reshape(Shape shape) const { return {*builder_, builder_->reshape(id_, std::move(shape))}; }
-Term Term::raise(int64_t rank) const { return {*builder_, builder_->raise(id_, rank)}; }
+
+Term Term::reshape(Shape shape) const {
+  return is_open() ? reshape_to(*this, as_dims(shape)) : Term(*builder_, builder_->reshape(id_, std::move(shape)));
+}
+
+Term Term::raise(int64_t wanted) const {
+  if (wanted <= rank()) return *this;
+  Dims raised = dims_of(*this);
+  raised.insert(raised.begin(), wanted - rank(), 1);
+  return reshape_to(*this, raised);
+}
 
 Term Term::trail(int64_t count) const {
-  Shape longer = shape();
+  Dims longer = dims_of(*this);
   longer.resize(longer.size() + checked_count(count, "the number of trailing axes"), 1);
-  return reshape(longer);
+  return reshape_to(*this, longer);
 }
 
 Term Term::squeeze(int64_t given) const {
-  Shape shorter = shape();
-  if (dim(given) != 1) throw misfit(fmt::format("axis {} of {} is not 1", given, to_string(shorter)));
+  Dims shorter = dims_of(*this);
+  if (const Dim dropped = shorter[axis(given)]; dropped.is_known() && !dropped.is(1)) {
+    throw misfit(fmt::format("axis {} of {} is not 1", given, to_string(outline())));
+  }
   shorter.erase(shorter.begin() + axis(given));
-  return reshape(shorter);
+  return reshape_to(*this, shorter);
 }
 
 Term Term::unsqueeze(int64_t given) const {
-  Shape longer = shape();
+  Dims longer = dims_of(*this);
   longer.insert(longer.begin() + checked_axis(given, rank() + 1), 1);
-  return reshape(longer);
+  return reshape_to(*this, longer);
 }
 
 Term Term::transpose(Shape order) const { return {*builder_, builder_->transpose(id_, std::move(order))}; }
@@ -105,6 +123,7 @@ Term Term::move_axis(int64_t from, int64_t to) const {
 Term Term::expand(Shape shape) const { return {*builder_, builder_->expand(id_, std::move(shape))}; }
 
 Term Term::slice(int64_t given, int64_t first, int64_t count, int64_t step) const {
+  if (is_open()) return slice_of(*this, given, first, count, step);
   return {*builder_, builder_->slice(id_, axis(given), first, count, step)};
 }
 
@@ -148,7 +167,7 @@ Term concat(const std::vector<Term>& parts, int64_t axis) {
   for (const Term& part : parts) {
     if (part.dtype() != parts[0].dtype()) throw misfit("its inputs have types that do not go together");
     // Exporters join empty tensors of any shape, and ONNX Runtime lets them.
-    if (part.size() != 0) filled.push_back(part);
+    if (!part.is_empty()) filled.push_back(part);
   }
   if (filled.empty()) filled = parts;
   return make(Op::Concat, filled, {{"axis", filled[0].axis(axis)}});

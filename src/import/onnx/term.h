@@ -16,6 +16,12 @@ class Term {
   explicit operator bool() const { return id_ != kAbsent; }
   [[nodiscard]] ValueId id() const { return id_; }
   [[nodiscard]] Builder& builder() const { return *builder_; }
+  // With kTokens for a dimension that depends on values. For such a one, shape(), size() and dim() refuse the model:
+  // dims.h has what works with it.
+  [[nodiscard]] Shape outline() const;
+  [[nodiscard]] bool is_open() const { return hexcast::is_open(outline()); }
+  // For certain.
+  [[nodiscard]] bool is_empty() const;
   [[nodiscard]] Shape shape() const;
   [[nodiscard]] int64_t rank() const;
   [[nodiscard]] int64_t size() const;
@@ -46,8 +52,8 @@ class Term {
   [[nodiscard]] Term cast(DType dtype) const;
 
   [[nodiscard]] Term reshape(Shape shape) const;
-  [[nodiscard]] Term flat() const { return reshape({size()}); }
-  [[nodiscard]] Term raise(int64_t rank) const;
+  [[nodiscard]] Term flat() const { return reshape({is_open() ? -1 : size()}); }
+  [[nodiscard]] Term raise(int64_t wanted) const;
   // With `count` more dimensions of 1 at the end.
   [[nodiscard]] Term trail(int64_t count) const;
   [[nodiscard]] Term squeeze(int64_t axis) const;
