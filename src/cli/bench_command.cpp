@@ -6,11 +6,11 @@
 #include "backend/cpu/cpu_decoder.h"
 #include "base/error.h"
 #include "base/json.h"
-#include "base/random.h"
 #include "cli/commands.h"
 #include "cli/open_network.h"
 #include "cli/profile_report.h"
 #include "cli/terminal.h"
+#include "runtime/device_choice.h"
 
 namespace hexcast::cli {
 namespace {
@@ -90,10 +90,7 @@ void bench_command(BenchOptions options, const Environment& environment) {
   Model model(bundle, options.model, environment.threads, environment.reporter);
   if (estimated) require_estimates(model);
   Session& session = model.session();
-  Random random(1);
-  Tokens tokens(std::max(prompt, depth + generated));
-  for (int32_t& token : tokens) token = static_cast<int32_t>(random.below(static_cast<int64_t>(session.vocabulary())));
-  tokens[0] = session.usual_opener().value_or(tokens[0]);
+  const Tokens tokens = timing_text(session, std::max(prompt, depth + generated));
 
   const int repetitions = estimated ? 1 : options.repetitions.value_or(kDefaultRepetitions);
   const Stopwatch stopwatch(model, estimated);
@@ -135,6 +132,7 @@ void bench_command(BenchOptions options, const Environment& environment) {
                    {"prefill_cycles", prefill.cycles},
                    {"decode_cycles_per_token", decode.cycles / generated}});
   }
+  report_recomputed(model, result, environment.reporter);
   report_profile(options.model, model.emulated(), result, environment.reporter);
   if (environment.json) return print_json(result);
   print(estimated ? fmt::format("QNN's estimate for the {}, without the host's share; nothing was timed\n",

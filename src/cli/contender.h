@@ -42,6 +42,8 @@ class Contender {
     return model_ ? name_of(model_->device()) : program_ ? "htp" : "cpu";
   }
   [[nodiscard]] bool emulated() const { return model_ ? model_->emulated() : program_ && local_soc() == nullptr; }
+  // After open; null for anything but a bundle.
+  [[nodiscard]] const Model* model() const { return model_ ? &*model_ : nullptr; }
   [[nodiscard]] size_t chunk() const {
     return bundle_ ? bundle_->manifest().prefill : program_ ? program_->prefill() : kFloatChunk;
   }

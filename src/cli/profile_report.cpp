@@ -54,4 +54,13 @@ void report_profile(const ModelOptions& options, bool emulated, OrderedJson& res
   }
 }
 
+void report_recomputed(const Model& model, OrderedJson& result, Reporter& reporter) {
+  if (model.device() == Device::Cpu) return;
+  const uint64_t count = model.usage().recomputed_tokens;
+  result["recomputed_tokens"] = count;
+  if (count == 0) return;
+  reporter.notice(
+      fmt::format("the CPU recomputed {} token{} after an overflow on the NPU", count, count == 1 ? "" : "s"));
+}
+
 }  // namespace hexcast::cli

@@ -88,6 +88,7 @@ OrderedJson respond(Session& session, const Model* model, const Request& request
     environment.reporter.notice(
         fmt::format("the answer stops here: the context of {} tokens is full", session.capacity()));
   }
+  if (model != nullptr) report_recomputed(*model, result, environment.reporter);
   report_profile(options.model, emulated, result, environment.reporter);
   return result;
 }

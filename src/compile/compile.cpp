@@ -123,6 +123,7 @@ class Compilation {
       const PlanRequest request = plan_request(manifest_, *soc, options_);
       targets.push_back(builder.design(*soc, plan_graphs(builder.graph(), *soc, request), request.share_weights));
       judge(builder, checkpoint, &targets.back());
+      judge_sinks(builder, targets.back());
       // Without the checkpoint, so that a chip that is added later gets the same figures.
       targets.back().layer_errors = builder.record_error(nullptr, &targets.back());
     }
@@ -147,6 +148,20 @@ class Compilation {
       reporter_.notice(
           fmt::format("warning: with a KL of {:.2f} on the {}, answers will be noticeably worse", kl, device));
     }
+  }
+
+  // Such texts magnify the weights' rounding too, so the chip is held to account only for what it adds to the CPU's.
+  void judge_sinks(const TargetBuilder& builder, const Target& target) const {
+    const std::optional<double> kl = builder.sink_error(&target);
+    if (!kl) return;
+    reporter_.detail(fmt::format("{}: KL {:.4f} on texts with attention sinks", target.soc, *kl));
+    if (*kl <= options_.max_kl) return;
+    const double cpu_kl = builder.sink_error(nullptr).value_or(0);
+    if (*kl <= 2 * cpu_kl) return;
+    throw Error(fmt::format("on repeated tokens and separators the error on the {} is a KL of {:.3g}, over the limit "
+                            "of {}, where the CPU has {:.3g}",
+                            target.soc, *kl, options_.max_kl, cpu_kl),
+                "leave out --soc to run this model on the CPU, or raise --max-kl to accept it");
   }
 
   const CompileOptions& options_;

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <numeric>
+#include <set>
 
 #include "backend/cpu/cpu_decoder.h"
 #include "base/error.h"
@@ -73,6 +74,11 @@ CorpusWriter::CorpusWriter(const TextAssets& text, int32_t context, const fs::pa
                            Reporter& reporter)
     : tokenizer_(text.tokenizer_json, "tokenizer.json"), context_(context), reporter_(reporter) {
   if (text.special_tokens.contains("bos_token")) bos_ = tokenizer_.find(text.special_tokens.at("bos_token"));
+  std::set<int32_t> separators(text.stop_tokens.begin(), text.stop_tokens.end());
+  for (const auto& [role, name] : text.special_tokens) {
+    if (const std::optional<int32_t> token = tokenizer_.find(name)) separators.insert(*token);
+  }
+  separators_.assign(separators.begin(), separators.end());
   try {
     if (!text.chat_template.empty()) template_.emplace(text, kTemplateTime);
     static_cast<void>(encode(true, "Hello"));
@@ -100,6 +106,28 @@ Tokens CorpusWriter::openers() const {
   if (bos_) tokens.push_back(*bos_);
   if (template_) tokens.push_back(encode(true, "Hello").at(0));
   return tokens;
+}
+
+Corpus CorpusWriter::sink_texts(const Tokens& prose) const {
+  constexpr size_t kLength = 48, kDocument = 12, kRun = 6;
+  size_t used = 0;
+  const auto add_prose = [&](Tokens& text, size_t count) {
+    for (size_t i = 0; i < count; ++i) text.push_back(prose[++used % prose.size()]);
+  };
+  Corpus texts{tokenizer_.encode("77777777"), tokenizer_.encode(" and and and and and and and and and and and and")};
+  if (const Tokens usual = openers(); !usual.empty()) texts.emplace_back(kRun, usual.front());
+  if (!separators_.empty()) {
+    Tokens& documents = texts.emplace_back(tokenizer_.encode("Notes"));
+    for (size_t i = 0; documents.size() + 2 * kDocument < kLength; ++i) {
+      add_prose(documents, kDocument);
+      documents.push_back(separators_[i % separators_.size()]);
+    }
+  }
+  for (Tokens& text : texts) {
+    add_prose(text, kLength);
+    text.resize(std::min(kLength, context_));
+  }
+  return texts;
 }
 
 // Pieces from all over the text, where it is longer than the budget.

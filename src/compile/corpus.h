@@ -28,6 +28,10 @@ class CorpusWriter {
   // Has the model continue the seeded prompts, many at once. No text is longer than the context.
   [[nodiscard]] Corpora write(const Graph& quantized, size_t calibration_tokens, ThreadPool& threads) const;
 
+  // Short texts in which tokens after the first become attention sinks: runs of one token, and special tokens between
+  // documents. Pieces of `prose` follow them, to show the harm.
+  [[nodiscard]] Corpus sink_texts(const Tokens& prose) const;
+
   // The tokens that texts usually start with: the BOS, and the chat template's opener.
   [[nodiscard]] Tokens openers() const;
   [[nodiscard]] const Tokens& given_tokens() const { return given_; }
@@ -39,6 +43,7 @@ class CorpusWriter {
   Tokenizer tokenizer_;
   std::optional<ChatTemplate> template_;
   std::optional<int32_t> bos_;
+  Tokens separators_;  // the special tokens that have a role
   size_t context_;
   Tokens given_;
   Reporter& reporter_;

@@ -112,7 +112,7 @@ Streams npu_streams(const Graph& graph, FirstTokens first_tokens, std::span<cons
   size_t rows = 0;
   Progress progress(reporter, "Tracing the layers", static_cast<double>(text.size()));
   auto decoder = htp::make_decoder(graph, described_afresh(graph, find_soc(target.soc), graphs), widest.context,
-                                   std::make_unique<StreamTap>(std::move(executor), streams, rows, progress));
+                                   std::make_unique<StreamTap>(std::move(executor), streams, rows, progress), nullptr);
   Session session(graph, std::move(decoder), widest.context, std::move(first_tokens));
   session.feed({text.first(1), 0});
   // One call at a time, with the odd rows first as in a prompt.

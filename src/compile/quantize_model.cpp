@@ -53,7 +53,7 @@ class Quantizer {
     round_to_eight_bits((four_bits ? writer_.scratch() : writer_.folder()) / bundle_file::kWeights);
     openers_ = first_tokens_of(wide_).tabulate(corpus_writer.openers());
     write_safetensors(writer_.folder() / bundle_file::kFirstTokens, openers_);
-    const Yardstick yardstick = make_yardstick();
+    const Yardstick yardstick = make_yardstick(corpus_writer);
 
     graph_ = opener_graph_ = wide_;
     if (four_bits) {
@@ -107,10 +107,13 @@ class Quantizer {
     load_weights(wide_, file);
   }
 
-  [[nodiscard]] Yardstick make_yardstick() const {
+  [[nodiscard]] Yardstick make_yardstick(const CorpusWriter& corpus_writer) const {
     const fs::path file = writer_.folder() / bundle_file::kYardstick;
     journal_.once("yardstick", {file}, [&] {
-      write_safetensors(file, Yardstick(checkpoint_.graph, corpora_.measuring, threads_, reporter_).tensors());
+      Yardstick yardstick(checkpoint_.graph, corpora_.measuring, threads_, reporter_);
+      const Corpus sinks = corpus_writer.sink_texts(corpora_.measuring.back());
+      yardstick.attach_sinks(Yardstick(checkpoint_.graph, sinks, threads_, reporter_));
+      write_safetensors(file, yardstick.tensors());
       return Json();
     });
     return Yardstick(read_safetensors(file));

@@ -6,6 +6,7 @@
 #include <mutex>
 #include <utility>
 
+#include "backend/cpu/cpu_decoder.h"
 #include "backend/htp/lower.h"
 #include "backend/htp/npu_decoder.h"
 #include "backend/htp/simulator.h"
@@ -80,17 +81,39 @@ Target TargetBuilder::design(const Soc& soc, std::vector<CompiledGraph> plan, bo
   });
   for (CompiledGraph& graph : plan) graph.form = forms.at(graph.name).get<FormChoices>();
   target.graphs = described_afresh(graph_, soc, std::move(plan));
-  target.accuracy = accuracy_from_json(
-      journal_.once(stage_of("error", target, target.graphs), {}, [&] { return as_json(simulate(target)); }));
+  target.accuracy = accuracy_from_json(journal_.once(stage_of("error", target, target.graphs), {}, [&] {
+    Session session = open_simulator(target);
+    return as_json(
+        yardstick_.measure(session, manifest_.prefill, "Measuring the error on the " + target.soc, reporter_));
+  }));
   graph_.release_pages();
   return target;
 }
 
-Accuracy TargetBuilder::simulate(const Target& target) const {
+Session TargetBuilder::open_simulator(const Target& target) const {
+  FirstTokens first = first_tokens();
   auto simulator = std::make_unique<ShardByShard>(graph_, htp::make_simulator(graph_, find_soc(target.soc), threads_));
-  Session session(graph_, htp::make_decoder(graph_, target.graphs, manifest_.context, std::move(simulator)),
-                  manifest_.context, first_tokens());
-  return yardstick_.measure(session, manifest_.prefill, "Measuring the error on the " + target.soc, reporter_);
+  auto decoder = htp::make_decoder(graph_, target.graphs, manifest_.context, std::move(simulator),
+                                   htp::recompute_on_cpu(first.graph(), threads_));
+  return {graph_, std::move(decoder), manifest_.context, std::move(first)};
+}
+
+Session TargetBuilder::open_cpu() const {
+  const cpu::Options options{.arithmetic = cpu::Arithmetic::Quick, .cells = manifest_.context, .resident_bytes = 0};
+  return {graph_, cpu::make_decoder(graph_, threads_, options), manifest_.context, first_tokens()};
+}
+
+std::optional<double> TargetBuilder::sink_error(const Target* target) const {
+  const std::optional<Yardstick> sinks = yardstick_.sinks();
+  if (!sinks) return std::nullopt;
+  const std::string stage = target != nullptr ? stage_of("sinks", *target, target->graphs) : "sinks";
+  const Json accuracy = journal_.once(stage, {}, [&] {
+    Session session = target != nullptr ? open_simulator(*target) : open_cpu();
+    const std::string task = "Measuring attention sinks on the " + (target != nullptr ? target->soc : "CPU");
+    return as_json(sinks->measure(session, manifest_.prefill, task, reporter_));
+  });
+  graph_.release_pages();
+  return accuracy_from_json(accuracy).kl;
 }
 
 std::vector<LayerError> TargetBuilder::trace_error(const Graph* checkpoint, const Target* target) const {

@@ -20,6 +20,9 @@ class TargetBuilder {
 
   // Chooses the planned graphs' forms and measures their error. That is quick beside the next step.
   Target design(const Soc& soc, std::vector<CompiledGraph> plan, bool share_weights);
+  // The KL on texts with attention sinks, on a designed target or with none on the CPU. An older bundle has no such
+  // texts.
+  [[nodiscard]] std::optional<double> sink_error(const Target* target) const;
   // Where the error enters on a designed target, or with none on the CPU. Without the checkpoint, only the NPU's own.
   [[nodiscard]] std::vector<LayerError> trace_error(const Graph* checkpoint, const Target* target) const;
   // The same for the manifest: rounded, and kept in the journal.
@@ -29,7 +32,8 @@ class TargetBuilder {
 
  private:
   [[nodiscard]] FirstTokens first_tokens() const;
-  [[nodiscard]] Accuracy simulate(const Target& target) const;
+  [[nodiscard]] Session open_simulator(const Target& target) const;
+  [[nodiscard]] Session open_cpu() const;
   // Gives the graphs their estimates.
   void write_binary(const Target& target, int vtcm_mb, const std::string& file, std::span<CompiledGraph> graphs,
                     const std::function<void(const CompiledGraph&)>& on_finished) const;

@@ -13,6 +13,7 @@ namespace {
 // A successor is kept for sure if it is at least this likely; so a row keeps at most the inverse of it.
 constexpr float kSureShare = 1.0F / 4096;
 constexpr size_t kFloatChunk = 128;
+constexpr std::string_view kSinkPrefix = "sinks.";
 
 Tensor integers(std::vector<int32_t> values) {
   const Shape shape{std::ssize(values)};
@@ -53,6 +54,18 @@ Yardstick::Yardstick(const Graph& checkpoint, const Corpus& texts, ThreadPool& t
   tensors_["favourites"] = integers(std::move(favourites));
   tensors_["successors"] = integers(std::move(successors));
   tensors_["row_ends"] = integers(std::move(row_ends));
+}
+
+void Yardstick::attach_sinks(const Yardstick& sinks) {
+  for (const auto& [name, tensor] : sinks.tensors_) tensors_[std::string(kSinkPrefix) + name] = tensor;
+}
+
+std::optional<Yardstick> Yardstick::sinks() const {
+  TensorMap own;
+  for (const auto& [name, tensor] : tensors_) {
+    if (name.starts_with(kSinkPrefix)) own[name.substr(kSinkPrefix.size())] = tensor;
+  }
+  return own.empty() ? std::nullopt : std::optional(Yardstick(std::move(own)));
 }
 
 Accuracy Yardstick::measure(Session& session, size_t chunk, std::string_view task, Reporter& reporter) const {

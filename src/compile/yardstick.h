@@ -1,5 +1,7 @@
 #pragma once
 
+#include <optional>
+
 #include "bundle/manifest.h"
 #include "compile/corpus.h"
 #include "graph/safetensors.h"
@@ -15,6 +17,10 @@ class Yardstick {
   explicit Yardstick(TensorMap stored) : tensors_(std::move(stored)) {}
 
   [[nodiscard]] const TensorMap& tensors() const { return tensors_; }
+
+  // A second one, on texts with attention sinks, is stored with it. Older bundles have none.
+  void attach_sinks(const Yardstick& sinks);
+  [[nodiscard]] std::optional<Yardstick> sinks() const;
 
   // Runs the texts in calls of `chunk` tokens.
   [[nodiscard]] Accuracy measure(Session& session, size_t chunk, std::string_view task, Reporter& reporter) const;

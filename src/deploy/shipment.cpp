@@ -132,8 +132,8 @@ std::string Shipment::what_is_given_up() const {
     names.push_back(text.empty() ? fmt::format("token {}", token) : std::string(text));
   }
   return fmt::format(
-      "--device cpu, hybrid and sim, the fall-back to the CPU when the NPU fails, and prompts that do not begin with "
-      "{}",
+      "--device cpu, hybrid and sim, the fall-back to the CPU when the NPU fails, texts that overflow on the NPU, "
+      "and prompts that do not begin with {}",
       fmt::join(names, " or "));
 }
 

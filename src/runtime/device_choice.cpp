@@ -8,6 +8,7 @@
 #include <fstream>
 
 #include "base/error.h"
+#include "base/random.h"
 
 namespace hexcast {
 namespace {
@@ -20,15 +21,26 @@ bool remember(const fs::path& memory, Device device) {
 
 }  // namespace
 
+Tokens timing_text(const Session& session, size_t length) {
+  // Special and unused tokens lie at the vocabulary's ends, and like a repeated token they can overflow on the NPU.
+  const auto eighth = static_cast<int64_t>(session.vocabulary() / 8);
+  Random random(1);
+  Tokens text(length);
+  for (int32_t& token : text) token = static_cast<int32_t>(eighth + random.below(4 * eighth));
+  text[0] = session.usual_opener().value_or(text[0]);
+  return text;
+}
+
 double time_decoding(Session& session) {
   constexpr size_t kPrompt = 256, kTimedTokens = 9;
   const size_t timed = std::min(kTimedTokens, session.capacity() / 2);
-  const Tokens text(std::min(kPrompt, session.capacity() - timed), session.usual_opener().value_or(0));
-  session.feed({text});
+  const size_t prompt = std::min(kPrompt, session.capacity() - timed);
+  const Tokens text = timing_text(session, prompt + timed);
+  session.feed({std::span(text).first(prompt)});
   std::vector<double> seconds;
   while (seconds.size() < timed) {
     const auto start = std::chrono::steady_clock::now();
-    session.feed({std::span(text).first(1)});
+    session.feed({std::span(text).subspan(prompt + seconds.size(), 1)});
     seconds.push_back(std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
   }
   session.truncate(0);

@@ -8,6 +8,9 @@
 // What --device auto means on a chip: the NPU alone, or with the CPU decoding.
 namespace hexcast {
 
+// Seeded tokens to time a model on.
+Tokens timing_text(const Session& session, size_t length);
+
 // The seconds that a token takes on a model whose prompt is in place.
 double time_decoding(Session& session);
 

@@ -1,11 +1,8 @@
 #include "runtime/evaluate.h"
 
-#include <fmt/format.h>
-
 #include <algorithm>
 #include <cmath>
 
-#include "base/error.h"
 #include "runtime/sampler.h"
 
 namespace hexcast {
@@ -14,14 +11,7 @@ namespace {
 std::span<const float> feed_chunk(Session& session, std::span<const int32_t> text, size_t first, size_t chunk) {
   const std::span<const int32_t> part = text.subspan(first, std::min(chunk, text.size() - first));
   session.truncate(first);
-  const std::span<const float> logits = session.feed({part, part.size()});
-  const auto bad = std::ranges::find_if_not(logits, [](float logit) { return std::isfinite(logit); });
-  if (bad != logits.end()) {
-    throw Error(
-        fmt::format("a model's logits overflow at position {}", first + (bad - logits.begin()) / session.vocabulary()),
-        "check that its checkpoint is not damaged");
-  }
-  return logits;
+  return session.feed({part, part.size()});
 }
 
 double divergence(const std::vector<float>& expected, const std::vector<float>& actual) {

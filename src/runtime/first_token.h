@@ -31,6 +31,8 @@ class FirstTokens {
       : FirstTokens([&graph] { return std::cref(graph); }, threads, std::move(stored)) {}
 
   [[nodiscard]] FirstToken get(int32_t token) const;
+  // The graph that it computes with, which keeps 8 bits where an attention sink needs them.
+  [[nodiscard]] const std::function<const Graph&()>& graph() const { return graph_; }
   // One of the tokens that are stored.
   [[nodiscard]] std::optional<int32_t> any_stored() const {
     return stored_.empty() ? std::nullopt : std::optional(std::stoi(stored_.begin()->first));

@@ -27,7 +27,15 @@ Answer generate(Session& session, const Request& request, const std::function<vo
 
     const size_t known = text.size();
     text.insert(text.end(), guesses.begin(), guesses.end());
-    const std::span<const float> logits = session.catch_up(text, guesses.size() + 1);
+    std::span<const float> logits;
+    try {
+      logits = session.catch_up(text, guesses.size() + 1);
+    } catch (const RowError& error) {
+      // A guess that cannot be computed may well be wrong too.
+      if (static_cast<size_t>(error.row().position) < known) throw;
+      guesses = {};
+      logits = session.catch_up(std::span(text).first(known), 1);
+    }
     text.resize(known);
     for (size_t row = 0; row <= guesses.size(); ++row) {
       const int32_t token = sampler.sample(logits.subspan(row * session.vocabulary(), session.vocabulary()));

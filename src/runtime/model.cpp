@@ -98,7 +98,9 @@ std::string_view name_of(Device device) {
 }
 
 Model::Model(Bundle bundle, const ModelOptions& options, ThreadPool& threads, Reporter& reporter)
-    : bundle_(std::move(bundle)), cells_(context_of(bundle_, options)) {
+    : bundle_(std::move(bundle)),
+      cells_(context_of(bundle_, options)),
+      first_tokens_(stored_first_tokens(bundle_, threads)) {
   const Graph& graph = bundle_.graph();
   const Session::Spare go_on_with_cpu = [this, &threads, &reporter](const Error& cause) {
     give_up_npu(bundle_, cause, reporter);
@@ -115,7 +117,7 @@ Model::Model(Bundle bundle, const ModelOptions& options, ThreadPool& threads, Re
     if (!tries_npu) throw;
     decoder = go_on_with_cpu(error);
   }
-  session_.emplace(graph, std::move(decoder), cells_, stored_first_tokens(bundle_, threads));
+  session_.emplace(graph, std::move(decoder), cells_, first_tokens_);
   if (tries_npu && device_ != Device::Cpu) session_->fall_back_to(go_on_with_cpu);
 }
 
@@ -188,6 +190,22 @@ GuessCost Model::guess_cost() const {
   return {.most = static_cast<size_t>(rows - 1), .free = true};
 }
 
+htp::Recompute Model::on_overflow(ThreadPool& threads, Reporter& reporter) {
+  return [this, &reporter, on_cpu = htp::recompute_on_cpu(first_tokens_.graph(), threads)](
+             htp::NpuDecoder& npu, std::span<const Row> rows, const CellPool& pool, std::span<float> outputs) {
+    try {
+      bundle_.require_cpu_weights(
+          fmt::format("the token at position {} overflows the NPU's 16 bits, so it", rows.front().position));
+    } catch (const Error& refusal) {
+      throw RowError(refusal, rows.front());
+    }
+    reporter.detail(
+        fmt::format("position {} overflows on the NPU: {} rows go to the CPU", rows.front().position, rows.size()));
+    on_cpu(npu, rows, pool, outputs);
+    usage_.recomputed_tokens += rows.size();
+  };
+}
+
 std::unique_ptr<htp::NpuDecoder> Model::open_npu(const ModelOptions& options, ThreadPool& threads, Reporter& reporter) {
   const bool on_chip = device_ != Device::Sim && local_soc() != nullptr;
   target_ = &choose_target(bundle_, options);
@@ -208,7 +226,15 @@ std::unique_ptr<htp::NpuDecoder> Model::open_npu(const ModelOptions& options, Th
   }
   if (emulated_)
     reporter.notice(fmt::format("no Hexagon here: running on Qualcomm's emulator of the {}, slowly", soc.name));
-  return htp::make_decoder(graph, std::move(graphs), bundle_.manifest().context, metered(std::move(executor), usage_));
+  if (executor && !htp::reports_overflow(graphs)) {
+    reporter.notice(fmt::format(
+        "these NPU binaries cannot see an overflow, so repeated tokens and separators may give wrong answers; renew "
+        "them from the whole bundle with: hexcast compile {} --soc {}",
+        shell_word(bundle_.folder().string()), soc.name));
+  }
+  htp::Recompute recompute = executor ? on_overflow(threads, reporter) : nullptr;
+  return htp::make_decoder(graph, std::move(graphs), bundle_.manifest().context, metered(std::move(executor), usage_),
+                           std::move(recompute));
 }
 
 }  // namespace hexcast

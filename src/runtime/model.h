@@ -83,6 +83,7 @@ class Model {
   void check_memory() const;
   std::unique_ptr<Decoder> open(const ModelOptions& options, ThreadPool& threads, Reporter& reporter);
   std::unique_ptr<Decoder> open_cpu(ThreadPool& threads);
+  htp::Recompute on_overflow(ThreadPool& threads, Reporter& reporter);
   std::unique_ptr<htp::NpuDecoder> open_npu(const ModelOptions& options, ThreadPool& threads, Reporter& reporter);
 
   Bundle bundle_;
@@ -91,6 +92,7 @@ class Model {
   bool emulated_ = false;
   const Target* target_ = nullptr;
   Usage usage_;
+  FirstTokens first_tokens_;
   std::optional<Session> session_;
 };
 

@@ -30,6 +30,7 @@ struct Usage {
   uint64_t calls = 0;
   uint64_t cycles = 0;
   uint64_t microseconds = 0;
+  uint64_t recomputed_tokens = 0;  // a language model's rows that the CPU ran again after an overflow
 };
 
 // Adds each call to `usage` and passes it on, unless `executor` is null.

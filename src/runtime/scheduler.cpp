@@ -146,12 +146,18 @@ void Scheduler::draw(Entry& entry, std::span<const float> logits) {
   session_.truncate(settled, entry.sequence);
 }
 
-bool Scheduler::step() {
+// Only the answer that a row belongs to fails with it, and not even that if the row was a guess.
+void Scheduler::leave_out(const Row& row) {
+  Entry& entry = *std::ranges::find(running_, row.sequence, &Entry::sequence);
+  if (entry.guesses > 0 && static_cast<size_t>(row.position) >= entry.text.size()) {
+    entry.fed.resize(entry.fed.size() - std::exchange(entry.guesses, 0));
+    return;
+  }
+  std::exchange(entry.job, nullptr)->fail(std::current_exception());
   drop_finished();
-  admit();
-  if (running_.empty()) return true;
-  plan_rows();
-  make_room();
+}
+
+void Scheduler::run_rows() {
   std::vector<Session::Feed> feeds;
   for (const Entry& entry : running_) {
     const bool reaches_end = session_.tokens(entry.sequence).size() + entry.fed.size() >= entry.text.size();
@@ -160,14 +166,31 @@ bool Scheduler::step() {
   std::span<const float> logits;
   try {
     logits = session_.feed(feeds);
-  } catch (...) {
-    for (Entry& entry : running_) std::exchange(entry.job, nullptr)->fail(std::current_exception());
-    drop_finished();
-    return false;
+  } catch (const RowError& error) {
+    if (std::ranges::count(running_, error.row().sequence, &Entry::sequence) == 0) throw;
+    leave_out(error.row());
+    return run_rows();
   }
   for (size_t i = 0; i < feeds.size(); ++i) {
     if (feeds[i].logit_rows > 0) draw(running_[i], logits);
     logits = logits.subspan(feeds[i].logit_rows * session_.vocabulary());
+  }
+}
+
+bool Scheduler::step() {
+  drop_finished();
+  admit();
+  if (running_.empty()) return true;
+  plan_rows();
+  make_room();
+  try {
+    run_rows();
+  } catch (...) {
+    for (Entry& entry : running_) {
+      if (entry.job) std::exchange(entry.job, nullptr)->fail(std::current_exception());
+    }
+    drop_finished();
+    return false;
   }
   drop_finished();
   return true;

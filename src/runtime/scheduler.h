@@ -68,6 +68,9 @@ class Scheduler {
   void admit();
   void plan_rows();
   void make_room();
+  void run_rows();
+  // While its RowError is being handled.
+  void leave_out(const Row& row);
   void draw(Entry& entry, std::span<const float> logits);
 
   Session& session_;

@@ -4,11 +4,25 @@
 
 #include <algorithm>
 #include <array>
+#include <cfloat>
+#include <cmath>
 
 #include "backend/cpu/cpu_decoder.h"
 #include "backend/htp/npu_error.h"
 
 namespace hexcast {
+namespace {
+
+void require_finite(std::span<const float> values, const Row& row) {
+  // A count, unlike a search, is vectorized.
+  if (std::ranges::count_if(values, [](float value) { return std::abs(value) <= FLT_MAX; }) == std::ssize(values))
+    return;
+  throw RowError({fmt::format("the model's values overflow at position {}", row.position),
+                  "check that its checkpoint is not damaged"},
+                 row);
+}
+
+}  // namespace
 
 void check_fits(std::string_view what, size_t tokens, size_t context) {
   if (tokens <= context) return;
@@ -65,6 +79,8 @@ void Session::run(std::span<const Feed> feeds) {
       sequence.push_back(row.token);
       if (position == 0 && first_tokens_) {
         FirstToken first = first_tokens_->get(row.token);
+        require_finite(first.cell, row);
+        require_finite(first.logits, row);
         decoder_->write_cell(row.cell, first.cell);
         if (row.wants_output) first_logits.emplace_back(wanted, std::move(first.logits));
       } else {
@@ -76,6 +92,12 @@ void Session::run(std::span<const Feed> feeds) {
   logits_.reserve(wanted * vocabulary_);
   logits_.resize((wanted - first_logits.size()) * vocabulary_);
   if (!rows_.empty()) decoder_->forward(rows_, pool_, logits_);
+  std::span<const float> unchecked = logits_;
+  for (const Row& row : rows_) {
+    if (!row.wants_output) continue;
+    require_finite(unchecked.first(vocabulary_), row);
+    unchecked = unchecked.subspan(vocabulary_);
+  }
   for (const auto& [place, logits] : first_logits) {
     logits_.insert(logits_.begin() + static_cast<ptrdiff_t>(place * vocabulary_), logits.begin(), logits.end());
   }

@@ -16,6 +16,16 @@ namespace hexcast {
 
 using Tokens = std::vector<int32_t>;
 
+// One row cannot be computed. The call may be made again without it.
+class RowError : public Error {
+ public:
+  RowError(const Error& error, const Row& row) : Error(error), row_(row) {}
+  [[nodiscard]] const Row& row() const { return row_; }
+
+ private:
+  Row row_;
+};
+
 // A model on a device, and the sequences that its KV cache holds.
 class Session {
  public:
@@ -34,7 +44,8 @@ class Session {
     int32_t sequence = 0;
   };
   // Appends to several sequences in one pass. The logits, a row per wanting token, last until the next call.
-  // Tokens past the cache's size are an Error, and a call that fails leaves every sequence as it was.
+  // Tokens past the cache's size are an Error, and a result that is not finite is a RowError. A call that fails leaves
+  // every sequence as it was.
   std::span<const float> feed(std::span<const Feed> feeds);
   std::span<const float> feed(const Feed& one) { return feed(std::span(&one, 1)); }
 

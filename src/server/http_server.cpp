@@ -141,9 +141,10 @@ class HttpServer::Routes {
   void get_health(Response& response) const {
     const char* status = is_stopping_ ? "stopping" : service_->engine().is_failing() ? "failing" : "ok";
     if (status != std::string_view("ok")) response.status = ApiError::kUnavailable;
-    send_json(
-        response,
-        to_text({{"status", status}, {"requests", requests_.load()}, {"answering", service_->engine().running()}}));
+    send_json(response, to_text({{"status", status},
+                                 {"requests", requests_.load()},
+                                 {"answering", service_->engine().running()},
+                                 {"recomputed_tokens", service_->recomputed_tokens()}}));
   }
 
   void get(const Request& request, Response& response) const {

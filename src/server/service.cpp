@@ -71,6 +71,7 @@ std::unique_ptr<Scheduler> Service::open_language(const Bundle& bundle, const Se
 
 void Service::note_devices() {
   if (model_) language_device_ = model_->device();
+  if (model_) recomputed_tokens_ = model_->usage().recomputed_tokens;
   if (embedder_) embedder_device_ = embedder_->network().device;
 }
 

@@ -28,6 +28,8 @@ class Service {
   std::shared_ptr<Outbox> complete(const Field& body);
   std::shared_ptr<Outbox> embed(const Field& body);
 
+  // How many tokens the CPU has run again after an overflow on the NPU.
+  [[nodiscard]] uint64_t recomputed_tokens() const { return recomputed_tokens_; }
   [[nodiscard]] const Engine& engine() const { return *engine_; }
 
  private:
@@ -43,6 +45,7 @@ class Service {
   // Device::Auto may leave the NPU at any call.
   std::atomic<Device> language_device_ = Device::Cpu;
   std::atomic<Device> embedder_device_ = Device::Cpu;
+  std::atomic<uint64_t> recomputed_tokens_ = 0;
   std::time_t created_ = std::time(nullptr);
   std::unique_ptr<Engine> engine_;
 };

@@ -15,6 +15,9 @@ namespace {
 constexpr int64_t kLogitsPerPort = 8192;
 // The least values that the activations give.
 constexpr float kLeastSilu = -0.28F, kLeastGelu = -0.18F;
+// Ordinary text takes a product to nearly twice what calibration saw, and an attention sink to hundreds of times.
+// With this much room on either side, only the second saturates.
+constexpr float kProductHeadroom = 3;
 
 TensorId activate(NpuBuilder& npu, Activation activation, TensorId gate) {
   const float greatest = npu.encoding(gate).range().high;
@@ -26,15 +29,28 @@ TensorId activate(NpuBuilder& npu, Activation activation, TensorId gate) {
   return npu.apply(NpuOpType::Multiply, {gate, opening}, Encoding::covering({kLeastSilu, greatest}));
 }
 
+// A branch that is added to the stream is rounded to the stream's steps anyway, so it may as well have that range.
+Encoding branch_encoding(const Lowering& l, const Node& node) {
+  Range range = range_of(node, inner::kOutput);
+  for (const Node& reader : l.graph.nodes()) {
+    if (reader.op != Op::Add || std::ranges::count(reader.inputs, node.output) == 0) continue;
+    range = joined(range, range_of(reader, inner::kOutput));
+  }
+  return l.with_headroom(range);
+}
+
 TensorId lower_gated_mlp(Lowering& l, const Node& node) {
-  const auto project = [&](TensorId x, size_t weight, std::string_view result) {
-    return l.project(x, {{l.graph.weight(node, weight), nullptr}}, l.encoding_of(node, result));
+  const auto project = [&](TensorId x, size_t weight, Encoding result) {
+    return l.project(x, {{l.graph.weight(node, weight), nullptr}}, result);
   };
-  const TensorId gate = project(l.input(node, mlp::X), mlp::Gate, inner::kGate);
-  const TensorId up = project(l.input(node, mlp::X), mlp::Up, inner::kUp);
+  const TensorId gate = project(l.input(node, mlp::X), mlp::Gate, l.encoding_of(node, inner::kGate));
+  const TensorId up = project(l.input(node, mlp::X), mlp::Up, l.encoding_of(node, inner::kUp));
   const TensorId opened = activate(l.npu, activation_of(node.attributes), gate);
-  const TensorId product = l.npu.apply(NpuOpType::Multiply, {opened, up}, l.encoding_of(node, inner::kProduct));
-  return project(product, mlp::Down, inner::kOutput);
+  const Range products = range_of(node, inner::kProduct).mirrored().times(kProductHeadroom);
+  const TensorId product = l.npu.apply(NpuOpType::Multiply, {opened, up}, Encoding::covering(products));
+  const TensorId output = project(product, mlp::Down, branch_encoding(l, node));
+  probe_mlp(l, node, {gate, up, product, output});
+  return output;
 }
 
 TensorId lower_node(Lowering& l, const Node& node, int layer) {
@@ -71,6 +87,8 @@ void lower_layers(Lowering& l, const Layers& parts, int first, int end) {
     }
   }
   l.npu.output(last, {"hidden_out", std::string(role::kHidden)});
+  if (l.probes.empty()) return;
+  l.npu.output(l.npu.concat(l.probes, NpuBuilder::kLastAxis), {"overflow", std::string(role::kOverflow)});
 }
 
 void lower_head(Lowering& l, const Layers& parts) {

@@ -22,6 +22,7 @@ struct Lowering {
   NpuBuilder npu;
   std::map<ValueId, TensorId> results;
   std::map<std::string, TensorId> common_inputs;  // by name
+  std::vector<TensorId> probes;                   // for the overflow port
 
   [[nodiscard]] Shape rows_of(int64_t width) const { return {1, form.token_rows, tokens / form.token_rows, width}; }
   [[nodiscard]] TensorId input(const Node& node, size_t index) const { return results.at(node.inputs[index]); }
@@ -44,5 +45,14 @@ Filter fixed_filter(int64_t outputs, std::vector<int8_t> values, float scale);
 TensorId norm_with_gains(Lowering& lowering, TensorId x, std::vector<float> gains, float epsilon, Encoding result);
 TensorId lower_rms_norm(Lowering& lowering, const Node& node);
 TensorId lower_attention(Lowering& lowering, const Node& node, int layer);
+
+struct MlpTensors {
+  TensorId gate;
+  TensorId up;
+  TensorId product;
+  TensorId output;
+};
+// Adds the probes that show which rows overflow in a gated MLP.
+void probe_mlp(Lowering& lowering, const Node& node, const MlpTensors& tensors);
 
 }  // namespace hexcast::htp

@@ -24,13 +24,14 @@ void repeat(std::byte* buffer, size_t size, size_t total) {
 class ChainDecoder final : public NpuDecoder {
  public:
   ChainDecoder(const Graph& graph, std::vector<CompiledGraph> compiled, int32_t cells,
-               std::unique_ptr<Executor> executor)
+               std::unique_ptr<Executor> executor, Recompute recompute)
       : graph_(graph),
         parts_(graph),
         table_(*graph.weight(*parts_.embedding, 1)),
         compiled_(std::move(compiled)),
         plan_(compiled_),
         executor_(std::move(executor)),
+        recompute_(std::move(recompute)),
         cache_(parts_.heads, parts_.count(), cells, *executor_),
         pending_(cells),
         floats_(std::max(parts_.width, parts_.heads.head_size)) {
@@ -57,8 +58,19 @@ class ChainDecoder final : public NpuDecoder {
       const CallPlan::Step step = plan_.next(static_cast<int32_t>(rows.size()), filled_);
       const std::span<const Row> call = rows.first(step.rows);
       const std::byte* hidden = run_layers(*step.chain, call, pool);
-      outputs = run_head(call, hidden, outputs);
-      rows = rows.subspan(call.size());
+      run_head(call.first(sound_rows()), hidden, outputs);
+      // The rows after one that overflows saw its wrong cell, so they are left for the next call.
+      const std::span<const Row> sound = call.first(sound_rows());
+      keep_new_cells(*step.chain, sound);
+      outputs = outputs.subspan(output_size(sound));
+      rows = rows.subspan(sound.size());
+      if (sound.size() == call.size()) continue;
+
+      const std::span<const Row> again = rows.first(rows_to_recompute(overflows_, sound.size()));
+      occupy_cells(again);
+      recompute_(*this, again, pool, outputs);
+      outputs = outputs.subspan(output_size(again));
+      rows = rows.subspan(again.size());
     }
   }
 
@@ -106,6 +118,20 @@ class ChainDecoder final : public NpuDecoder {
       cache_.set_length(plan_.past_holding(filled, static_cast<int32_t>(pending_.size())), filled_);
     }
     filled_ = std::max(filled_, filled);
+  }
+
+  void occupy_cells(std::span<const Row> rows) {
+    if (!rows.empty()) make_room(std::ranges::max(rows, {}, &Row::cell).cell + 1);
+    for (const Row& row : rows) pending_[row.cell] = false;
+  }
+
+  // Of the last call: those before the first that overflowed.
+  [[nodiscard]] size_t sound_rows() const {
+    return recompute_ ? std::ranges::find(overflows_, true) - overflows_.begin() : overflows_.size();
+  }
+
+  [[nodiscard]] size_t output_size(std::span<const Row> rows) const {
+    return std::ranges::count(rows, true, &Row::wants_output) * parts_.vocabulary;
   }
 
   void write_embeddings(const Port& port, std::span<const Row> rows, std::byte* out) {
@@ -165,6 +191,7 @@ class ChainDecoder final : public NpuDecoder {
     std::byte* hidden = stream_.get();
     std::byte* next_hidden = next_stream_.get();
     write_embeddings(stream, rows, hidden);
+    overflows_.assign(rows.size(), false);
     std::set<std::string_view> written;
     for (const CompiledGraph* shard : chain.shards) {
       for (const Port& port : shard->inputs) {
@@ -174,8 +201,10 @@ class ChainDecoder final : public NpuDecoder {
       }
       execute(*shard, hidden, next_hidden);
       std::swap(hidden, next_hidden);
+      for (const Port& port : shard->outputs) {
+        if (port.role == role::kOverflow) flag_overflows(port, buffer(port), overflows_);
+      }
     }
-    keep_new_cells(chain, rows);
     return hidden;
   }
 
@@ -190,7 +219,7 @@ class ChainDecoder final : public NpuDecoder {
   }
 
   void keep_new_cells(const Chain& chain, std::span<const Row> rows) {
-    make_room(std::ranges::max(rows, {}, &Row::cell).cell + 1);
+    occupy_cells(rows);
     for (const CompiledGraph* shard : chain.shards) {
       for (const Port& port : shard->outputs) {
         if (!is_cache(port)) continue;
@@ -198,32 +227,32 @@ class ChainDecoder final : public NpuDecoder {
         for (int64_t r = 0; r < std::ssize(rows); ++r) cache_.store(port, output, r, rows[r].cell);
       }
     }
-    for (const Row& row : rows) pending_[row.cell] = false;
   }
 
-  // Returns the part of `outputs` that is still to be written.
-  std::span<float> run_head(std::span<const Row> rows, const std::byte* hidden, std::span<float> outputs) {
+  void run_head(std::span<const Row> rows, const std::byte* hidden, std::span<float> outputs) {
     const size_t row_bytes = parts_.width * sizeof(uint16_t);
-    auto remaining = static_cast<int32_t>(std::ranges::count(rows, true, &Row::wants_output));
-    for (size_t next = 0; remaining > 0;) {
-      const CompiledGraph& head = plan_.head(remaining);
-      const int32_t count = std::min(remaining, head.tokens);
+    wanting_.clear();
+    for (size_t r = 0; r < rows.size(); ++r) {
+      if (rows[r].wants_output) wanting_.push_back(r);
+    }
+    for (std::span<const size_t> rest = wanting_; !rest.empty();) {
+      const CompiledGraph& head = plan_.head(static_cast<int32_t>(rest.size()));
+      const size_t count = std::min<size_t>(rest.size(), head.tokens);
       std::byte* gathered = head_input_.get();
-      for (int32_t taken = 0; taken < count; ++next) {
-        if (rows[next].wants_output) std::memcpy(gathered + taken++ * row_bytes, hidden + next * row_bytes, row_bytes);
-      }
+      for (size_t r = 0; r < count; ++r) std::memcpy(gathered + r * row_bytes, hidden + rest[r] * row_bytes, row_bytes);
       execute(head, gathered, nullptr);
-      for (int32_t r = 0; r < count; ++r) {
+      for (size_t r = 0; r < count; ++r) {
+        const std::span<const float> logits = outputs.first(parts_.vocabulary);
         for (const Port& port : head.outputs) {
           const Encoding encoding = Encoding::of(port);
           const size_t width = port.shape.back();
           encoding.decode(buffer(port) + r * width * encoding.bytes(), outputs.first(width));
           outputs = outputs.subspan(width);
         }
+        if (is_clipped(logits, head.outputs.front())) overflows_[rest[r]] = true;
       }
-      remaining -= count;
+      rest = rest.subspan(count);
     }
-    return outputs;
   }
 
   const Graph& graph_;
@@ -233,9 +262,12 @@ class ChainDecoder final : public NpuDecoder {
   std::vector<CompiledGraph> compiled_;
   CallPlan plan_;
   std::unique_ptr<Executor> executor_;
+  Recompute recompute_;
   NpuCache cache_;
-  int32_t filled_ = 0;         // one past the last cell that holds anything
-  std::vector<bool> pending_;  // cells that the pool has given out, but whose rows have not run yet
+  int32_t filled_ = 0;           // one past the last cell that holds anything
+  std::vector<bool> pending_;    // cells that the pool has given out, but whose rows have not run yet
+  std::vector<bool> overflows_;  // by row of the last call
+  std::vector<size_t> wanting_;  // its rows that want output
   std::vector<float> floats_;
   std::map<std::string, Buffer> buffers_;  // by a port's name
   Buffer stream_;
@@ -248,8 +280,8 @@ class ChainDecoder final : public NpuDecoder {
 }  // namespace
 
 std::unique_ptr<NpuDecoder> make_decoder(const Graph& graph, std::vector<CompiledGraph> compiled, int32_t cells,
-                                         std::unique_ptr<Executor> executor) {
-  return std::make_unique<ChainDecoder>(graph, std::move(compiled), cells, std::move(executor));
+                                         std::unique_ptr<Executor> executor, Recompute recompute) {
+  return std::make_unique<ChainDecoder>(graph, std::move(compiled), cells, std::move(executor), std::move(recompute));
 }
 
 }  // namespace hexcast::htp

@@ -6,6 +6,7 @@
 #include "backend/cpu/kv_cache.h"
 #include "backend/decoder.h"
 #include "backend/htp/executor.h"
+#include "backend/htp/overflow.h"
 #include "graph/graph.h"
 
 namespace hexcast::htp {
@@ -21,8 +22,8 @@ class NpuDecoder : public Decoder {
   virtual void expect_writes(const CellPool& pool) = 0;
 };
 
-// `graph` must outlive the decoder.
+// `graph` must outlive the decoder. With a null `recompute` nothing is checked, which suits only the study of calls.
 std::unique_ptr<NpuDecoder> make_decoder(const Graph& graph, std::vector<CompiledGraph> compiled, int32_t cells,
-                                         std::unique_ptr<Executor> executor);
+                                         std::unique_ptr<Executor> executor, Recompute recompute);
 
 }  // namespace hexcast::htp

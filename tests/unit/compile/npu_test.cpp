@@ -65,7 +65,8 @@ class Npu : public testing::TestWithParam<int32_t> {
 
   Session open(const Soc& soc, const std::vector<CompiledGraph>& graphs, std::unique_ptr<htp::Executor> executor,
                std::optional<int32_t> hybrid_from = {}) {
-    auto npu = htp::make_decoder(graph, described_afresh(graph, soc, graphs), kContext, std::move(executor));
+    auto npu = htp::make_decoder(graph, described_afresh(graph, soc, graphs), kContext, std::move(executor),
+                                 htp::recompute_on_cpu(FirstTokens(graph, threads).graph(), threads));
     return {
         graph,
         hybrid_from ? htp::make_hybrid_decoder(graph, std::move(npu), kContext, threads, *hybrid_from) : std::move(npu),
