@@ -154,7 +154,25 @@ OrderedJson target_json(const Target& target, const Manifest& manifest) {
   json["cpu_nodes"] = list_json(target.cpu_nodes, [](const CpuNode& each) {
     return OrderedJson{{"node", each.node}, {"op", each.op}, {"reason", each.reason}};
   });
+  for (const auto& [input, range] : target.input_ranges) {
+    json["input_ranges"][input] = {{"low", range.values.low},
+                                   {"high", range.values.high},
+                                   {"least_peak", range.least_peak},
+                                   {"takes_zeros", range.takes_zeros}};
+  }
   return json;
+}
+
+InputRanges read_input_ranges(const Field& all) {
+  InputRanges ranges;
+  for (const auto& [input, field] : all.members()) {
+    const auto number = [&](const char* key, double least) {
+      return static_cast<float>(field[key].number(least, FLT_MAX));
+    };
+    const float low = number("low", -FLT_MAX);
+    ranges[input] = {{low, number("high", low)}, number("least_peak", 0), field["takes_zeros"].boolean()};
+  }
+  return ranges;
 }
 
 Target read_target(const Field& field, const ManifestFile& file) {
@@ -173,6 +191,7 @@ Target read_target(const Field& field, const ManifestFile& file) {
     for (const Field& each : field["cpu_nodes"].items()) {
       target.cpu_nodes.push_back({each["node"].text(), each["op"].text(), each["reason"].text()});
     }
+    if (field.has("input_ranges")) target.input_ranges = read_input_ranges(field["input_ranges"]);
   }
   for (const std::string& binary : target.binaries) {
     if (!file.files.contains(binary)) throw field["binaries"].refuse("names the unlisted file " + binary);
@@ -190,7 +209,7 @@ Manifest read_model(const Field& root) {
                     .family = root["family"].text(),
                     .parameters = root["parameters"].int64(0),
                     .quant = root["quant"].text()};
-  manifest.npu_only = manifest.format >= kNpuOnlyFormat && root["npu_only"].boolean();
+  manifest.npu_only = root.has("npu_only") && root["npu_only"].boolean();
   if (!manifest.is_language_model()) {
     manifest.cpu_errors = read_errors(root["cpu_errors"]);
     if (root.has("inner_errors")) manifest.inner_errors = read_errors(root["inner_errors"]);

@@ -13,10 +13,10 @@
 namespace hexcast {
 
 // The newest that this program reads.
-inline constexpr int kBundleFormat = 4;
-// The first that holds an ONNX model, and the first that may lack the CPU's weights.
-inline constexpr int kOnnxFormat = 3;
+inline constexpr int kBundleFormat = 5;
+// The first that may lack the CPU's weights, and that of an ONNX model, whose ranges an older reader would pass over.
 inline constexpr int kNpuOnlyFormat = 4;
+inline constexpr int kOnnxFormat = 5;
 inline constexpr std::string_view kOnnxFamily = "onnx";
 inline constexpr std::array kPoolings{"mean", "cls", "last"};
 
@@ -49,6 +49,16 @@ struct CpuNode {
   bool operator==(const CpuNode&) const = default;
 };
 
+// The values of one input that a chip was verified for.
+struct InputRange {
+  Range values;
+  float least_peak = 0;  // of the largest magnitude in one sample
+  bool takes_zeros = true;
+
+  bool operator==(const InputRange&) const = default;
+};
+using InputRanges = std::map<std::string, InputRange, std::less<>>;
+
 // The model as compiled for one chip.
 struct Target {
   std::string soc;
@@ -65,6 +75,7 @@ struct Target {
   std::vector<OutputError> errors;
   std::string measured_on;  // "emulator", "chip" or "sim"
   std::vector<CpuNode> cpu_nodes;
+  InputRanges input_ranges;  // of the inputs whose size matters to the NPU
 };
 
 struct Manifest {

@@ -96,8 +96,11 @@ struct EvalOptions {
   fs::path logits;
   bool layers = false;
   std::optional<double> max_kl;
+  TensorOptions tensors;  // this and the next are for a model that takes tensors
+  std::optional<double> min_snr;
 };
 void eval_command(const EvalOptions& options, const Environment& environment);
+void eval_tensors(const EvalOptions& options, const Environment& environment);
 
 struct BenchOptions {
   fs::path bundle;

@@ -96,6 +96,9 @@ void print_result(const Evaluation& result, const LayerReport& layers, size_t to
 }  // namespace
 
 void eval_command(const EvalOptions& options, const Environment& environment) {
+  if (!options.tensors.inputs.empty() || !options.tensors.input_list.empty()) return eval_tensors(options, environment);
+  if (options.text.empty())
+    throw UsageError("there is nothing to measure on", "give --text for a language model, or --input or --input-list");
   if (options.layers) require_whole_program("--layers");
   const std::string text = read_text_to_tokenize(options.text, environment.reporter);
   if (options.layers && kind_of(options.subject.model) == FileKind::Pte) {

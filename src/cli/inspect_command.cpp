@@ -35,6 +35,7 @@ OrderedJson target_json(const Bundle& bundle, const Target& target) {
           {"qnn", target.qnn_build},
           {"kl", target.accuracy.kl},
           {"top1", target.accuracy.top1},
+          {"npu_share", 1.0},
           {"bytes", binary_bytes(bundle, target)},
           {"shared_weights", target.shared_weights},
           {"forms_from", target.forms_from},

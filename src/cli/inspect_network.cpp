@@ -9,6 +9,8 @@
 #include "base/json.h"
 #include "cli/terminal.h"
 #include "graph/signature.h"
+#include "runtime/bundled_network.h"
+#include "runtime/guard.h"
 
 namespace hexcast::cli {
 namespace {
@@ -30,6 +32,25 @@ OrderedJson specs_json(const std::vector<TensorSpec>& specs) {
   return json;
 }
 
+// In the size where it is least.
+double least_npu_share(const Bundle& bundle, const Target& target) {
+  double least = 1;
+  for (size_t size = 0; size < bundle.sizes().size(); ++size)
+    least = std::min(least, npu_share(plan_of(bundle, target, size)));
+  return least;
+}
+
+// Null for an input whose size does not matter to any chip.
+void add_range(OrderedJson& input, const InputRanges& ranges) {
+  const auto found = ranges.find(input["name"].get<std::string>());
+  input["range"] = nullptr;
+  if (found == ranges.end()) return;
+  const InputRange& range = found->second;
+  input.update({{"range", {range.values.low, range.values.high}},
+                {"least_peak", range.least_peak},
+                {"takes_zeros", range.takes_zeros}});
+}
+
 void print_errors(const std::vector<OutputError>& errors, const Manifest& manifest, std::string_view where) {
   for (const auto& [output, snr] : errors) {
     print(fmt::format("  error     {}: {:.1f} dB from the float model ({} inputs{})\n", output, snr,
@@ -43,12 +64,15 @@ void add_network_json(const Bundle& bundle, OrderedJson& json) {
   const Manifest& manifest = bundle.manifest();
   json["kl"] = nullptr;
   for (const char* key : {"widened", "context", "prefill", "cpu_kl"}) json.erase(key);
+  InputRanges ranges;
+  for (const Target& target : manifest.targets) ranges = common_ranges(ranges, target.input_ranges);
   for (const Graph& graph : bundle.sizes()) {
     const Signature signature = signature_of(graph);
     std::map<std::string_view, int> ops;
     for (const Node& node : graph.nodes()) ++ops[info_of(node.op).name];
     json["sizes"].push_back(
         {{"inputs", specs_json(signature.inputs)}, {"outputs", specs_json(signature.outputs)}, {"ops", ops}});
+    for (OrderedJson& input : json["sizes"].back()["inputs"]) add_range(input, ranges);
   }
   json["measured_with"] = manifest.measured_with;
   json["cpu_outputs"] = errors_json(manifest.cpu_errors);
@@ -60,6 +84,7 @@ void add_network_json(const Bundle& bundle, OrderedJson& json) {
     entry["snr_db"] = worst(target.errors);
     entry["outputs"] = errors_json(target.errors);
     entry["measured_on"] = target.measured_on;
+    entry["npu_share"] = least_npu_share(bundle, target);
     entry["cpu_nodes"] = OrderedJson::array();
     for (const auto& [node, op, reason] : target.cpu_nodes)
       entry["cpu_nodes"].push_back({{"node", node}, {"op", op}, {"reason", reason}});
@@ -85,9 +110,25 @@ void print_network(const Bundle& bundle) {
 void print_network_target(const Bundle& bundle, const Target& target) {
   print_errors(target.errors, bundle.manifest(),
                target.measured_on == "sim" ? ", simulated" : ", on the " + target.measured_on);
-  for (const auto& [node, op, reason] : target.cpu_nodes)
-    print(fmt::format("  on CPU    {} ({}): {}\n", node, op, reason));
-  if (target.graphs.empty()) print("  on NPU    nothing\n");
+  for (const auto& [input, range] : target.input_ranges) {
+    const std::string least = range.least_peak == 0
+                                  ? ""
+                                  : fmt::format(", with a peak of at least {:.3g}{}", range.least_peak,
+                                                range.takes_zeros ? ", or all zeros" : "");
+    print(fmt::format("  verified  {} from {:.4g} to {:.4g}{}\n", input, range.values.low, range.values.high, least));
+  }
+  constexpr size_t kMostOfAReason = 8;
+  std::map<std::string_view, size_t> counts;
+  for (const auto& [node, op, reason] : target.cpu_nodes) {
+    if (++counts[reason] <= kMostOfAReason) print(fmt::format("  on CPU    {} ({}): {}\n", node, op, reason));
+  }
+  for (const auto& [reason, count] : counts) {
+    if (count > kMostOfAReason)
+      print(fmt::format("  on CPU    {} more, which --json lists: {}\n", count - kMostOfAReason, reason));
+  }
+  print(target.graphs.empty()
+            ? "  on NPU    nothing\n"
+            : fmt::format("  on NPU    {:.1f}% of the multiply-adds\n", 100 * least_npu_share(bundle, target)));
 }
 
 }  // namespace hexcast::cli

@@ -7,65 +7,14 @@
 #include "base/json.h"
 #include "cli/open_network.h"
 #include "cli/profile_report.h"
+#include "cli/tensor_inputs.h"
 #include "cli/terminal.h"
 #include "cli/timing.h"
-#include "samples/input_list.h"
 #include "samples/samples.h"
 #include "samples/wording.h"
 
 namespace hexcast::cli {
 namespace {
-
-InputList gather_inputs(const TensorOptions& options) {
-  if (!options.input_list.empty()) return read_input_list(options.input_list);
-  InputList list;
-  SampleFiles& sample = list.samples.emplace_back();
-  for (const std::string& text : options.inputs) sample.files.push_back(parse_input(text));
-  return list;
-}
-
-// A sample, read for the signature that it fits.
-struct Match {
-  size_t signature = 0;
-  std::vector<Tensor> inputs;
-  // Whether a file of bare values for an input that is not float32 held float32, or held the input's own type.
-  bool has_stand_in_floats = false;
-  bool has_own_types = false;
-};
-
-Match read_for(const OpenNetwork& open, size_t index, const SampleFiles& sample, const ImageOptions& images) {
-  const Signature& signature = open.signatures[index];
-  const std::vector<GivenArray> arrays = open_arrays(sample, signature, images);
-  Match match{index, fit_arrays(arrays, signature)};
-  for (size_t input = 0; input < arrays.size(); ++input) {
-    if (!arrays[input].is_raw || signature.inputs[input].dtype == DType::F32) continue;
-    (arrays[input].values.dtype() == DType::F32 ? match.has_stand_in_floats : match.has_own_types) = true;
-  }
-  return match;
-}
-
-Match find_match(const OpenNetwork& open, const SampleFiles& sample, const ImageOptions& images) {
-  std::vector<Error> errors;
-  std::vector<Match> with_floats;  // the size of one's float32 file may be that of another's own type, which goes first
-  for (const size_t index : open.chosen) {
-    try {
-      Match match = read_for(open, index, sample, images);
-      if (!match.has_stand_in_floats) return match;
-      with_floats.push_back(std::move(match));
-    } catch (const Error& error) {
-      errors.push_back(error);
-    }
-  }
-  if (!with_floats.empty()) return with_floats[0];
-  const Error& first = errors[0];
-  const bool alike = std::ranges::all_of(
-      errors, [&](const Error& error) { return error.cause() == first.cause() && error.remedy() == first.remedy(); });
-  if (alike) throw located(first, sample.place);
-  throw located({fmt::format("the inputs fit none of the model's {} sizes or methods; for the first, {}", errors.size(),
-                             first.cause()),
-                 "give one of: " + list_signatures(open.signatures, open.chosen)},
-                sample.place);
-}
 
 // Reads every sample, so that none is found wanting after others have run. Returns the layouts that they call for.
 std::vector<OutputLayout> check_inputs(const OpenNetwork& open, const InputList& list, const TensorOptions& options,
@@ -155,27 +104,9 @@ class Results {
 
 }  // namespace
 
-GivenFile parse_input(const std::string& text) {
-  std::error_code ignored;
-  const size_t equals = text.find('=');
-  if (equals == std::string::npos || fs::exists(text, ignored)) return {"", text};
-  std::string name = text.substr(0, equals);
-  if (name.ends_with(':')) name.pop_back();
-  if (name.empty() || equals + 1 == text.size()) {
-    throw UsageError(fmt::format("--input {} lacks a name or a file", text), "write NAME=FILE, or just FILE");
-  }
-  return {name, text.substr(equals + 1)};
-}
-
 void run_tensors(const RunOptions& run, const Environment& environment) {
   const TensorOptions& options = run.tensors;
   const InputList list = gather_inputs(options);
-  const bool has_images =
-      std::ranges::any_of(list.samples, [](const SampleFiles& sample) { return sample.has(FileFormat::Image); });
-  if (options.images.given() && !has_images) {
-    throw UsageError("--size, --mean and --std are for images, and no input is one",
-                     "leave them out; arrays go in as they are");
-  }
   const OpenNetwork open =
       open_model_as_network(run.bundle, run.model, run.network, OpenDimensions::Allowed, environment);
   Network& network = *open.network;
@@ -208,6 +139,7 @@ void run_tensors(const RunOptions& run, const Environment& environment) {
     print(results.text);
   }
   OrderedJson result{{"outputs", results.json}, {"device", name_of(network.device)}, {"emulated", network.emulated}};
+  if (network.cpu_fallbacks > 0) result["cpu_fallbacks"] = network.cpu_fallbacks;
   if (cycles > 0) result["estimated_cycles"] = cycles;
   if (timed) result.update(times_json(milliseconds));
   report_profile(run.model, network.emulated, result, environment.reporter);

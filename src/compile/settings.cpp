@@ -36,8 +36,9 @@ std::vector<const Soc*> chips_of(const CompileOptions& options) {
 }
 
 void check_options(const CompileOptions& options, const std::vector<const Soc*>& socs, Reporter& reporter) {
-  if (!options.shapes.empty() || options.strict || !options.pooling.empty() || options.images.given()) {
-    throw UsageError("--shape, --strict, --pooling and the options for images are for ONNX models",
+  if (!options.shapes.empty() || !options.values.empty() || options.strict || !options.pooling.empty() ||
+      options.images.given()) {
+    throw UsageError("--shape, --value, --strict, --pooling and the options for images are for ONNX models",
                      "leave them out; --context sizes a language model");
   }
   if (options.context != 0 && options.prefill != 0) check_prefill(options.prefill, options.context);
@@ -50,7 +51,7 @@ void check_options(const CompileOptions& options, const std::vector<const Soc*>&
   const std::string remedy = "use --quant 16a8w or 16a4w, which every chip runs";
   for (const Soc* soc : socs) {
     if (options.quant == "fp16" && !soc->has_fp16()) {
-      throw Error(fmt::format("the {} is a Hexagon v{}, which has no fp16", soc->name, soc->arch), remedy);
+      throw Error(fmt::format("the {} has no fp16", soc->name), remedy);
     }
   }
   if (options.quant == "fp16" || options.quant == "8a8w") {

@@ -80,7 +80,7 @@ void Tuner::choose_forms(std::vector<CompiledGraph>& graphs, const Soc& soc, boo
     const int32_t ranked_context =
         is_large ? std::prev(chosen.upper_bound({tokens, INT32_MAX}))->first.second : context;
     if (is_first || !is_large) {
-      ranked = search_.rank(trial_for(tokens, ranked_context, estimated_by(soc), share_weights),
+      ranked = search_.rank(trial_for(tokens, ranked_context, soc, share_weights),
                             with_single_changes(start->second, tokens));
     }
     const Trial trial = trial_for(tokens, context, soc, share_weights);

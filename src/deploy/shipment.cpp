@@ -70,7 +70,7 @@ void Shipment::leave_out_cpu_weights(const fs::path& scratch) {
   contents_.files[name] = measure_file(file);
   contents_.files.erase(std::string(bundle_file::kFirstTokenWeights));
   contents_.manifest.npu_only = true;
-  contents_.manifest.format = kNpuOnlyFormat;
+  contents_.manifest.format = std::max(manifest().format, kNpuOnlyFormat);
 }
 
 fs::path Shipment::file(const std::string& name) const {

@@ -23,7 +23,7 @@ class PlannedNetwork : public Network {
     return all;
   }
 
-  std::vector<Tensor> run(size_t signature, const std::vector<Tensor>& inputs) override {
+  std::vector<Tensor> compute(size_t signature, const std::vector<Tensor>& inputs) override {
     std::vector<Tensor> outputs = runners_.at(signature).run(inputs);
     outputs.resize(entries_[signature].signature.outputs.size());
     return outputs;

@@ -4,10 +4,13 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 
 #include "backend/htp/network/lower.h"
 #include "backend/htp/npu_error.h"
+#include "graph/draws.h"
 #include "graph/generated_inputs.h"
+#include "runtime/guard.h"
 #include "runtime/simulated_plan.h"
 
 namespace hexcast {
@@ -49,21 +52,50 @@ class BundledNetwork : public Network {
     return all;
   }
 
-  std::vector<Tensor> run(size_t size, const std::vector<Tensor>& inputs) override {
-    try {
-      return runner_of(size).run(inputs);
-    } catch (const htp::NpuError& error) {
-      if (!may_fall_back_) throw;
-      fall_back(error);
-    }
-    return runner_of(size).run(inputs);
-  }
-
   std::vector<Tensor> generate_inputs(size_t size, uint64_t seed) override {
-    return hexcast::generate_inputs(sizes_.at(size), seed);
+    const Graph& graph = sizes_.at(size);
+    std::vector<Tensor> inputs = hexcast::generate_inputs(graph, seed);
+    for (size_t i = 0; i < inputs.size() && target_ != nullptr; ++i) {
+      const auto range = target_->input_ranges.find(graph.value(graph.inputs()[i]).name);
+      if (range != target_->input_ranges.end()) inputs[i] = fitted_to(range->second, inputs[i]);
+    }
+    return inputs;
   }
 
  private:
+  std::vector<Tensor> compute(size_t size, const std::vector<Tensor>& inputs) override {
+    const DrawScope draws(runs_++);
+    if (target_ == nullptr) return on_cpu(size, inputs);
+    if (may_fall_back_) device = Device::Htp;
+    try {
+      return on_npu(size, inputs);
+    } catch (const htp::NpuError& error) {
+      if (!may_fall_back_) throw;
+      fall_back(error);
+    } catch (const Untrusted& error) {
+      if (!may_fall_back_) throw;
+      // Once for each input or value, since a stream may bring thousands like it.
+      if (!bundle_.has_cpu_weights() || mentioned_.insert(error.value).second) give_up_npu(bundle_, error, reporter_);
+      device = Device::Cpu;
+      ++cpu_fallbacks;
+    }
+    return on_cpu(size, inputs);
+  }
+
+  std::vector<Tensor> on_npu(size_t size, const std::vector<Tensor>& inputs) {
+    const Graph& graph = sizes_.at(size);
+    check_ranges(graph, target_->input_ranges, inputs);
+    std::vector<Tensor> outputs = runner_of(size).run(inputs);
+    if (std::ranges::all_of(outputs, is_all_finite)) return outputs;
+    // An infinity may be the model's own answer, as in the logarithm of a share of 0.
+    check_finite_outputs(graph, outputs, bundle_.has_cpu_weights() ? on_cpu(size, inputs) : std::vector<Tensor>());
+    return outputs;
+  }
+
+  std::vector<Tensor> on_cpu(size_t size, const std::vector<Tensor>& inputs) {
+    return evaluators_.try_emplace(size, sizes_.at(size), threads_).first->second.run(inputs);
+  }
+
   void open_npu(const ModelOptions& options) {
     const bool on_chip = local_soc() != nullptr;
     emulated = !on_chip && !options.estimate_only;
@@ -87,10 +119,10 @@ class BundledNetwork : public Network {
 
   PlanRunner& runner_of(size_t size) {
     if (!runners_.contains(size)) {
-      const Graph& graph = sizes_.at(size);
-      const Plan plan = target_ != nullptr ? plan_of(graph, *target_, size) : Plan{graph};
-      if (device == Device::Sim) simulators_.push_back(make_simulator(plan, threads_));
-      runners_.try_emplace(size, plan, device == Device::Sim ? simulators_.back().get() : executor_.get(), threads_);
+      const Plan plan = plan_of(sizes_.at(size), *target_, size);
+      if (device == Device::Sim) simulators_.push_back(make_simulator(plan, find_soc(target_->soc), threads_));
+      htp::Executor* executor = device == Device::Sim ? simulators_.back().get() : executor_.get();
+      runners_.try_emplace(size, plan, executor, threads_, guard_ports(plan));
     }
     return runners_.at(size);
   }
@@ -99,11 +131,14 @@ class BundledNetwork : public Network {
   const std::vector<Graph>& sizes_;
   ThreadPool& threads_;
   Reporter& reporter_;
+  uint64_t runs_ = 0;
   bool may_fall_back_ = false;
   const Target* target_ = nullptr;
   std::unique_ptr<htp::Executor> executor_;
   std::vector<std::unique_ptr<htp::Executor>> simulators_;
   std::map<size_t, PlanRunner> runners_;
+  std::map<size_t, cpu::Evaluator> evaluators_;
+  std::set<ValueId> mentioned_;
 };
 
 }  // namespace

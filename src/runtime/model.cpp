@@ -49,12 +49,13 @@ bool suits_local_npu(const Bundle& bundle, Reporter& reporter) {
   if (!chip.may_be_snapdragon()) return false;
   const Soc* soc = chip.soc();
   if (soc != nullptr && find_target(bundle.manifest(), *soc) != nullptr) return true;
-  give_up_npu(bundle,
-              soc != nullptr
-                  ? not_compiled_for(bundle, soc)
-                  : Error(fmt::format("this {} has no NPU that hexcast knows", chip.text()),
-                          "give --device cpu to run without this notice, or --soc a chip of its generation to try it"),
-              reporter);
+  give_up_npu(
+      bundle,
+      soc != nullptr
+          ? not_compiled_for(bundle, soc)
+          : Error(fmt::format("this {} has no NPU that hexcast knows", chip.text()),
+                  "give --device cpu to run without this notice, or name it with --soc if `hexcast socs` lists it"),
+      reporter);
   return false;
 }
 

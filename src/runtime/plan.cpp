@@ -6,6 +6,8 @@
 #include "backend/htp/port_data.h"
 #include "base/error.h"
 #include "graph/builder.h"
+#include "graph/draws.h"
+#include "graph/flow.h"
 
 namespace hexcast {
 namespace {
@@ -53,8 +55,22 @@ std::vector<CpuPart> cpu_parts(const Plan& plan) {
   return parts;
 }
 
-PlanRunner::PlanRunner(const Plan& plan, htp::Executor* executor, ThreadPool& threads)
-    : plan_(plan), executor_(executor), parts_(cpu_parts(plan)), buffers_(plan.calls.size()) {
+Graph nodes_of(const Graph& graph, const NpuCall& call) { return subgraph(graph, call.inputs, call.outputs); }
+
+double npu_share(const Plan& plan) {
+  const int64_t all = multiply_adds(plan.graph);
+  if (all == 0) return plan.calls.empty() ? 0 : 1;
+  int64_t done = 0;
+  for (const NpuCall& call : plan.calls) done += multiply_adds(nodes_of(plan.graph, call));
+  return static_cast<double>(done) / static_cast<double>(all);
+}
+
+PlanRunner::PlanRunner(const Plan& plan, htp::Executor* executor, ThreadPool& threads, PortWatcher watcher)
+    : plan_(plan),
+      executor_(executor),
+      watcher_(std::move(watcher)),
+      parts_(cpu_parts(plan)),
+      buffers_(plan.calls.size()) {
   for (CpuPart& part : parts_) evaluators_.emplace_back(std::move(part.graph), threads);
 }
 
@@ -71,7 +87,9 @@ void PlanRunner::call(size_t step, std::vector<Tensor>& values) {
   const std::span inputs = std::span(buffers).first(call.graph.inputs.size());
   const std::span outputs = std::span(buffers).subspan(inputs.size());
   for (size_t i = 0; i < call.inputs.size(); ++i) {
-    const Tensor stored = htp::to_port(values[call.inputs[i]], call.graph.inputs[i]);
+    Tensor given = values[call.inputs[i]];
+    if (watcher_) watcher_(step, call.graph.inputs[i], call.inputs[i], true, given);
+    const Tensor stored = htp::to_port(given, call.graph.inputs[i]);
     if (stored.bytes().size() != htp::bytes_of(call.graph.inputs[i])) {
       throw Error(call.graph.inputs[i].name + " has another size in the compiled graph", "compile the model again");
     }
@@ -84,10 +102,12 @@ void PlanRunner::call(size_t step, std::vector<Tensor>& values) {
     std::vector<std::byte> result(outputs[i], outputs[i] + htp::bytes_of(port));
     values[call.outputs[i]] =
         htp::from_port(Tensor(htp::stored_type(port), value.shape, std::move(result)), port, value.dtype);
+    if (watcher_) watcher_(step, port, call.outputs[i], false, values[call.outputs[i]]);
   }
 }
 
 std::vector<Tensor> PlanRunner::run(const std::vector<Tensor>& inputs) {
+  const DrawScope draws(runs_++);
   std::vector<Tensor> values(plan_.graph.values().size());
   const auto take = [&](const std::vector<ValueId>& ids) {
     std::vector<Tensor> taken;

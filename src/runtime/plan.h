@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <vector>
 
 #include "backend/cpu/evaluator.h"
@@ -30,10 +31,18 @@ struct CpuPart {
 };
 std::vector<CpuPart> cpu_parts(const Plan& plan);
 
+// The nodes that a call stands in for, between its ports' values.
+Graph nodes_of(const Graph& graph, const NpuCall& call);
+// The share of the multiply-adds that the calls do. Without any, it is 1 if there is a call.
+double npu_share(const Plan& plan);
+
+// Sees each value on its way into a call or out of one. It may change the value, or throw.
+using PortWatcher = std::function<void(size_t call, const Port& port, ValueId id, bool enters, Tensor& value)>;
+
 class PlanRunner {
  public:
   // `executor` may be null if there are no calls. It and `threads` must outlive the runner.
-  PlanRunner(const Plan& plan, htp::Executor* executor, ThreadPool& threads);
+  PlanRunner(const Plan& plan, htp::Executor* executor, ThreadPool& threads, PortWatcher watcher = {});
 
   // A tensor for each input that no call gives, of its type and shape.
   std::vector<Tensor> run(const std::vector<Tensor>& inputs);
@@ -43,6 +52,8 @@ class PlanRunner {
 
   Plan plan_;
   htp::Executor* executor_;
+  PortWatcher watcher_;
+  uint64_t runs_ = 0;
   std::vector<CpuPart> parts_;
   std::vector<cpu::Evaluator> evaluators_;
   std::vector<std::vector<htp::Buffer>> buffers_;  // by call: for its inputs, then its outputs

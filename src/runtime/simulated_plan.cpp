@@ -1,24 +1,107 @@
 #include "runtime/simulated_plan.h"
 
 #include <algorithm>
+#include <bit>
+#include <cmath>
 
-#include "backend/htp/network/form.h"
 #include "backend/htp/network/lower.h"
-#include "graph/builder.h"
+#include "backend/htp/network/trust.h"
+#include "graph/rewriter.h"
 
 namespace hexcast {
 namespace {
 
+using htp::Encoding;
+
+// What the NPU does to a value.
+struct Effect {
+  std::optional<Encoding> held;
+  htp::network::Domain domain;
+  float error = 0;
+  bool computes = false;  // QNN's arithmetic has no infinities
+
+  void apply(std::span<float> numbers) const {
+    // From -1 to 1, and always the same for one number, as an approximation's error is.
+    const auto wobble = [](float number) {
+      return static_cast<float>(static_cast<int32_t>(std::bit_cast<uint32_t>(number) * 2654435761U)) * 0x1p-31F;
+    };
+    if (error > 0) {
+      for (float& number : numbers) number += number == 0 ? 0 : error * wobble(number);
+    }
+    if (held) held->round(numbers);
+    if (computes) {
+      for (float& number : numbers) number += number * 0;
+    }
+    if (domain == htp::network::Domain()) return;
+    for (float& number : numbers) number = domain.holds(number) ? number * (1 + domain.error * wobble(number)) : NAN;
+  }
+};
+
+// The lowered graph, with a node of its own wherever an operand changes on its way to an op.
+class Simulation {
+ public:
+  explicit Simulation(const htp::network::Lowered& lowered) : source_(lowered.graph), copies_(source_.values().size()) {
+    for (const ValueId id : source_.inputs())
+      copies_[id] = graph.add_input(source_.value(id).name, source_.shape(id), source_.value(id).dtype);
+    one_ = graph.add_constant("one", {Tensor(DType::F32, {}, std::vector{1.F})});
+    const std::vector<ValueId> ported = htp::network::values_at(source_, lowered.npu.description.inputs);
+    for (size_t i = 0; i < ported.size(); ++i)
+      copies_[ported[i]] = operand(ported[i], {.held = lowered.npu.tensor(lowered.npu.inputs[i]).encoding});
+    for (const Node& node : source_.nodes()) add(node, lowered.encodings.at(node.output));
+    for (const Output& output : source_.outputs()) graph.add_output(output.name, operand(output.value, {}));
+  }
+
+  Graph graph;
+  std::map<ValueId, Effect> effects;
+
+ private:
+  void add(const Node& node, const htp::network::NodeEncodings& encodings) {
+    const htp::network::Trust trust = htp::network::trust_of(node.op);
+    const bool is_half = encodings.result == Encoding::half();
+    std::vector<ValueId> inputs;
+    for (const ValueId id : node.inputs) {
+      Effect effect;
+      if (encodings.operands.contains(inputs.size())) effect.held = encodings.operands.at(inputs.size());
+      if (is_half && inputs.size() == trust.domain.operand) effect.domain = trust.domain;
+      inputs.push_back(id == kAbsent ? id : operand(id, effect));
+    }
+    const ValueId made = copies_[node.output] = graph.add_node(node.op, node.name, inputs, node.attributes);
+    const bool picks = only_moves(node.op) || node.op == Op::Where || node.op == Op::Max || node.op == Op::Min;
+    effects[made] = {.held = encodings.result, .error = is_half ? trust.error : 0, .computes = is_half && !picks};
+  }
+
+  ValueId operand(ValueId id, Effect effect) {
+    const Value& value = source_.value(id);
+    const bool keeps_domain = effect.domain == htp::network::Domain();
+    if (value.is_constant()) {
+      if (value.dtype != DType::F32 || (!effect.held && keeps_domain))
+        return graph.add_constant(value.name, value.constant);
+      std::vector<float> numbers = value.constant.to_floats();
+      for (float& number : numbers) {
+        if (effect.held == Encoding::half() && std::isfinite(number))
+          number = std::clamp(number, -htp::kLargestHalf, htp::kLargestHalf);
+      }
+      effect.apply(numbers);
+      return graph.add_constant(value.name, {Tensor(DType::F32, value.shape, std::move(numbers))});
+    }
+    const ValueId copy = copies_[id];
+    const bool keeps_encoding = !effect.held || (effects.contains(copy) && effects.at(copy).held == effect.held);
+    if (value.dtype != DType::F32 || (keeps_encoding && keeps_domain)) return copy;
+    const ValueId changed = graph.add_node(Op::Mul, value.name, {copy, one_});
+    effects[changed] = effect;
+    return changed;
+  }
+
+  const Graph& source_;
+  std::vector<ValueId> copies_;
+  ValueId one_;
+};
+
 class Simulator : public htp::Executor {
  public:
-  Simulator(Plan plan, ThreadPool& threads) : plan_(std::move(plan)) {
-    for (const NpuCall& call : plan_.calls) {
-      const Graph part = subgraph(plan_.graph, call.inputs, call.outputs);
-      const int bits = htp::network::Form::from(call.graph.form).bits;
-      evaluators_.emplace_back(part, threads, [part, bits](ValueId id, std::span<float> values) {
-        round_as_npu(part.value(id), bits, values);
-      });
-    }
+  Simulator(Plan plan, const Soc& soc, ThreadPool& threads) : plan_(std::move(plan)) {
+    for (const NpuCall& call : plan_.calls)
+      evaluators_.push_back(simulate(nodes_of(plan_.graph, call), soc, call.graph.form, threads));
   }
 
   void execute(const CompiledGraph& graph, std::span<std::byte* const> inputs,
@@ -43,14 +126,17 @@ class Simulator : public htp::Executor {
 
 }  // namespace
 
-void round_as_npu(const Value& value, int bits, std::span<float> numbers) {
-  const Port port = htp::network::encoding_of(value, bits).port("", "", {std::ssize(numbers)});
-  const Tensor exact(DType::F32, port.shape, std::as_bytes(numbers), std::make_shared<int>());
-  std::ranges::copy(htp::from_port(htp::to_port(exact, port), port, DType::F32).to_floats(), numbers.begin());
+cpu::Evaluator simulate(const Graph& graph, const Soc& soc, const FormChoices& form, ThreadPool& threads) {
+  const htp::network::Lowered lowered = htp::network::lower_in_full(graph, soc, {.name = "the model", .form = form});
+  Simulation simulation(lowered);
+  return {std::move(simulation.graph), threads,
+          [effects = std::move(simulation.effects)](ValueId id, std::span<float> numbers) {
+            if (const auto effect = effects.find(id); effect != effects.end()) effect->second.apply(numbers);
+          }};
 }
 
-std::unique_ptr<htp::Executor> make_simulator(const Plan& plan, ThreadPool& threads) {
-  return std::make_unique<Simulator>(plan, threads);
+std::unique_ptr<htp::Executor> make_simulator(const Plan& plan, const Soc& soc, ThreadPool& threads) {
+  return std::make_unique<Simulator>(plan, soc, threads);
 }
 
 }  // namespace hexcast

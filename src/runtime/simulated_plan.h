@@ -3,14 +3,16 @@
 #include <memory>
 
 #include "runtime/plan.h"
+#include "soc/soc.h"
 
 namespace hexcast {
 
-// Makes a plan's calls on the CPU. It rounds each value as the NPU holds it, but lacks the approximations inside the
-// NPU's ops.
-std::unique_ptr<htp::Executor> make_simulator(const Plan& plan, ThreadPool& threads);
+// Works a graph out on the CPU as the NPU would: in the same ops, with each value rounded as the NPU holds it, and with
+// the errors of the table of trust. What is outside an op's domain gives NaN. It lacks the approximations of fixed
+// point.
+cpu::Evaluator simulate(const Graph& graph, const Soc& soc, const FormChoices& form, ThreadPool& threads);
 
-// Rounds a value's numbers as the NPU holds them. `bits` is 0 for fp16.
-void round_as_npu(const Value& value, int bits, std::span<float> numbers);
+// Makes a plan's calls in that way.
+std::unique_ptr<htp::Executor> make_simulator(const Plan& plan, const Soc& soc, ThreadPool& threads);
 
 }  // namespace hexcast

@@ -285,7 +285,7 @@ def test_a_chip_is_added_without_the_onnx_file_and_gives_the_same_bundle(hexcast
 @pytest.mark.parametrize(
     ("name", "options", "words"),
     [
-        ("images", ("--soc", "SM8350"), ("v68", "--calib")),
+        ("images", ("--soc", "SM8350"), ("SM8350 has no fp16", "--calib")),
         ("images", ("--quant", "8a8w"), ("8a8w", "--calib")),
         ("images", ("--quant", "16a4w"), ("16a4w", "16a8w")),
         ("images", ("--calib", "missing"), ("missing",)),

@@ -1,6 +1,7 @@
 #include "backend/htp/encoding.h"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 
 namespace hexcast::htp {
@@ -8,6 +9,15 @@ namespace {
 
 // A tensor that calibration only ever saw at zero still needs a scale.
 constexpr float kNarrowestRange = 1e-6F;
+
+// Without branches, so that it runs on vectors: adding 2^13 times a number's power of two leaves it 11 bits.
+float nearest_half(float value) {
+  constexpr int32_t kExponent = 0x7f800000, kLeast = 0x38800000, kMost = 0x47800000, kThirteen = 13 << 23;
+  const auto bits = std::bit_cast<int32_t>(value);
+  const auto shift = std::bit_cast<float>(std::clamp(bits & kExponent, kLeast, kMost) + kThirteen);
+  const auto rounded = std::bit_cast<int32_t>(std::abs(value) + shift - shift);
+  return std::bit_cast<float>((rounded >= kMost && rounded < kExponent ? kExponent : rounded) | (bits & INT32_MIN));
+}
 
 template <class Stored>
 void encode_as(const Encoding& encoding, std::span<const float> values, std::byte* stored) {
@@ -51,6 +61,17 @@ Port Encoding::port(std::string name, std::string role, Shape shape) const {
                                            : DType::Bool;
   return {std::move(name),  std::move(role),        -1,    port_type_name(stored),
           std::move(shape), is_fixed() ? scale : 0, offset};
+}
+
+void Encoding::round(std::span<float> values) const {
+  if (is_fixed()) {
+    const float low = lowest(), high = highest(), step = scale;
+    // Adding this much leaves no bits for a fraction.
+    constexpr float kShift = 0x1.8p23F;
+    for (float& value : values) value = (std::clamp(value / step, low, high) + kShift - kShift) * step;
+  } else if (kind == Kind::Float) {
+    std::ranges::transform(values, values.begin(), nearest_half);
+  }
 }
 
 void Encoding::encode(std::span<const float> values, std::byte* stored) const {

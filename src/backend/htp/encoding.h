@@ -39,6 +39,8 @@ struct Encoding {
   [[nodiscard]] float highest() const { return static_cast<float>(offset + (1 << bits) - 1); }
   [[nodiscard]] Range range() const { return {scale * lowest(), scale * highest()}; }
 
+  // To the nearest number that it holds. Past fp16's largest lies infinity, and fixed point clips.
+  void round(std::span<float> values) const;
   void encode(std::span<const float> values, std::byte* stored) const;
   void decode(const std::byte* stored, std::span<float> values) const;
 };

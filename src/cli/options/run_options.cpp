@@ -22,14 +22,17 @@ void add_network(CLI::App* command, NetworkOptions& options, const std::string& 
       ->check(between(1, kLargestCount));
 }
 
+std::vector<CLI::Option*> add_inputs(CLI::App* command, TensorOptions& options) {
+  return {command
+              ->add_option("-i,--input", options.inputs,
+                           "[NAME=]FILE: a .npy, .npz or .raw file or an image; may be repeated")
+              ->allow_extra_args(false),
+          command->add_option("--input-list", options.input_list, "A file with a line of input files for each sample")};
+}
+
 // Each tool's own flag for the list brings that tool's layout and default folder.
 void add_tensor_files(CLI::App* command, TensorOptions& options) {
-  std::vector<CLI::Option*> sources{
-      command
-          ->add_option("-i,--input", options.inputs,
-                       "[NAME=]FILE: a .npy, .npz or .raw file or an image; may be repeated")
-          ->allow_extra_args(false),
-      command->add_option("--input-list", options.input_list, "A file with a line of input files for each sample")};
+  std::vector<CLI::Option*> sources = add_inputs(command, options);
   const auto add_list_of = [&](const std::string& tool, const std::string& flag, OutputLayout layout,
                                const std::string& folder) {
     const auto take = [&options, layout, folder](const std::string& file) {
@@ -129,18 +132,29 @@ void add_chat(Commands& commands) {
 }
 
 void add_eval(Commands& commands) {
-  const auto [command, o] = commands.add<EvalOptions>("eval", "Measure the error on a text", eval_command);
+  const auto [command, o] =
+      commands.add<EvalOptions>("eval", "Measure the error on a text, or on tensors", eval_command);
   command->add_option("BUNDLE", o->subject.model, "A compiled model, or a checkpoint to run in float")->required();
+  command->add_option("--reference", o->reference,
+                      "A checkpoint, an .onnx file, or a bundle on the CPU (default: the bundle's hub id)");
+  add_device(command, o->model);
+  size_t others = command->get_options().size();
   add_companions(command, o->subject);
-  command->add_option("--text", o->text, "A UTF-8 file")->required();
+  command->add_option("--text", o->text, "A UTF-8 file");
   command->add_option("--tokens", o->tokens, "How many of its tokens (default: up to 512)")
       ->check(between(1, kLargestCount));
-  command->add_option("--reference", o->reference,
-                      "A checkpoint, or a bundle on the CPU (default: the bundle's hub id)");
   command->add_option("--logits", o->logits, "Save the logits as a float32 .npy file");
   command->add_flag("--layers", o->layers, "Also show how much error each layer adds");
   command->add_option("--max-kl", o->max_kl, "Fail if the error is larger")->check(between(0, 1000));
-  add_device(command, o->model);
+  const std::vector<CLI::Option*> for_text = group_options(command, others, "Options of language models");
+  others = command->get_options().size();
+  const std::vector<CLI::Option*> sources = add_inputs(command, o->tensors);
+  sources[0]->excludes(sources[1]);
+  add_images(command, o->tensors.images);
+  command->add_option("--min-snr", o->min_snr, "Fail if an output has fewer dB")->check(between(-200, 200));
+  for (CLI::Option* option : group_options(command, others, "Options of models that take tensors")) {
+    for (CLI::Option* other : for_text) option->excludes(other);
+  }
 }
 
 void add_bench(Commands& commands) {

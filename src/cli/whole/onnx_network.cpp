@@ -24,7 +24,7 @@ class OnnxNetwork : public Network {
 
   [[nodiscard]] std::vector<Signature> signatures() const override { return signatures_; }
 
-  std::vector<Tensor> run(size_t /*signature*/, const std::vector<Tensor>& inputs) override {
+  std::vector<Tensor> compute(size_t /*signature*/, const std::vector<Tensor>& inputs) override {
     const DrawScope draws(runs_++);  // the import may work out a shape from random numbers
     std::vector<Shape> shapes;
     shapes.reserve(inputs.size());

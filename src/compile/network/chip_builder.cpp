@@ -9,8 +9,11 @@
 #include "backend/htp/network/lower.h"
 #include "backend/htp/qnn_executor.h"
 #include "base/crash_note.h"
+#include "compile/network/node_probes.h"
+#include "graph/flow.h"
 #include "runtime/bundled_network.h"
-#include "runtime/simulated_plan.h"
+#include "runtime/guard.h"
+#include "runtime/signal_to_noise.h"
 
 namespace hexcast {
 namespace {
@@ -21,18 +24,16 @@ namespace network = htp::network;
 constexpr int64_t kTrialMultiplyAdds = 2'500'000'000;
 // About a minute of the emulator's time.
 constexpr int64_t kEmulatedMultiplyAdds = 20'000'000'000;
-constexpr int kMostBisections = 6;
+// What the runs after the first may take.
+constexpr int64_t kFurtherWork = 1'500'000'000;
+constexpr int kMostBisections = 6, kMostMendings = 6;
 
-// What QNN's verdict on a node depends on.
-std::string kind_of(const Graph& graph, const Node& node) {
-  std::string kind = fmt::format("{} {}", info_of(node.op).name, to_string(node.attributes));
-  for (const ValueId id : node.inputs) {
-    if (id == kAbsent) continue;
-    const Value& input = graph.value(id);
-    kind += fmt::format(" {}{}{}{}", name_of(input.dtype), to_string(input.shape), input.is_constant(),
-                        input.range.has_value());
-  }
-  return kind;
+// In multiply-adds: the emulator takes about as long over an element as over 25 of those.
+int64_t emulated_work(const Graph& graph) {
+  int64_t work = 1 + multiply_adds(graph);
+  for (const Node& node : graph.nodes())
+    work += node.op == Op::Reshape ? 0 : 25 * std::abs(element_count(graph.shape(node.output)));
+  return work;
 }
 
 std::string list_nodes(const std::vector<CpuNode>& nodes) {
@@ -50,13 +51,13 @@ ChipBuilder::ChipBuilder(const fs::path& folder, const std::vector<Graph>& sizes
                          const htp::Qnn& qnn, const CompileOptions& options, ThreadPool& threads, Reporter& reporter)
     : folder_(folder),
       sizes_(sizes),
-      plain_form_(network::Form{.bits = bits}.choices()),
+      bits_(bits),
       soc_(soc),
       qnn_(qnn),
       options_(options),
       threads_(threads),
       reporter_(reporter),
-      search_(folder, qnn.folder(), threads.threads(), reporter) {
+      form_search_(folder, qnn.folder(), threads.threads(), reporter) {
   target_.soc = soc.name;
   target_.arch = soc.arch;
   target_.qnn_build = qnn.build();
@@ -72,8 +73,8 @@ CompiledGraph ChipBuilder::outline(std::string name, size_t size, FormChoices fo
   return {.name = std::move(name), .form = std::move(form), .size = static_cast<int32_t>(size)};
 }
 
-Partition ChipBuilder::place(size_t size, const Obstacles& obstacles) const {
-  Partition placed = partition(sizes_[size], obstacles);
+Partition ChipBuilder::place(size_t size) const {
+  Partition placed = partition(sizes_[size], searches_[size].obstacles);
   if (!options_.strict || placed.refused.empty()) return placed;
   throw Error(fmt::format("the {} cannot take these nodes:{}", soc_.name, list_nodes(placed.refused)),
               "leave out --strict to run them on the CPU");
@@ -94,16 +95,17 @@ void ChipBuilder::add_size(size_t size, const Partition& placed, const FormChoic
 }
 
 // Compiles one node of each kind on its own, and says whether QNN refused any.
-bool ChipBuilder::ask_qnn(size_t size, const Partition& placed, Obstacles& obstacles) const {
+bool ChipBuilder::ask_qnn(size_t size, const Partition& placed) {
   const Graph& graph = sizes_[size];
+  Obstacles& obstacles = searches_[size].obstacles;
   std::map<std::string, Part> kinds;
   for (const Part& part : placed.parts) {
-    for (const ValueId id : part) kinds[kind_of(graph, graph.producer(id))].push_back(id);
+    for (const ValueId id : part) kinds[kind_of(graph, graph.producer(id), searches_[size].form)].push_back(id);
   }
   std::vector<CompiledGraph> probes;
   std::vector<const Part*> probed;
   for (const auto& [kind, nodes] : kinds) {
-    const CompiledGraph wanted = outline(fmt::format("node{}", probes.size()), size, plain_form_);
+    const CompiledGraph wanted = outline(fmt::format("node{}", probes.size()), size, plain_form(size));
     probes.push_back(
         network::lower(network::node_alone(graph, graph.producer(nodes.front())), soc_, wanted).description);
     probed.push_back(&nodes);
@@ -127,12 +129,13 @@ bool ChipBuilder::ask_qnn(size_t size, const Partition& placed, Obstacles& obsta
 }
 
 // Some nodes fail only after their neighbours. The one that ends a part's shortest failing start takes the blame.
-bool ChipBuilder::ask_qnn_about_prefixes(size_t size, const Partition& placed, Obstacles& obstacles) const {
+bool ChipBuilder::ask_qnn_about_prefixes(size_t size, const Partition& placed) {
   const Graph& graph = sizes_[size];
+  Obstacles& obstacles = searches_[size].obstacles;
   const Progress progress(reporter_, fmt::format("Finding where the {} fails", soc_.name), 1);
   std::string cause;
   const auto compiles = [&](std::span<const ValueId> nodes) {
-    const CompiledGraph probe = describe_part(graph, nodes, soc_, outline("a_part", size, plain_form_));
+    const CompiledGraph probe = describe_part(graph, nodes, soc_, outline("a_part", size, plain_form(size)));
     try {
       compile_with_qnn(job({probe}), reporter_);
       return true;
@@ -147,17 +150,16 @@ bool ChipBuilder::ask_qnn_about_prefixes(size_t size, const Partition& placed, O
     if (compiles(part)) continue;
     const auto culprit = std::partition_point(part.begin(), part.end() - 1,
                                               [&](const ValueId& last) { return compiles({part.data(), &last + 1}); });
-    const std::string kind = kind_of(graph, graph.producer(*culprit));
+    const std::string kind = kind_of(graph, graph.producer(*culprit), searches_[size].form);
     for (const ValueId id : std::span(culprit, part.end())) {
-      if (kind_of(graph, graph.producer(id)) == kind) obstacles[id] = cause;
+      if (kind_of(graph, graph.producer(id), searches_[size].form) == kind) obstacles[id] = cause;
     }
   }
   return obstacles.size() > known;
 }
 
-// None if QNN takes no form.
-std::optional<FormChoices> ChipBuilder::choose_form(size_t size, const Partition& placed) {
-  if (placed.parts.empty()) return plain_form_;
+FormChoices ChipBuilder::choose_form(size_t size, const Partition& placed) {
+  if (placed.parts.empty()) return plain_form(size);
   const Graph& graph = sizes_[size];
   std::span<const ValueId> part = *std::ranges::max_element(placed.parts, {}, &Part::size);
   int64_t work = 0;
@@ -165,13 +167,13 @@ std::optional<FormChoices> ChipBuilder::choose_form(size_t size, const Partition
             return std::exchange(work, work + multiply_adds(graph, graph.producer(id))) > kTrialMultiplyAdds;
           })};
   const std::string name = fmt::format("trial_size{}_{}", size + 1, part.size());
-  const CompiledGraph trial = describe_part(graph, part, soc_, outline(name, size, plain_form_));
+  const CompiledGraph trial = describe_part(graph, part, soc_, outline(name, size, plain_form(size)));
   const std::vector<FormChoices> forms = network::forms_to_try(graph, soc_, trial);
   if (forms.size() == 1) return forms.front();
   const Progress progress(reporter_, fmt::format("Tuning for the {}", soc_.name), 1);
-  std::vector<FormChoices> ranked = search_.rank({&estimated_by(soc_), target_.shared_weights, trial}, forms);
-  ranked.push_back(plain_form_);
-  return search_.first_accepted({&soc_, target_.shared_weights, trial}, ranked);
+  std::vector<FormChoices> ranked = form_search_.rank({&soc_, target_.shared_weights, trial}, forms);
+  ranked.push_back(plain_form(size));
+  return form_search_.first_accepted({&soc_, target_.shared_weights, trial}, ranked).value_or(plain_form(size));
 }
 
 void ChipBuilder::write_binaries() {
@@ -201,51 +203,17 @@ void ChipBuilder::write_binaries() {
   }
 }
 
-// On the chip or its emulator, since much of the error in fp16 arises inside the NPU's ops.
-void ChipBuilder::measure(const Trials& trials) {
-  int64_t work = 1;
-  for (const Graph& graph : sizes_) {
-    for (const Node& node : graph.nodes()) work += multiply_adds(graph, node);
-  }
-  const bool emulates = local_soc() == nullptr && work <= kEmulatedMultiplyAdds;
-  target_.measured_on = local_soc() == &soc_ ? "chip" : emulates ? "emulator" : "sim";
-  std::unique_ptr<htp::Executor> executor;
-  if (emulates && target_.shared_weights) {
-    executor = rebuild_binaries(folder_, soc_, qnn_);
-  } else if (target_.measured_on != "sim") {
-    executor = htp::make_qnn_executor(qnn_, soc_, [&](const CompiledGraph& graph) {
-      const std::string& file = target_.binaries[graph.binary];
-      return htp::ContextBinary{file, std::make_shared<MappedFile>(folder_ / file)};
-    });
-  }
-  const size_t most = emulates ? std::max<int64_t>(1, kEmulatedMultiplyAdds / 4 / work) : SIZE_MAX;
-  double total = 0;
-  for (size_t size = 0; size < sizes_.size(); ++size) total += static_cast<double>(std::min(most, trials.count(size)));
-  Progress progress(reporter_, fmt::format("Measuring the error on the {}", soc_.name), total);
-  const auto run = [&](size_t size, const std::vector<Tensor>& inputs) {
-    const Plan plan = plan_of(sizes_[size], target_, size);
-    const std::unique_ptr<htp::Executor> simulator = executor ? nullptr : make_simulator(plan, threads_);
-    std::vector<Tensor> outputs = PlanRunner(plan, executor ? executor.get() : simulator.get(), threads_).run(inputs);
-    progress.advance();
-    return outputs;
-  };
-  const CrashNote note({fmt::format("QNN crashed while running the model for the {}", soc_.name),
-                        "try another --quant, or another --qnn"});
-  target_.errors = trials.measure(sizes_, run, most);
-}
-
-Target ChipBuilder::build(const Trials& trials) && {
-  std::vector<Obstacles> obstacles;
-  for (const Graph& graph : sizes_) obstacles.push_back(known_obstacles(graph, soc_, plain_form_));
+void ChipBuilder::compile() {
   std::vector<Partition> placed(sizes_.size());
   // QNN is asked about single nodes only once it has refused the whole.
   const auto attempt = [&](bool tunes) {
     target_.graphs.clear();
     target_.cpu_nodes.clear();
-    for (size_t size = 0; size < sizes_.size(); ++size) placed[size] = place(size, obstacles[size]);
+    for (size_t size = 0; size < sizes_.size(); ++size) placed[size] = place(size);
     try {
       for (size_t size = 0; size < sizes_.size(); ++size) {
-        add_size(size, placed[size], tunes ? choose_form(size, placed[size]).value_or(plain_form_) : plain_form_);
+        searches_[size].forget_plan();
+        add_size(size, placed[size], searches_[size].adopt(tunes ? choose_form(size, placed[size]) : plain_form(size)));
       }
       write_binaries();
       return std::optional<Error>();
@@ -257,7 +225,7 @@ Target ChipBuilder::build(const Trials& trials) && {
   if (failure) {
     reporter_.detail(failure->cause());
     bool found = false;
-    for (size_t size = 0; size < sizes_.size(); ++size) found = ask_qnn(size, placed[size], obstacles[size]) || found;
+    for (size_t size = 0; size < sizes_.size(); ++size) found = ask_qnn(size, placed[size]) || found;
     if (found) failure = attempt(true);
   }
   if (failure) {
@@ -267,16 +235,93 @@ Target ChipBuilder::build(const Trials& trials) && {
   for (int round = 0; failure; ++round) {
     bool found = false;
     for (size_t size = 0; size < sizes_.size() && round < kMostBisections; ++size) {
-      found = ask_qnn_about_prefixes(size, placed[size], obstacles[size]) || found;
+      found = ask_qnn_about_prefixes(size, placed[size]) || found;
     }
     if (!found) throw Error(*failure);
     failure = attempt(false);
   }
-  if (const std::vector<CpuNode>& refused = placed.front().refused; !refused.empty()) {
+}
+
+std::unique_ptr<htp::Executor> ChipBuilder::open_binaries() const {
+  if (target_.measured_on == "emulator" && target_.shared_weights) return rebuild_binaries(folder_, soc_, qnn_);
+  return htp::make_qnn_executor(qnn_, soc_, [this](const CompiledGraph& graph) {
+    const std::string& file = target_.binaries[graph.binary];
+    return htp::ContextBinary{file, std::make_shared<MappedFile>(folder_ / file)};
+  });
+}
+
+// On the chip or its emulator, since much of the error arises inside the NPU's ops. False if it had to mend something.
+bool ChipBuilder::measure(bool may_mend) {
+  const CrashNote note({fmt::format("QNN crashed while running the model for the {}", soc_.name),
+                        "try another --quant, or another --qnn"});
+  Noise worst{std::vector<double>(sizes_.front().outputs().size())};
+  for (size_t size = 0; size < sizes_.size(); ++size) {
+    PrecisionSearch& search = searches_[size];
+    worst.take_worse(search.simulated_noise());
+    if (target_.measured_on == "sim" || search.trials().empty()) continue;
+    int64_t runs_left =
+        target_.measured_on == "chip" ? INT64_MAX : 1 + kFurtherWork / std::ssize(sizes_) / emulated_work(sizes_[size]);
+    std::unique_ptr<htp::Executor> executor = open_binaries();
+    Trier trier(plan_of(search.judge.exposing(sizes_[size]), target_, size), soc_, executor.get(), search.judge,
+                threads_);
+    const Trial* failed = nullptr;
+    Noise failure;
+    {
+      const std::span trials = std::span(search.trials()).first(std::min(runs_left, std::ssize(search.trials())));
+      Progress progress(reporter_, fmt::format("Measuring the error on the {}", soc_.name),
+                        static_cast<double>(trials.size()));
+      for (const Trial& trial : trials) {
+        const Noise noise = trier.noise(trial);
+        reporter_.detail(fmt::format("a trial has {:.1f} dB on the {}", snr_db_of(noise.worst()), target_.measured_on));
+        worst.take_worse(noise);
+        if (!search.holds(noise) && noise.worst() > failure.worst())
+          std::tie(failed, failure) = std::pair(&trial, noise);
+        --runs_left;
+        progress.advance();
+      }
+    }
+    if (failed != nullptr && may_mend && search.mend_by_emulator(*failed, failure, qnn_)) return false;
+    if (failed != nullptr) search.tolerate(failure);
+    if (runs_left >= 2) ladders_[size].confirm([&](const Trial& trial) { return trier.noise(trial); });
+  }
+  target_.errors.clear();
+  for (const Output& output : sizes_.front().outputs())
+    target_.errors.push_back({output.name, snr_db_of(worst.ratios[target_.errors.size()])});
+  return true;
+}
+
+Target ChipBuilder::build(const Trials& trials) && {
+  int64_t work = 0;
+  for (const Graph& graph : sizes_) work += multiply_adds(graph);
+  const bool runs_here = local_soc() == nullptr || local_soc() == &soc_;
+  target_.measured_on = local_soc() == &soc_ ? "chip" : runs_here && work <= kEmulatedMultiplyAdds ? "emulator" : "sim";
+  for (size_t size = 0; size < sizes_.size(); ++size)
+    searches_.emplace_back(sizes_[size], soc_, bits_, options_.min_snr, trials.of(sizes_[size], size), threads_,
+                           reporter_);
+
+  const auto settle = [&](size_t size) {
+    const Progress progress(reporter_, fmt::format("Choosing each node's precision for the {}", soc_.name), 1);
+    searches_[size].settle();
+  };
+  for (int round = 0; round == 0 || !measure(round < kMostMendings); ++round) {
+    ladders_.clear();
+    for (size_t size = 0; size < sizes_.size(); ++size) {
+      settle(size);
+      for (int again = 0;
+           target_.measured_on == "sim" && runs_here && again < kMostMendings && searches_[size].check_nodes(qnn_);
+           ++again)
+        settle(size);
+      const Progress progress(reporter_, fmt::format("Trying louder and quieter inputs for the {}", soc_.name), 1);
+      ladders_.emplace_back(sizes_[size], trials, searches_[size]).climb(!options_.strict);
+    }
+    compile();
+  }
+  for (const RangeLadder& ladder : ladders_)
+    target_.input_ranges = common_ranges(target_.input_ranges, ladder.ranges());
+  if (const std::vector<CpuNode> refused = place(0).refused; !refused.empty()) {
     reporter_.notice(fmt::format("the {} leaves {} of the nodes to the CPU, such as {} ({})", soc_.name, refused.size(),
                                  refused.front().node, refused.front().op));
   }
-  measure(trials);
   return std::move(target_);
 }
 

@@ -1,12 +1,12 @@
 #pragma once
 
+#include <deque>
 #include <vector>
 
 #include "backend/htp/qnn.h"
 #include "compile/compile.h"
 #include "compile/form_search.h"
-#include "compile/network/partition.h"
-#include "compile/network/trials.h"
+#include "compile/network/range_ladder.h"
 
 namespace hexcast {
 
@@ -16,29 +16,35 @@ class ChipBuilder {
   ChipBuilder(const fs::path& folder, const std::vector<Graph>& sizes, int bits, const Soc& soc, const htp::Qnn& qnn,
               const CompileOptions& options, ThreadPool& threads, Reporter& reporter);
 
-  // Partitions each size, chooses its form, writes the context binaries, and measures the result.
+  // Places each size's nodes so that its outputs hold, chooses its form, writes the context binaries, and measures
+  // them.
   Target build(const Trials& trials) &&;
 
  private:
   [[nodiscard]] QnnJob job(std::vector<CompiledGraph> graphs) const;
   [[nodiscard]] CompiledGraph outline(std::string name, size_t size, FormChoices form) const;
-  Partition place(size_t size, const Obstacles& obstacles) const;
+  [[nodiscard]] FormChoices plain_form(size_t size) const { return searches_[size].form.choices(); }
+  [[nodiscard]] Partition place(size_t size) const;
   void add_size(size_t size, const Partition& placed, const FormChoices& form);
-  std::optional<FormChoices> choose_form(size_t size, const Partition& placed);
-  bool ask_qnn(size_t size, const Partition& placed, Obstacles& obstacles) const;
-  bool ask_qnn_about_prefixes(size_t size, const Partition& placed, Obstacles& obstacles) const;
+  FormChoices choose_form(size_t size, const Partition& placed);
+  bool ask_qnn(size_t size, const Partition& placed);
+  bool ask_qnn_about_prefixes(size_t size, const Partition& placed);
   void write_binaries();
-  void measure(const Trials& trials);
+  void compile();
+  [[nodiscard]] std::unique_ptr<htp::Executor> open_binaries() const;
+  bool measure(bool may_mend);
 
   const fs::path& folder_;
   const std::vector<Graph>& sizes_;
-  FormChoices plain_form_;
+  int bits_;
   const Soc& soc_;
   const htp::Qnn& qnn_;
   const CompileOptions& options_;
   ThreadPool& threads_;
   Reporter& reporter_;
-  FormSearch search_;
+  FormSearch form_search_;
+  std::deque<PrecisionSearch> searches_;  // this and the next by size
+  std::deque<RangeLadder> ladders_;
   Target target_;
 };
 

@@ -4,7 +4,6 @@
 
 #include <algorithm>
 
-#include "backend/cpu/evaluator.h"
 #include "base/error.h"
 #include "bundle/bundle_writer.h"
 #include "bundle/graph_file.h"
@@ -12,6 +11,7 @@
 #include "compile/network/chip_builder.h"
 #include "compile/network/prepare.h"
 #include "compile/settings.h"
+#include "graph/draws.h"
 #include "import/embedding_text.h"
 #include "import/file_kind.h"
 #include "runtime/embedder.h"
@@ -69,39 +69,32 @@ Manifest start_from_onnx(const CompileOptions& options, const std::vector<const 
   }
   write_sizes(model.sizes, folder);
   write_safetensors(folder / bundle_file::kYardstick, model.trials.tensors());
-  model.manifest.cpu_errors = model.trials.measure(model.sizes, [&](size_t size, const std::vector<Tensor>& inputs) {
-    return cpu::Evaluator(model.sizes[size], threads).run(inputs);
-  });
   return model.manifest;
 }
 
 Manifest start_from_bundle(const CompileOptions& options, const std::vector<const Soc*>& socs, const fs::path& folder) {
   const Bundle bundle(options.source.model);
-  if (!options.shapes.empty() || options.images.given() || !options.pooling.empty()) {
-    throw Error(fmt::format("{} already has its sizes, pooling and calibration", options.source.model),
+  if (!options.shapes.empty() || !options.values.empty() || options.images.given() || !options.pooling.empty()) {
+    throw Error(fmt::format("{} already has its sizes, values, pooling and calibration", options.source.model),
                 "to change them, compile the .onnx again");
   }
   Manifest manifest = manifest_for(bundle, options, socs);
   check_fp16(manifest.quant, socs);
+  manifest.format = kOnnxFormat;
   copy_kept_files(bundle, socs, folder);
   return manifest;
 }
 
-// An integer output such as a class may flip at the least error, so it is never refused.
-void judge(const std::vector<OutputError>& errors, const Graph& graph, std::string_view device,
-           const Manifest& manifest, const CompileOptions& options, Reporter& reporter) {
-  for (size_t i = 0; i < errors.size(); ++i) {
-    const auto& [output, snr] = errors[i];
+// What could be mended has been, so what is left is the model's own or --min-snr's doing.
+void check_errors(const std::vector<OutputError>& errors, std::string_view device, const Manifest& manifest,
+                  const CompileOptions& options, Reporter& reporter) {
+  for (const auto& [output, snr] : errors) {
     const std::string finding =
         fmt::format("on the {}, the output {} has a signal-to-noise ratio of {:.1f} dB", device, output, snr);
-    if (snr < options.min_snr && is_float(graph.value(graph.outputs()[i].value).dtype)) {
-      const char* advice = manifest.quant == "8a8w" ? "--quant 16a8w or fp16"
-                           : manifest.quant == "16a8w"
-                               ? "--quant fp16, or --calib with more inputs like yours"
-                               : "--calib with inputs like yours, in case its values pass fp16's 65,504";
+    if (snr < options.min_snr) {
       throw Error(
           fmt::format("{} on {} inputs, under the limit of {}", finding, manifest.measured_with, options.min_snr),
-          fmt::format("try {}; or lower --min-snr to accept it", advice));
+          "run the .onnx file itself, which is exact, or lower --min-snr to accept this");
     }
     if (snr < kWorryingSnr) reporter.notice(fmt::format("warning: {}, so check its results", finding));
   }
@@ -116,6 +109,7 @@ bool is_network(const ModelSource& source) {
 
 void compile_network(const CompileOptions& options, ThreadPool& threads, Reporter& reporter) {
   refuse_options_for_text(options);
+  const DrawScope same_numbers = DrawScope::repeatable();
   const std::vector<const Soc*> socs = chips_of(options);
   BundleWriter writer(options.output);
   writer.start_afresh();
@@ -127,13 +121,18 @@ void compile_network(const CompileOptions& options, ThreadPool& threads, Reporte
                                  : start_from_onnx(options, socs, writer.folder(), threads, reporter);
   {  // Windows may not move a folder whose files are mapped.
     const std::vector<Graph> sizes = read_sizes(writer.folder());
-    const Trials trials(read_safetensors(writer.folder() / bundle_file::kYardstick));
-    if (!adds_chips) judge(manifest.cpu_errors, sizes.front(), "CPU", manifest, options, reporter);
+    const Trials trials = manifest.measured_with == "generated"
+                              ? Trials()
+                              : Trials(read_safetensors(writer.folder() / bundle_file::kYardstick));
+    if (!adds_chips) check_errors(manifest.cpu_errors, "CPU", manifest, options, reporter);
     for (const Soc* soc : socs) {
       ChipBuilder builder(writer.folder(), sizes, bits_of_recipe(manifest.quant), *soc, *qnn, options, threads,
                           reporter);
-      manifest.targets.push_back(std::move(builder).build(trials));
-      judge(manifest.targets.back().errors, sizes.front(), soc->name, manifest, options, reporter);
+      std::vector<OutputError>& errors = manifest.targets.emplace_back(std::move(builder).build(trials)).errors;
+      // Where a trial has no stored outputs, the chip was held against the rounded weights.
+      for (size_t i = 0; i < errors.size(); ++i)
+        errors[i].snr_db = std::min(errors[i].snr_db, manifest.cpu_errors.at(i).snr_db);
+      check_errors(errors, soc->name, manifest, options, reporter);
     }
   }
   writer.commit(manifest, {});

@@ -3,10 +3,10 @@
 #include <cmath>
 
 #include "backend/cpu/evaluator.h"
-#include "base/error.h"
+#include "backend/htp/network/form.h"
+#include "backend/htp/network/lower.h"
 #include "base/random.h"
-#include "compile/network/trials.h"
-#include "runtime/simulated_plan.h"
+#include "runtime/signal_to_noise.h"
 
 namespace hexcast {
 namespace {
@@ -28,7 +28,7 @@ LayerProbe::LayerProbe(const Graph& exact, std::vector<Tensor> inputs, ThreadPoo
     : inputs_(std::move(inputs)), threads_(threads) {
   for (const Node& node : exact.nodes()) {
     if (node.op != Op::Linear && node.op != Op::Conv && node.op != Op::ConvTranspose) continue;
-    watched_.try_emplace(node.inputs[0], node.name.substr(0, node.name.rfind('#')));
+    watched_.try_emplace(node.inputs[0], htp::network::name_in_model(node.name));
   }
   for (const Output& output : exact.outputs()) watched_.try_emplace(output.value, output.name);
   expected_ = observe(exact, std::nullopt);
@@ -38,21 +38,14 @@ LayerProbe::Seen LayerProbe::observe(const Graph& graph, std::optional<int> bits
   Seen seen;
   cpu::Evaluator(graph, threads_, [&](ValueId id, std::span<float> numbers) {
     if (numbers.empty()) return;
-    if (bits) round_as_npu(graph.value(id), *bits, numbers);
+    if (bits) htp::network::encoding_of(graph.value(id), *bits).round(numbers);
     if (watched_.contains(id)) seen[id] = probed_part(numbers);
   }).run(inputs_);
   return seen;
 }
 
-std::vector<OutputError> LayerProbe::errors(const Graph& quantized, int bits, Reporter& reporter) const {
-  Seen found;
-  try {
-    found = observe(quantized, bits);
-  } catch (const Error& error) {
-    // Rounding can spoil an index that the CPU would have worked out exactly.
-    reporter.notice("the error of each layer is not recorded: " + error.cause());
-    return {};
-  }
+std::vector<OutputError> LayerProbe::errors(const Graph& quantized, int bits) const {
+  Seen found = observe(quantized, bits);
   std::vector<OutputError> errors;
   for (const auto& [id, expected] : expected_) {
     errors.push_back({watched_.at(id), std::round(100 * signal_to_noise(expected, found[id])) / 100});

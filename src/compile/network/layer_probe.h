@@ -5,7 +5,6 @@
 #include <string>
 #include <vector>
 
-#include "base/progress.h"
 #include "base/thread_pool.h"
 #include "bundle/manifest.h"
 #include "graph/graph.h"
@@ -20,7 +19,7 @@ class LayerProbe {
   LayerProbe(const Graph& exact, std::vector<Tensor> inputs, ThreadPool& threads);
 
   // `quantized` is the same graph with its final weights and ranges. It runs with each value rounded as the NPU would.
-  [[nodiscard]] std::vector<OutputError> errors(const Graph& quantized, int bits, Reporter& reporter) const;
+  [[nodiscard]] std::vector<OutputError> errors(const Graph& quantized, int bits) const;
 
  private:
   using Seen = std::map<ValueId, std::vector<float>>;

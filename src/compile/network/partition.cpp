@@ -3,9 +3,12 @@
 #include <algorithm>
 #include <set>
 
+#include "backend/htp/network/form.h"
 #include "backend/htp/network/lower.h"
+#include "compile/network/exactness.h"
 #include "graph/builder.h"
-#include "graph/indexing.h"
+#include "graph/flow.h"
+#include "graph/open_shapes.h"
 
 namespace hexcast {
 namespace {
@@ -37,15 +40,20 @@ Border border_of(const Graph& graph, std::span<const ValueId> part, const std::v
   return border;
 }
 
-// In microseconds: the CPU's time that a call spares, less its own cost.
-double gain_of(const Graph& graph, const Part& part, const std::vector<int>& uses) {
-  double gain = -kCallMicroseconds;
-  for (const ValueId id : part) {
+double cpu_microseconds(const Graph& graph, std::span<const ValueId> nodes) {
+  double time = 0;
+  for (const ValueId id : nodes) {
     const Node& node = graph.producer(id);
     if (node.op == Op::Reshape) continue;
-    gain += static_cast<double>(multiply_adds(graph, node)) / kMultiplyAddsPerMicrosecond +
+    time += static_cast<double>(multiply_adds(graph, node)) / kMultiplyAddsPerMicrosecond +
             elements(graph, id) / kElementsPerMicrosecond;
   }
+  return time;
+}
+
+// In microseconds: the CPU's time that a call spares, less its own cost.
+double gain_of(const Graph& graph, const Part& part, const std::vector<int>& uses) {
+  double gain = cpu_microseconds(graph, part) - kCallMicroseconds;
   const Border border = border_of(graph, part, uses);
   for (const auto* side : {&border.inputs, &border.outputs}) {
     for (const ValueId id : *side) gain -= elements(graph, id) / kElementsPerMicrosecond;
@@ -70,6 +78,8 @@ Obstacles hosts_share(const Graph& graph) {
     if (inputs_at_hand && node.op == Op::Cast) share[node.output] = "a cast of an input";
     if (!inputs_at_hand && node.op == Op::Cast && other_uses[node.output] == 0)
       share[node.output] = "a cast of an output";
+    if (node.op == Op::Check) share[node.output] = "a check of the inputs";
+    if (node.op == Op::Random) share[node.output] = "random numbers are drawn on the host";
     is_at_hand[node.output] = inputs_at_hand && share.contains(node.output);
   }
   return share;
@@ -104,18 +114,14 @@ std::vector<Part> group(const Graph& graph, const Obstacles& on_cpu) {
 
 }  // namespace
 
-int64_t multiply_adds(const Graph& graph, const Node& node) {
-  const int64_t results = element_count(graph.shape(node.output));
-  const auto input = [&](size_t index) -> const Shape& { return graph.shape(node.inputs[index]); };
-  if (node.op == Op::Linear || node.op == Op::Conv) return results * input(1).back();
-  if (node.op == Op::ConvTranspose) return count_between(input(0), 0, rank_of(input(0)) - 1) * element_count(input(1));
-  if (node.op == Op::MatMul) return results * input(0).back();
-  return node.op == Op::Attention ? (element_count(input(0)) + results) * input(1)[2] : 0;
+bool takes_less_than_a_call(const Graph& graph, std::span<const ValueId> nodes) {
+  return cpu_microseconds(graph, nodes) < kCallMicroseconds;
 }
 
 Obstacles known_obstacles(const Graph& graph, const Soc& soc, const FormChoices& form) {
-  Obstacles obstacles;
+  Obstacles obstacles = bound_to_cpu(graph);
   for (const Node& node : graph.nodes()) {
+    if (obstacles.contains(node.output)) continue;
     if (const auto why = htp::network::obstacle(htp::network::node_alone(graph, node), soc, form))
       obstacles[node.output] = *why;
   }
@@ -123,7 +129,8 @@ Obstacles known_obstacles(const Graph& graph, const Soc& soc, const FormChoices&
 }
 
 Partition partition(const Graph& graph, const Obstacles& obstacles) {
-  const Obstacles by_choice = hosts_share(graph);
+  Obstacles by_choice = hosts_share(graph);
+  by_choice.merge(kept_exact(graph));
   Obstacles on_cpu = by_choice;
   on_cpu.insert(obstacles.begin(), obstacles.end());
 
@@ -141,8 +148,8 @@ Partition partition(const Graph& graph, const Obstacles& obstacles) {
   Partition result{group(graph, on_cpu)};
   for (const auto& [id, reason] : on_cpu) {
     const Node& node = graph.producer(id);
-    // Without the number that tells apart the nodes that one ONNX node has become.
-    result.cpu_nodes.push_back({node.name.substr(0, node.name.rfind('#')), std::string(info_of(node.op).name), reason});
+    result.cpu_nodes.push_back(
+        {std::string(htp::network::name_in_model(node.name)), std::string(info_of(node.op).name), reason});
     if (obstacles.contains(id) && !by_choice.contains(id)) result.refused.push_back(result.cpu_nodes.back());
   }
   return result;

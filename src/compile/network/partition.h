@@ -32,6 +32,7 @@ Partition partition(const Graph& graph, const Obstacles& obstacles);
 CompiledGraph describe_part(const Graph& graph, std::span<const ValueId> part, const Soc& soc,
                             const CompiledGraph& wanted);
 
-int64_t multiply_adds(const Graph& graph, const Node& node);
+// Whether the CPU works these nodes out in less time than a call of the NPU takes by itself.
+bool takes_less_than_a_call(const Graph& graph, std::span<const ValueId> nodes);
 
 }  // namespace hexcast

@@ -8,23 +8,29 @@
 #include "backend/cpu/evaluator.h"
 #include "base/error.h"
 #include "base/machine.h"
+#include "compile/network/float_weights.h"
 #include "compile/network/layer_probe.h"
-#include "graph/generated_inputs.h"
+#include "graph/checks.h"
 #include "graph/simplify.h"
 #include "import/model_place.h"
 #include "import/onnx/onnx_model.h"
 #include "quantize/network/masks.h"
 #include "quantize/network/ranges.h"
 #include "quantize/network/weights.h"
+#include "runtime/guard.h"
+#include "runtime/network.h"
+#include "runtime/signal_to_noise.h"
 #include "samples/samples.h"
 #include "samples/shapes.h"
+#include "samples/values.h"
 
 namespace hexcast {
 namespace {
 
 // Far beyond any score, but for fixed point no further than it must be.
 constexpr float kFloatMask = 1e4F, kFixedMask = 256;
-constexpr size_t kMostTrials = 4, kSamplesPerTrial = 8;
+constexpr size_t kMostTrials = 4, kSamplesPerTrial = 3;
+constexpr uint64_t kCalibrationSeed = 100;  // not the trials'
 constexpr const char* kCalibRemedy = "give --calib a folder of typical inputs: .npy or .npz files, or images";
 
 std::string choose_recipe(const CompileOptions& options, std::optional<int> own_bits) {
@@ -34,6 +40,14 @@ std::string choose_recipe(const CompileOptions& options, std::optional<int> own_
     throw Error(fmt::format("{} needs to know the ranges of the model's values", options.quant), kCalibRemedy);
   }
   return options.quant;
+}
+
+// Whether it can be a QDQ model, as far as is known before it is imported.
+bool may_have_grids(const OnnxModel& model) {
+  return std::ranges::any_of(model.op_counts(), [](const auto& counted) {
+    const std::string name = counted.first.substr(counted.first.rfind('.') + 1);
+    return name == "QuantizeLinear" || name == "QGemm" || name.starts_with("QLinear");
+  });
 }
 
 // To measure the error, the inputs and outputs are held about this many times over.
@@ -68,21 +82,48 @@ Signature common_signature(const OnnxModel& model, const std::vector<std::vector
   return signature;
 }
 
-// By size. Every sample is read here, so that a bad one is found before any work.
-std::vector<std::vector<size_t>> sort_samples(const Samples& samples, const std::vector<std::vector<Shape>>& shapes) {
+// By size. Every sample is read here, so that a bad one is found before any work. The loudest and the quietest of each
+// size come first, so that they are never held out of the calibration.
+std::vector<std::vector<size_t>> sort_samples(const Samples& samples, const Signature& signature,
+                                              const std::vector<std::vector<Shape>>& shapes, Trials& trials) {
   std::vector<std::vector<size_t>> sorted(shapes.size());
+  std::vector<float> peaks(samples.size());
   for (size_t index = 0; index < samples.size(); ++index) {
+    const std::vector<Tensor> inputs = samples.read(index);
     std::vector<Shape> found;
-    for (const Tensor& input : samples.read(index)) found.push_back(input.shape());
+    for (const Tensor& input : inputs) {
+      found.push_back(input.shape());
+      if (is_float(input.dtype())) peaks[index] = std::max(peaks[index], extent_of(input).magnitude());
+    }
     const auto size = std::ranges::find(shapes, found);
     if (size == shapes.end()) {
       throw Error(
           fmt::format("{} is {}, which is none of the sizes", samples.describe(index), to_string(found.front())),
           "add that size with --shape, or take the sample out");
     }
+    try {
+      check_finite_inputs(signature, inputs);
+    } catch (const Error& error) {
+      throw Error(fmt::format("in {}, {}", samples.describe(index), error.cause()), "take the sample out, or mend it");
+    }
+    trials.count_in(inputs);
     sorted[size - shapes.begin()].push_back(index);
   }
+  for (std::vector<size_t>& indices : sorted) {
+    if (indices.empty()) continue;
+    const auto [least, most] = std::ranges::minmax(indices, {}, [&](size_t index) { return peaks[index]; });
+    if (peaks[most] > 2 * peaks[least])
+      std::ranges::stable_partition(indices, [&](size_t index) { return index == least || index == most; });
+  }
   return sorted;
+}
+
+bool has_finite_answer(const Graph& graph, const std::vector<Tensor>& inputs, ThreadPool& threads) {
+  try {
+    return std::ranges::all_of(cpu::Evaluator(graph, threads).run(inputs), is_all_finite);
+  } catch (const InvalidInput&) {
+    return false;
+  }
 }
 
 class Preparation {
@@ -91,6 +132,7 @@ class Preparation {
       : options_(options), threads_(threads), reporter_(reporter), model_(options.source.model) {}
 
   PreparedNetwork run(const std::vector<const Soc*>& socs) && {
+    if (!may_have_grids(model_)) check_fp16(choose_recipe(options_, std::nullopt), socs);
     const std::vector<std::vector<Shape>> shapes = resolve_shapes(model_.signature(), options_.shapes);
     Manifest& manifest = result_.manifest;
     manifest = {.format = kOnnxFormat,
@@ -105,42 +147,62 @@ class Preparation {
     }
     sorted_.resize(shapes.size());
     if (!options_.calibration_text.empty()) {
-      samples_.emplace(options_.calibration_text, common_signature(model_, shapes), options_.images, reporter_);
-      sorted_ = sort_samples(*samples_, shapes);
+      Signature signature = common_signature(model_, shapes);
+      const Graph& first = result_.sizes.front();
+      for (size_t i = 0; i < signature.inputs.size(); ++i)
+        signature.inputs[i].fixed = fixed_value(first, first.inputs()[i]);
+      samples_.emplace(options_.calibration_text, signature, options_.images, reporter_);
+      sorted_ = sort_samples(*samples_, signature, shapes, result_.trials);
     }
     const int bits = bits_of_recipe(manifest.quant);
     for (size_t size = 0; size < shapes.size(); ++size) {
       add_trials(size, bits != 0);
       tame_masks(result_.sizes[size], bits == 0 || !samples_ ? kFloatMask : kFixedMask);
     }
-    const LayerProbe probe(result_.sizes.front(), std::move(*first_trial_), threads_);
+    const std::vector<Graph> exact = result_.sizes;
     if (bits != 0) quantize(bits);
-    manifest.inner_errors = probe.errors(result_.sizes.front(), bits, reporter_);
+    const Noise noise = restore_sensitive_filters(exact, result_.sizes, result_.trials,
+                                                  Tolerance(bits, options_.min_snr), threads_, reporter_);
+    for (const Output& output : exact.front().outputs())
+      manifest.cpu_errors.push_back({output.name, snr_db_of(noise.ratios[manifest.cpu_errors.size()])});
+    manifest.inner_errors = inner_errors(exact.front(), bits);
     return std::move(result_);
   }
 
  private:
   Graph import(const std::vector<Shape>& shapes) const {
-    const OnnxGraph imported = model_.import(shapes, reporter_);
+    const OnnxGraph imported =
+        model_.import(shapes, reporter_, resolve_values(with_shapes(model_.signature(), shapes), options_.values));
     if (imported.contexts.empty()) return simplify(imported.graph);
     throw Error(fmt::format("{} is an EPContext model, which is already compiled", options_.source.model),
                 "run it as it is, or compile the model that it was made from");
   }
 
+  std::vector<OutputError> inner_errors(const Graph& exact, int bits) const {
+    try {
+      const LayerProbe probe(exact, result_.trials.of(exact, 0).front().inputs, threads_);
+      return probe.errors(result_.sizes.front(), bits);
+    } catch (const InvalidInput& error) {
+      // Rounding can spoil an index that the CPU would have worked out exactly.
+      reporter_.notice("the error of each layer is not recorded: " + error.cause());
+      return {};
+    }
+  }
+
   // Where there are enough samples, these are kept out of the calibration.
   void add_trials(size_t size, bool calibrates) {
-    const Graph& graph = result_.sizes[size];
-    cpu::Evaluator evaluator(graph, threads_);
-    const auto add = [&](const std::vector<Tensor>& inputs) {
-      result_.trials.add(size, inputs, evaluator.run(inputs));
-      if (!first_trial_) first_trial_ = inputs;
-    };
     std::vector<size_t>& indices = sorted_[size];
-    const size_t spare = calibrates ? std::min(kMostTrials, indices.size() / kSamplesPerTrial) : 0;
+    const size_t spare = calibrates && indices.size() >= kMostTrials
+                             ? std::clamp<size_t>((indices.size() + 1) / kSamplesPerTrial, 2, kMostTrials)
+                             : 0;
     const size_t count = spare > 0 ? spare : std::min(kMostTrials, indices.size());
-    for (const size_t index : std::span(indices).last(count)) add(samples_->read(index));
+    std::optional<cpu::Evaluator> evaluator;
+    if (count > 0) evaluator.emplace(result_.sizes[size], threads_);
+    for (const size_t index : std::span(indices).last(count)) {
+      const std::vector<Tensor> inputs = samples_->read(index);
+      result_.trials.add(size, inputs, evaluator->run(inputs));
+    }
     indices.resize(indices.size() - spare);
-    if (count == 0) add(generate_inputs(graph, 1));
     std::string& label = result_.manifest.measured_with;
     if (label.empty() || label == "generated")
       label = count == 0 ? "generated" : calibrates && spare == 0 ? "calibration" : "held-out";
@@ -151,16 +213,21 @@ class Preparation {
     // The ranges take a pass over the samples, or two in 8 bits, and the weights one more.
     Progress progress(reporter_, "Calibrating",
                       static_cast<double>(samples_ ? samples_->size() : 1) * (bits == 8 ? 3 : 2));
+    std::vector<std::vector<std::vector<Tensor>>> stand_ins(sizes.size());
     std::vector<SampleWalk> walks(sizes.size());
     for (size_t size = 0; size < sizes.size(); ++size) {
       if (sorted_[size].empty()) continue;
+      for (std::vector<Tensor>& inputs : result_.trials.stand_ins(sizes[size], size, kCalibrationSeed)) {
+        if (has_finite_answer(sizes[size], inputs, threads_)) stand_ins[size].push_back(std::move(inputs));
+      }
       walks[size] = [&, size](const auto& visit) {
         for (const size_t index : sorted_[size]) {
           visit(samples_->read(index));
           progress.advance();
         }
+        for (const std::vector<Tensor>& inputs : stand_ins[size]) visit(inputs);
       };
-      calibrate_ranges(sizes[size], walks[size], bits, threads_);
+      calibrate_ranges(sizes[size], walks[size], sorted_[size].size(), bits, threads_);
     }
     pool_ranges(sizes);
     for (size_t size = 0; size < sizes.size(); ++size) {
@@ -181,7 +248,6 @@ class Preparation {
   OnnxModel model_;
   std::optional<Samples> samples_;
   std::vector<std::vector<size_t>> sorted_;
-  std::optional<std::vector<Tensor>> first_trial_;
   PreparedNetwork result_;
 };
 
@@ -192,7 +258,7 @@ int bits_of_recipe(const std::string& quant) { return quant == "fp16" ? 0 : quan
 void check_fp16(const std::string& quant, const std::vector<const Soc*>& socs) {
   for (const Soc* soc : socs) {
     if (quant != "fp16" || soc->has_fp16()) continue;
-    throw Error(fmt::format("the {} is a Hexagon v{}, which has no fp16", soc->name, soc->arch),
+    throw Error(fmt::format("the {} has no fp16", soc->name),
                 fmt::format("compile the .onnx as 16a8w or 8a8w: {}", kCalibRemedy));
   }
 }

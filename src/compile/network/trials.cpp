@@ -5,46 +5,82 @@
 #include <algorithm>
 #include <cmath>
 
+#include "graph/generated_inputs.h"
+#include "runtime/guard.h"
+
 namespace hexcast {
 namespace {
 
-// Stands for an exact result, and its negative for one that is not a number.
-constexpr double kHighestSnr = 200;
+constexpr const char* kSampleCount = "samples";
+constexpr int64_t kEnoughSamples = 4;
 
 std::string key(size_t size, size_t trial, std::string_view side, size_t index) {
   return fmt::format("{}.{}.{}{}", size, trial, side, index);
 }
 
-struct Energies {
-  double signal = 0;
-  double noise = 0;
+std::string envelope_key(size_t input) { return fmt::format("envelope{}", input); }
 
-  // Where the number of results is open, one that is missing counts as zero.
-  void add(std::vector<float> expected, std::vector<float> found) {
-    expected.resize(std::max(expected.size(), found.size()));
-    found.resize(expected.size());
-    for (size_t i = 0; i < expected.size(); ++i) {
-      if (!std::isfinite(expected[i])) continue;
-      signal += std::pow(double{expected[i]}, 2);
-      noise += std::pow(double{expected[i]} - found[i], 2);
-    }
-  }
-  [[nodiscard]] double decibels() const {
-    if (noise == 0) return kHighestSnr;
-    return std::isfinite(noise) ? std::clamp(10 * std::log10(signal / noise), -kHighestSnr, kHighestSnr) : -kHighestSnr;
-  }
-};
+// Between the range's ends, which it reaches.
+Tensor stretched(const Tensor& tensor, Range range) {
+  const Range own = extent_of(tensor);
+  if (range.low < 0 && range.high > 0)
+    return with_peak(tensor, std::min(range.magnitude(), 2 * std::min(-range.low, range.high)));
+  std::vector<float> numbers = tensor.to_floats();
+  for (float& number : numbers)
+    number = std::lerp(range.low, range.high, own.high > own.low ? (number - own.low) / (own.high - own.low) : 1);
+  return Tensor(DType::F32, tensor.shape(), std::move(numbers)).cast(tensor.dtype());
+}
 
 }  // namespace
 
-double signal_to_noise(std::vector<float> expected, std::vector<float> found) {
-  Energies energies;
-  energies.add(std::move(expected), std::move(found));
-  return energies.decibels();
+Tensor with_peak(const Tensor& tensor, double peak) {
+  const double own = extent_of(tensor).magnitude();
+  if (own == 0) return tensor;
+  std::vector<float> numbers = tensor.to_floats();
+  for (float& number : numbers) number = static_cast<float>(number / own * peak);
+  return Tensor(DType::F32, tensor.shape(), std::move(numbers)).cast(tensor.dtype());
+}
+
+Trials::Trials(TensorMap stored) : tensors_(std::move(stored)) {
+  if (tensors_.contains(kSampleCount)) return;
+  // Formats 3 and 4 have only the samples.
+  for (const auto& [name, first] : TensorMap(tensors_)) {
+    if (!name.ends_with(".input0")) continue;
+    std::vector<Tensor> inputs;
+    const std::string stem = name.substr(0, name.size() - 1);
+    while (tensors_.contains(stem + std::to_string(inputs.size())))
+      inputs.push_back(tensors_.at(stem + std::to_string(inputs.size())));
+    count_in(inputs);
+  }
+}
+
+int64_t Trials::sample_count() const {
+  return tensors_.contains(kSampleCount) ? tensors_.at(kSampleCount).to_integers().at(0) : 0;
+}
+
+void Trials::count_in(const std::vector<Tensor>& inputs) {
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    const Range own = extent_of(inputs[i]);
+    const InputRange before = envelope(i).value_or(InputRange{own, 0, false});
+    const float peak = own.magnitude();
+    const float least =
+        peak == 0 || before.least_peak == 0 ? peak + before.least_peak : std::min(peak, before.least_peak);
+    const std::vector numbers{std::min(own.low, before.values.low), std::max(own.high, before.values.high), least,
+                              before.takes_zeros || peak == 0 ? 1.F : 0.F};
+    tensors_[envelope_key(i)] = Tensor(DType::F32, {std::ssize(numbers)}, numbers);
+  }
+  tensors_[kSampleCount] = Tensor(DType::I64, {1}, std::vector{sample_count() + 1});
+}
+
+std::optional<InputRange> Trials::envelope(size_t input) const {
+  if (!tensors_.contains(envelope_key(input))) return std::nullopt;
+  const std::vector<float> numbers = tensors_.at(envelope_key(input)).to_floats();
+  return InputRange{{numbers.at(0), numbers.at(1)}, numbers.at(2), numbers.at(3) != 0};
 }
 
 void Trials::add(size_t size, const std::vector<Tensor>& inputs, const std::vector<Tensor>& outputs) {
-  const size_t trial = count(size);
+  size_t trial = 0;
+  while (tensors_.contains(key(size, trial, "output", 0))) ++trial;
   const auto store = [&](std::string_view side, const std::vector<Tensor>& list) {
     for (size_t i = 0; i < list.size(); ++i)
       tensors_[key(size, trial, side, i)] = list[i].cast(working_type(list[i].dtype()));
@@ -53,30 +89,70 @@ void Trials::add(size_t size, const std::vector<Tensor>& inputs, const std::vect
   store("output", outputs);
 }
 
-size_t Trials::count(size_t size) const {
-  size_t trials = 0;
-  while (tensors_.contains(key(size, trials, "output", 0))) ++trials;
+std::vector<Trial> Trials::stored(const Graph& graph, size_t size) const {
+  std::vector<Trial> trials;
+  for (size_t index = 0; tensors_.contains(key(size, index, "output", 0)); ++index) {
+    Trial& trial = trials.emplace_back(Trial{.is_sample = true});
+    for (const ValueId id : graph.inputs())
+      trial.inputs.push_back(tensors_.at(key(size, index, "input", trial.inputs.size())).cast(graph.value(id).dtype));
+    while (trial.outputs.size() < graph.outputs().size())
+      trial.outputs.push_back(tensors_.at(key(size, index, "output", trial.outputs.size())));
+  }
   return trials;
 }
 
-std::vector<OutputError> Trials::measure(const std::vector<Graph>& sizes, const Run& run, size_t most) const {
-  std::vector<OutputError> errors;
-  for (const Output& output : sizes.front().outputs()) errors.push_back({output.name, kHighestSnr});
-  for (size_t size = 0; size < sizes.size(); ++size) {
-    std::vector<Energies> energies(errors.size());
-    for (size_t trial = 0; trial < std::min(most, count(size)); ++trial) {
-      std::vector<Tensor> inputs;
-      for (const ValueId id : sizes[size].inputs()) {
-        inputs.push_back(tensors_.at(key(size, trial, "input", inputs.size())).cast(sizes[size].value(id).dtype));
-      }
-      const std::vector<Tensor> found = run(size, inputs);
-      for (size_t i = 0; i < found.size(); ++i) {
-        energies[i].add(tensors_.at(key(size, trial, "output", i)).to_floats(), found[i].to_floats());
+std::vector<std::vector<Tensor>> Trials::stand_ins(const Graph& graph, size_t size, uint64_t seed) const {
+  constexpr int64_t kFewNumbers = 4;  // so few are settings, and not a signal
+  const std::vector<InputUse> uses = input_uses(graph);
+  const std::vector<Trial> samples = stored(graph, size);
+  const auto is_signal = [&](size_t i) {
+    return uses[i].kind == InputUse::kQuantity && is_float(graph.value(graph.inputs()[i]).dtype);
+  };
+  const auto is_silent = [&](size_t i) { return is_signal(i) && envelope(i)->values.magnitude() == 0; };
+  bool has_silent_input = false;
+  for (size_t i = 0; i < uses.size(); ++i) has_silent_input = has_silent_input || is_silent(i);
+  const bool has_enough = sample_count() >= kEnoughSamples && !samples.empty();
+  if (has_enough && !has_silent_input) return {};
+
+  std::vector<std::vector<Tensor>> made;
+  for (const Texture texture : {Texture::kNoise, Texture::kBlocks, Texture::kGaps}) {
+    std::vector<Tensor>& inputs = made.emplace_back(generate_inputs(graph, seed + made.size(), texture));
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      if (is_silent(i)) continue;
+      const bool varies = uses[i].kind == InputUse::kIndex || (is_signal(i) && inputs[i].size() > kFewNumbers);
+      if (!samples.empty() && (has_enough || !varies)) {
+        inputs[i] = samples[made.size() % samples.size()].inputs[i];
+      } else if (is_signal(i)) {
+        inputs[i] = stretched(inputs[i], envelope(i)->values);
       }
     }
-    for (size_t i = 0; i < errors.size(); ++i) errors[i].snr_db = std::min(errors[i].snr_db, energies[i].decibels());
   }
-  return errors;
+  return made;
+}
+
+std::vector<Trial> Trials::of(const Graph& graph, size_t size) const {
+  std::vector<Trial> trials = stored(graph, size);
+  if (sample_count() == 0) {
+    for (int texture = 0; texture < kTextures; ++texture)
+      trials.push_back({generate_inputs(graph, 1 + texture, static_cast<Texture>(texture))});
+    return trials;
+  }
+  for (std::vector<Tensor>& inputs : stand_ins(graph, size, 1)) trials.push_back({std::move(inputs)});
+  const std::vector<InputUse> uses = input_uses(graph);
+  for (const bool is_loud : {true, false}) {
+    Trial extreme{trials.front().inputs};
+    bool differs = false;
+    for (size_t i = 0; i < uses.size(); ++i) {
+      const InputRange reach = *envelope(i);
+      const float own = extent_of(extreme.inputs[i]).magnitude(),
+                  peak = is_loud ? reach.values.magnitude() : reach.least_peak;
+      if (uses[i].kind != InputUse::kQuantity || own == 0 || (peak < 2 * own && own < 2 * peak)) continue;
+      extreme.inputs[i] = with_peak(extreme.inputs[i], peak);
+      differs = true;
+    }
+    if (differs) trials.push_back(std::move(extreme));
+  }
+  return trials;
 }
 
 }  // namespace hexcast

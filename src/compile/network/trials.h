@@ -1,6 +1,6 @@
 #pragma once
 
-#include <functional>
+#include <optional>
 #include <vector>
 
 #include "bundle/manifest.h"
@@ -9,26 +9,41 @@
 
 namespace hexcast {
 
-// Inputs, and the float model's outputs for them: what a compile measures its error by.
+// Inputs to measure a model's error on.
+struct Trial {
+  std::vector<Tensor> inputs;
+  std::vector<Tensor> outputs;   // the float model's, where they are stored
+  std::vector<Tensor> expected;  // a Judge's
+  bool is_sample = false;        // the user's own, and not made up
+};
+
+// What a compile knows of its inputs: a few samples with the float model's outputs, and how far all of them reach.
+// From that it makes the trials, the same each time, so that a chip can be added later.
 class Trials {
  public:
   Trials() = default;
-  Trials(TensorMap stored) : tensors_(std::move(stored)) {}
+  explicit Trials(TensorMap stored);
 
+  // Takes note of a sample's size.
+  void count_in(const std::vector<Tensor>& inputs);
   void add(size_t size, const std::vector<Tensor>& inputs, const std::vector<Tensor>& outputs);
   [[nodiscard]] const TensorMap& tensors() const { return tensors_; }
-  [[nodiscard]] size_t count(size_t size) const;
 
-  // Each output's signal-to-noise ratio, in the size where it is worst. `run` gets at most `most` trials of each size.
-  using Run = std::function<std::vector<Tensor>(size_t size, const std::vector<Tensor>& inputs)>;
-  [[nodiscard]] std::vector<OutputError> measure(const std::vector<Graph>& sizes, const Run& run,
-                                                 size_t most = SIZE_MAX) const;
+  // Of one input, over all samples. None without samples.
+  [[nodiscard]] std::optional<InputRange> envelope(size_t input) const;
+  // Inputs like the samples, where those are too few to show what else may come, or leave an input at zero.
+  [[nodiscard]] std::vector<std::vector<Tensor>> stand_ins(const Graph& graph, size_t size, uint64_t seed) const;
+  // The samples, as loud and as quiet as any, and their stand-ins; or else an input of each texture.
+  [[nodiscard]] std::vector<Trial> of(const Graph& graph, size_t size) const;
 
  private:
+  [[nodiscard]] std::vector<Trial> stored(const Graph& graph, size_t size) const;
+  [[nodiscard]] int64_t sample_count() const;
+
   TensorMap tensors_;
 };
 
-// In dB, and always finite.
-double signal_to_noise(std::vector<float> expected, std::vector<float> found);
+// Multiplied so that its largest magnitude is `peak`, unless that is 0 already.
+Tensor with_peak(const Tensor& tensor, double peak);
 
 }  // namespace hexcast

@@ -6,6 +6,7 @@
 #include <cmath>
 
 #include "backend/cpu/evaluator.h"
+#include "graph/flow.h"
 #include "graph/rewriter.h"
 
 namespace hexcast {
@@ -14,7 +15,8 @@ namespace {
 // A score this far below the greatest of its row has a share of under 1e-7.
 constexpr float kNegligibleScore = 16;
 // Other inputs reach a little further than the samples, and 16 bits can spare the room.
-constexpr float kHeadroom = 1.25F;
+constexpr float kHeadroom = 1.25F, kHeadroomOfFew = 2;
+constexpr size_t kFewSamples = 4;
 constexpr int kBins = 1024;
 
 struct Tally {
@@ -109,7 +111,7 @@ void widen(Graph& graph, const Graph& other) {
 
 }  // namespace
 
-void calibrate_ranges(Graph& graph, const SampleWalk& samples, int bits, ThreadPool& threads) {
+void calibrate_ranges(Graph& graph, const SampleWalk& samples, size_t real_samples, int bits, ThreadPool& threads) {
   Graph exposed = graph;
   const std::vector<InnerValue> inner_values = expose_scores(exposed);
   const std::vector<int> uses = count_uses(exposed);
@@ -138,7 +140,11 @@ void calibrate_ranges(Graph& graph, const SampleWalk& samples, int bits, ThreadP
   const auto choose = [&](ValueId id) -> std::optional<Range> {
     const Tally& tally = tallies[id];
     Range range{is_score[id] ? std::max(tally.low, std::min(tally.floor, 0.F)) : tally.low, tally.high};
-    if (bits == 16) range = range.times(kHeadroom);
+    const Node* node = exposed.find_producer(id);
+    const bool is_unsure = bits == 16 && real_samples < kFewSamples;
+    // A logit that a few samples left below zero may rise above it.
+    if (is_unsure && node != nullptr && is_heavy(exposed, *node)) range = range.mirrored();
+    if (bits == 16) range = range.times(is_unsure ? kHeadroomOfFew : kHeadroom);
     // An output's extremes, and a score's, are what matters most in it.
     if (bits == 8 && !is_score[id] && std::ranges::count(outputs, id) == 0) range = tally.best_for_8_bits();
     return range.suits_fixed_point() ? std::optional(range) : std::nullopt;

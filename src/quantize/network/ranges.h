@@ -12,8 +12,9 @@ namespace hexcast {
 // Calls its argument with the inputs of each sample, and may be called more than once.
 using SampleWalk = std::function<void(const std::function<void(const std::vector<Tensor>&)>&)>;
 
-// Gives each F32 value the range that loses least in `bits` bits. One that has no finite range gets none.
-void calibrate_ranges(Graph& graph, const SampleWalk& samples, int bits, ThreadPool& threads);
+// Gives each F32 value the range that loses least in `bits` bits. One that has no finite range gets none. The
+// fewer the real samples, the more room 16 bits leave.
+void calibrate_ranges(Graph& graph, const SampleWalk& samples, size_t real_samples, int bits, ThreadPool& threads);
 
 // Sizes of a model that have the same nodes get the same ranges, wide enough for all, so that they can share weights.
 void pool_ranges(std::span<Graph> sizes);

@@ -51,7 +51,7 @@ TEST(NetworkRules, EveryFormIsAnotherGraphOfTheSameFunction) {
     expect_same_function(graph, formed);
     EXPECT_EQ(formed.nodes().size() == plain, form.linear != Form::kConvLinear);
   }
-  expect_same_function(graph, in_form(graph, Form::first_guess(0)));
+  expect_same_function(graph, in_form(graph, Form().first_guess()));
 }
 
 }  // namespace

@@ -10,6 +10,8 @@
 namespace hexcast::htp::network {
 namespace {
 
+constexpr std::string_view kNodeBits = "bits of ";
+
 struct Knob {
   std::string_view name;
   int Form::* choice;
@@ -27,6 +29,8 @@ Form Form::from(const FormChoices& choices) {
     const auto* knob = std::ranges::find(kKnobs, name, &Knob::name);
     if (name == "bits" && (value == 0 || value == 8 || value == 16)) {
       form.bits = value;
+    } else if (name.starts_with(kNodeBits) && (value == 0 || value == 16)) {
+      form.node_bits[name.substr(kNodeBits.size())] = value;
     } else if (knob != kKnobs.end() && value >= 0 && value < knob->values) {
       form.*knob->choice = value;
     } else {
@@ -39,11 +43,17 @@ Form Form::from(const FormChoices& choices) {
 FormChoices Form::choices() const {
   FormChoices all{{"bits", bits}};
   for (const Knob& knob : kKnobs) all[std::string(knob.name)] = this->*knob.choice;
+  for (const auto& [node, own] : node_bits) all[std::string(kNodeBits) + node] = own;
   return all;
 }
 
-Form Form::first_guess(int bits) {
-  return {.bits = bits, .heads = kProjectedHeads, .blend = bits == 0 ? kBlendedResults : kBlendedShares};
+int Form::bits_of(std::string_view node) const {
+  const auto own = node_bits.find(name_in_model(node));
+  return own != node_bits.end() ? own->second : bits;
+}
+
+Form Form::first_guess() const {
+  return {bits, node_bits, kProjectedHeads, bits == 0 ? kBlendedResults : kBlendedShares};
 }
 
 std::vector<Form> Form::neighbours() const {

@@ -1,6 +1,9 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
+#include <string>
+#include <string_view>
 #include <vector>
 
 #include "backend/compiled_graph.h"
@@ -10,6 +13,8 @@ namespace hexcast::htp::network {
 // The ways to write the same graph in the NPU's ops. The numbers are stored in bundles.
 struct Form {
   int bits = 0;  // of activations in fixed point; 0 for fp16. It is the recipe's, and no tuner's to change
+  // Of the nodes that need a wider type than that, by their names in the model.
+  std::map<std::string, int, std::less<>> node_bits;
 
   enum Heads : uint8_t {
     kBatchedHeads,
@@ -39,10 +44,14 @@ struct Form {
   // An unknown choice is an Error.
   static Form from(const FormChoices& choices);
   [[nodiscard]] FormChoices choices() const;
-  // The usual winner.
-  static Form first_guess(int bits);
+  [[nodiscard]] int bits_of(std::string_view node) const;
+  // The usual winner among those of the same precision.
+  [[nodiscard]] Form first_guess() const;
   // Every form that differs from this one in one choice.
   [[nodiscard]] std::vector<Form> neighbours() const;
 };
+
+// Without the number that tells apart the nodes that one of the model's has become.
+inline std::string_view name_in_model(std::string_view node) { return node.substr(0, node.rfind('#')); }
 
 }  // namespace hexcast::htp::network

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "backend/htp/network/rules.h"
+#include "backend/htp/network/trust.h"
 #include "backend/htp/network/writer.h"
 #include "base/error.h"
 #include "graph/indexing.h"
@@ -12,14 +13,15 @@
 namespace hexcast::htp::network {
 namespace {
 
-NpuGraph write(const Graph& source, const Soc& soc, CompiledGraph wanted) {
+Lowered write(const Graph& source, const Soc& soc, CompiledGraph wanted) {
   for (const Value& value : source.values()) {
     if (std::ranges::count(value.shape, kTokens) != 0) throw Obstacle("its size is known only at run time");
     if (!is_filled(value.shape)) throw Obstacle("it works on an empty tensor");
   }
   const Form form = Form::from(wanted.form);
   Graph graph = in_form(source, form);
-  graph = with_plain_indices(Rewriter::rewrite(graph, {substitute}));
+  graph = with_safe_forms(Rewriter::rewrite(graph, {substitute}), form);
+  graph = with_plain_indices(with_split_filters(graph, form));
   graph = Rewriter::rewrite(graph, {lower_rank, rules::transpose_as_reshape});
   spread_ranges(graph);
   Writer writer(graph, soc, form);
@@ -30,7 +32,9 @@ NpuGraph write(const Graph& source, const Soc& soc, CompiledGraph wanted) {
     }
     write_node(writer, node);
   }
-  return std::move(writer).finish(std::move(wanted));
+  std::map encodings = std::move(writer.encodings);
+  NpuGraph npu = std::move(writer).finish(std::move(wanted));
+  return {std::move(graph), std::move(encodings), std::move(npu)};
 }
 
 std::string outline_of(const NpuGraph& graph) {
@@ -41,13 +45,17 @@ std::string outline_of(const NpuGraph& graph) {
 
 }  // namespace
 
-NpuGraph lower(const Graph& graph, const Soc& soc, const CompiledGraph& wanted) {
+Lowered lower_in_full(const Graph& graph, const Soc& soc, const CompiledGraph& wanted) {
   try {
     return write(graph, soc, wanted);
   } catch (const Obstacle& obstacle) {
     throw Error(fmt::format("{} cannot run on the {}: {}", wanted.name, soc.name, obstacle.what()),
                 "compile the model again");
   }
+}
+
+NpuGraph lower(const Graph& graph, const Soc& soc, const CompiledGraph& wanted) {
+  return lower_in_full(graph, soc, wanted).npu;
 }
 
 NpuGraph lower_part(const Graph& whole, const Soc& soc, const CompiledGraph& description) {
@@ -66,6 +74,7 @@ Graph node_alone(const Graph& graph, const Node& node) {
 std::optional<std::string> obstacle(const Graph& graph, const Soc& soc, const FormChoices& form) {
   try {
     write(graph, soc, {.form = form});
+    for (const Node& node : graph.nodes()) check_lengths(graph, node);
     return std::nullopt;
   } catch (const Obstacle& found) {
     return found.what();
@@ -74,13 +83,13 @@ std::optional<std::string> obstacle(const Graph& graph, const Soc& soc, const Fo
 
 std::vector<FormChoices> forms_to_try(const Graph& whole, const Soc& soc, const CompiledGraph& description) {
   const Graph part = subgraph(whole, values_at(whole, description.inputs), values_at(whole, description.outputs));
-  const Form guess = Form::first_guess(Form::from(description.form).bits);
+  const Form guess = Form::from(description.form).first_guess();
   const Form start = obstacle(part, soc, guess.choices()) ? Form::from(description.form) : guess;
-  const std::string first = outline_of(write(part, soc, {.form = start.choices()}));
+  const std::string first = outline_of(write(part, soc, {.form = start.choices()}).npu);
   std::vector<FormChoices> forms{start.choices()};
   for (const Form& form : start.neighbours()) {
     const FormChoices choices = form.choices();
-    if (!obstacle(part, soc, choices) && outline_of(write(part, soc, {.form = choices})) != first)
+    if (!obstacle(part, soc, choices) && outline_of(write(part, soc, {.form = choices}).npu) != first)
       forms.push_back(choices);
   }
   return forms;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <optional>
 #include <string>
 
@@ -15,6 +16,20 @@ NpuGraph lower(const Graph& graph, const Soc& soc, const CompiledGraph& wanted);
 // The nodes of `whole` between the values that the description's ports carry.
 NpuGraph lower_part(const Graph& whole, const Soc& soc, const CompiledGraph& description);
 
+// How the NPU holds a node's result, and those of its operands that it converts, by their places.
+struct NodeEncodings {
+  Encoding result;
+  std::map<size_t, Encoding> operands;
+};
+
+// A graph as the NPU works it out: in the ops that it has, one for one.
+struct Lowered {
+  Graph graph;
+  std::map<ValueId, NodeEncodings> encodings;  // by the nodes' results
+  NpuGraph npu;
+};
+Lowered lower_in_full(const Graph& graph, const Soc& soc, const CompiledGraph& wanted);
+
 // The form to start from, and then those that differ from it in one choice and make a difference to the part.
 std::vector<FormChoices> forms_to_try(const Graph& whole, const Soc& soc, const CompiledGraph& description);
 
@@ -23,7 +38,7 @@ std::vector<ValueId> values_at(const Graph& graph, const std::vector<Port>& port
 
 // A node with its computed inputs as the graph's.
 Graph node_alone(const Graph& graph, const Node& node);
-// Why the chip cannot take a graph in that form; none if there is no known reason.
+// Why the chip cannot take a graph in that form, or would get it wrong; none if there is no known reason.
 std::optional<std::string> obstacle(const Graph& graph, const Soc& soc, const FormChoices& form);
 
 // How the NPU holds a value, where its node can work in fixed point. `bits` is 0 for fp16.

@@ -51,7 +51,7 @@ TensorId arithmetic(Writer& w, const char* type) {
 
 TensorId to_unit(Writer& w, Spelling spelling) {
   return w.emit(std::move(spelling), {w.read(0)}, w.output().shape,
-                w.is_fixed() ? Encoding::unit(w.form.bits) : Encoding::half());
+                w.is_fixed() ? Encoding::unit(w.bits()) : Encoding::half());
 }
 
 TensorId sigmoid(Writer& w, const char* type) { return to_unit(w, {type}); }
@@ -59,9 +59,8 @@ TensorId softmax(Writer& w, const char* type) { return to_unit(w, {type, {whole(
 TensorId log_softmax(Writer& w, const char* type) { return w.emit({type, {whole("axis", last_axis(w))}}, {w.read(0)}); }
 
 TensorId tanh(Writer& w, const char* type) {
-  const int32_t middle = w.is_fixed() ? 1 << (w.form.bits - 1) : 0;
-  const Encoding result =
-      w.is_fixed() ? Encoding{w.form.bits, 1 / static_cast<float>(middle), -middle} : Encoding::half();
+  const int32_t middle = w.is_fixed() ? 1 << (w.bits() - 1) : 0;
+  const Encoding result = w.is_fixed() ? Encoding{w.bits(), 1 / static_cast<float>(middle), -middle} : Encoding::half();
   return w.emit({type}, {w.read(0)}, w.output().shape, result);
 }
 
@@ -192,11 +191,11 @@ TensorId linear(Writer& w, const char* type) {
 }
 
 // The width of a second operand in fixed point: 16 bits against 16 came with v73.
-int operand_bits(const Writer& w) { return w.soc.arch >= 73 ? w.form.bits : 8; }
+int operand_bits(const Writer& w) { return w.soc.arch >= 73 ? w.bits() : 8; }
 
 TensorId matmul(Writer& w, const char* type) {
   const TensorId a = w.read(0);
-  const bool is_centred = w.is_fixed() && w.form.bits == 16;
+  const bool is_centred = w.is_fixed() && w.bits() == 16;
   const TensorId b = is_centred
                          ? w.read(1, Encoding::symmetric(w.natural(w.input(1)).range().magnitude(), operand_bits(w)))
                          : w.read(1);
@@ -464,7 +463,7 @@ void write_node(Writer& writer, const Node& node) {
   // Between integers and fixed point, a cast would keep what is stored and not the number that it stands for.
   const auto is_whole = [](DType type) { return working_type(type) == DType::I64; };
   const bool casts_wholes = node.op == Op::Cast && (is_whole(dtype) || is_whole(writer.graph.value(node.output).dtype));
-  writer.begin(node, !casts_wholes && (row->takes & (writer.form.bits == 8 ? kFixed8 : kFixed16)) != 0);
+  writer.begin(node, !casts_wholes && (row->takes & (writer.form.bits_of(node.name) == 8 ? kFixed8 : kFixed16)) != 0);
   writer.end(row->write(writer, row->type));
 }
 

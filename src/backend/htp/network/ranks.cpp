@@ -80,6 +80,26 @@ ValueId elementwise(Rewriter& r, const Node& node, const Shape& shape) {
   return r.reshape(r.redo(node, inputs), shape);
 }
 
+// A last axis of 1 fills one of the 32 lanes that the NPU works on. Where a reshape added it, it is left off.
+bool is_column(const Rewriter& r, const Node& node, const Shape& shape) {
+  constexpr int64_t kLeastRows = 256;
+  if (shape.size() < 2 || shape.back() != 1 || element_count(shape) < kLeastRows) return false;
+  return std::ranges::all_of(node.inputs, [&](ValueId id) {
+    const std::optional<Node> view = r.made_by(id, Op::Reshape);
+    return r.is_constant(id) || (view && r.rank(view->inputs[0]) < r.rank(id));
+  });
+}
+
+ValueId without_last_axis(Rewriter& r, const Node& node, const Shape& shape) {
+  std::vector<ValueId> inputs = node.inputs;
+  for (ValueId& id : inputs) {
+    Shape shorter = r.shape(id);
+    if (!shorter.empty()) shorter.pop_back();
+    id = r.reshape(id, shorter);
+  }
+  return r.reshape(r.redo(node, inputs), shape);
+}
+
 ValueId matmul(Rewriter& r, const Node& node, const Shape& shape) {
   std::vector<ValueId> inputs = node.inputs;
   for (ValueId& id : inputs) {
@@ -123,6 +143,7 @@ ValueId lower_rank(Rewriter& r, const Node& node, const Shape& shape) {
   if (node.op == Op::RmsNorm && count_between(shape, 0, std::max<int64_t>(rank_of(shape) - 2, 0)) > 1)
     return along_rows(r, node, shape);
   if (node.op == Op::MatMul && rank_of(shape) == kUsualRank && r.shape(x)[0] != shape[0]) return matmul(r, node, shape);
+  if (is_elementwise(node.op) && is_column(r, node, shape)) return without_last_axis(r, node, shape);
   if (std::max(r.rank(x), rank_of(shape)) <= kUsualRank) return kAbsent;
   if (is_elementwise(node.op)) return elementwise(r, node, shape);
   if (node.op >= Op::ReduceSum && node.op <= Op::ReduceProd) {

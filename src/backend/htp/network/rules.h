@@ -14,6 +14,9 @@ rules::Function lower_rank;
 // `graph` with all that differs from form to form.
 Graph in_form(const Graph& graph, const Form& form);
 
+// `graph` with two 8-bit filters for each float one whose node the form holds in 16 bits.
+Graph with_split_filters(const Graph& graph, const Form& form);
+
 // `graph` with no negative index left for a gather or a scatter to meet.
 Graph with_plain_indices(const Graph& graph);
 

@@ -134,6 +134,39 @@ ValueId product_by_halves(Rewriter& r, const Node& node) {
   return x;
 }
 
+// Some of the last axis of x. Where x is put together from such columns, it need not be.
+ValueId column(Rewriter& r, ValueId x, int64_t index, int depth) {
+  const int64_t last = r.rank(x) - 1;
+  if (last < 0 || r.shape(x).back() == 1) return x;
+  const std::optional<Range> range = r.graph().value(x).range;
+  std::optional<Node> node = depth > 0 ? r.maker(x) : std::nullopt;
+  if (node && node->op == Op::Concat && node->integer("axis") == last && std::ssize(node->inputs) == r.shape(x).back())
+    return node->inputs[index];
+  if (!node || !is_elementwise(node->op)) return r.with_range(r.slice(x, last, index, 1), range);
+  for (ValueId& input : node->inputs) input = column(r, input, index, depth - 1);
+  return r.with_range(r.redo(*node, node->inputs), range);
+}
+
+// The NPU works on 32 elements of the last axis at once, of which a complex number fills two.
+ValueId reduce_by_columns(Rewriter& r, const Node& node) {
+  constexpr int64_t kMostColumns = 4, kLeastRows = 256, kLongestChain = 3;
+  const ValueId x = node.inputs[0];
+  const Shape shape = r.shape(x);
+  if (node.list("axes") != Shape{rank_of(shape) - 1}) return kAbsent;
+  const int64_t count = shape.back();
+  if (count > kMostColumns || element_count(shape) < kLeastRows * count) return kAbsent;
+  const Op op = node.op == Op::ReduceMax ? Op::Max : node.op == Op::ReduceMin ? Op::Min : Op::Add;
+  const std::optional<Range> range = r.graph().value(x).range;
+  ValueId result = column(r, x, 0, kLongestChain);
+  for (int64_t index = 1; index < count; ++index) {
+    result = r.add(op, {result, column(r, x, index, kLongestChain)});
+    // The last one takes the node's own range.
+    if (range && (index + 1 < count || node.op == Op::ReduceMean))
+      r.with_range(result, range->times(op == Op::Add ? static_cast<float>(index + 1) : 1));
+  }
+  return node.op == Op::ReduceMean ? r.with(Op::Mul, result, 1 / static_cast<double>(count)) : result;
+}
+
 // The NPU sums forward, and each element counts itself.
 ValueId other_running_sum(Rewriter& r, const Node& node) {
   const ValueId x = node.inputs[0];
@@ -173,6 +206,11 @@ ValueId on_floats(Rewriter& r, const Node& node) {
       return r.add(Op::Sub, {r.scalar(std::numbers::pi / 2), of(Op::Asin, x)});
     case Op::AveragePool:
       return average_with_pads(r, node);
+    case Op::ReduceSum:
+    case Op::ReduceMean:
+    case Op::ReduceMax:
+    case Op::ReduceMin:
+      return reduce_by_columns(r, node);
     case Op::ReduceProd:
       return product_by_halves(r, node);
     case Op::Mod:

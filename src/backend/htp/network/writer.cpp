@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <cmath>
 
-#include "backend/htp/network/lower.h"
 #include "graph/indexing.h"
 
 namespace hexcast::htp::network {
@@ -40,9 +39,21 @@ Encoding encoding_of(const Value& value, int bits) {
   return range && range->suits_fixed_point() ? Encoding::covering(*range, bits) : Encoding::half();
 }
 
+Writer::Writer(const Graph& source, const Soc& chip, const Form& chosen) : graph(source), soc(chip), form(chosen) {
+  for (const Node& node : graph.nodes()) {
+    const int bits = form.bits_of(node.name);
+    if (bits == form.bits) continue;
+    for (const ValueId id : node.inputs) {
+      int& widest = input_bits_.try_emplace(id, bits).first->second;
+      if (bits == 0) widest = 0;
+    }
+  }
+}
+
 void Writer::begin(const Node& node, bool can_be_fixed) {
   node_ = &node;
-  is_fixed_ = can_be_fixed && form.bits != 0;
+  bits_ = form.bits_of(node.name);
+  is_fixed_ = can_be_fixed && bits_ != 0;
   std::vector<ValueId> values = node.inputs;
   values.push_back(node.output);
   std::erase(values, kAbsent);
@@ -51,18 +62,23 @@ void Writer::begin(const Node& node, bool can_be_fixed) {
     if (value.dtype != working_type(value.dtype) && value.dtype != DType::I32)
       throw Obstacle(fmt::format("the NPU has no {}", name_of(value.dtype)));
     if (value.dtype != DType::F32 || value.constant.scales.present()) continue;
-    is_fixed_ = is_fixed_ && encoding_of(value, form.bits).is_fixed();
+    is_fixed_ = is_fixed_ && encoding_of(value, bits_).is_fixed();
   }
   // A filter stays in floats if something else reads it too, as a lookup does a tied table.
   const bool has_filter = node.op == Op::Linear || node.op == Op::Conv || node.op == Op::ConvTranspose;
   if (has_filter && input(1).is_constant() && !input(1).constant.scales.present()) is_fixed_ = false;
 }
 
-Encoding Writer::natural(const Value& value) const { return encoding_of(value, is_fixed_ ? form.bits : 0); }
+void Writer::end(TensorId result) {
+  tensors_[node_->output] = result;
+  encodings[node_->output].result = encoding(result);
+}
+
+Encoding Writer::natural(const Value& value) const { return encoding_of(value, is_fixed_ ? bits_ : 0); }
 
 TensorId Writer::add_tensor(NpuTensor tensor) {
   if (tensor.encoding == Encoding::half() && !soc.has_fp16()) {
-    throw Obstacle(fmt::format("it needs fp16, which Hexagon v{} lacks", soc.arch));
+    throw Obstacle(fmt::format("it needs fp16, which the {} lacks", soc.name));
   }
   tensor.name = fmt::format("t{}", npu_.tensors.size());
   tensor.shape = npu_shape(tensor.shape);
@@ -73,19 +89,21 @@ TensorId Writer::add_tensor(NpuTensor tensor) {
 TensorId Writer::tensor_of(ValueId id) {
   if (const auto found = tensors_.find(id); found != tensors_.end()) return found->second;
   const Value& value = graph.value(id);
-  return tensors_[id] =
-             add_tensor({.kind = Kind::Input, .shape = value.shape, .encoding = encoding_of(value, form.bits)});
+  const int bits = input_bits_.contains(id) ? input_bits_.at(id) : form.bits;
+  return tensors_[id] = add_tensor({.kind = Kind::Input, .shape = value.shape, .encoding = encoding_of(value, bits)});
 }
 
 TensorId Writer::read(size_t index) {
   if (is_fixed_ && !input(index).is_constant()) {
-    if (const TensorId x = tensor_of(node_->inputs[index]); encoding(x).is_fixed()) return x;
+    if (const TensorId x = tensor_of(node_->inputs[index]); encoding(x).is_fixed() && encoding(x).bits == bits_)
+      return x;
   }
   return read(index, natural(input(index)));
 }
 
 TensorId Writer::read(size_t index, Encoding wanted) {
   const Weight& weight = input(index).constant;
+  encodings[node_->output].operands[index] = wanted;
   if (!input(index).is_constant()) return convert(tensor_of(node_->inputs[index]), wanted);
   return constant(weight.scales.present() ? Tensor(DType::F32, input(index).shape, weight.to_floats()) : weight.values,
                   wanted);
@@ -106,6 +124,7 @@ TensorId Writer::filter(size_t index, Shape shape) {
     const Shape turned{input(index).shape[1], shape.back()};
     return reshape(emit({"Transpose", {}, {{"perm", {1, 0}}}}, {rows}, turned, encoding(rows)), shape);
   }
+  if (!is_fixed_) encodings[node_->output].operands[index] = Encoding::half();
   const Filter rows{{weight, 0, shape.back()}};
   return add_tensor(
       {.kind = Kind::Weights, .shape = shape, .encoding = is_fixed_ ? Encoding{} : Encoding::half(), .filter = rows});

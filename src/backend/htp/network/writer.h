@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "backend/htp/network/form.h"
+#include "backend/htp/network/lower.h"
 #include "backend/htp/npu_graph.h"
 #include "graph/graph.h"
 #include "soc/soc.h"
@@ -21,15 +22,17 @@ inline constexpr int64_t kHighestRank = 5;
 // Writes a graph's nodes as QNN's ops, and converts each value to whatever encoding its reader needs.
 class Writer {
  public:
-  Writer(const Graph& source, const Soc& chip, const Form& chosen) : graph(source), soc(chip), form(chosen) {}
+  Writer(const Graph& source, const Soc& chip, const Form& chosen);
 
   // The node works in fixed point if it can and all of its values have ranges, and otherwise in fp16.
   void begin(const Node& node, bool can_be_fixed);
-  void end(TensorId result) { tensors_[node_->output] = result; }
+  void end(TensorId result);
   NpuGraph finish(CompiledGraph description) &&;
 
   [[nodiscard]] const Node& node() const { return *node_; }
   [[nodiscard]] bool is_fixed() const { return is_fixed_; }
+  // Of the node's activations, if they are in fixed point.
+  [[nodiscard]] int bits() const { return bits_; }
   [[nodiscard]] const Value& input(size_t index) const { return graph.value(node_->inputs[index]); }
   [[nodiscard]] const Value& output() const { return graph.value(node_->output); }
   [[nodiscard]] Encoding encoding(TensorId id) const { return npu_.tensor(id).encoding; }
@@ -57,6 +60,7 @@ class Writer {
   const Graph& graph;
   const Soc& soc;
   const Form& form;
+  std::map<ValueId, NodeEncodings> encodings;  // of the nodes so far, by their results
 
  private:
   TensorId add_tensor(NpuTensor tensor);
@@ -66,6 +70,8 @@ class Writer {
   NpuGraph npu_;
   const Node* node_ = nullptr;
   bool is_fixed_ = false;
+  int bits_ = 0;
+  std::map<ValueId, int> input_bits_;  // where a reader is wider than the recipe
   std::map<ValueId, TensorId> tensors_;
   std::multimap<TensorId, TensorId> conversions_;
 };

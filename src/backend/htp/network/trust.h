@@ -1,0 +1,46 @@
+#pragma once
+
+#include <cmath>
+#include <cstdint>
+
+#include "backend/htp/network/form.h"
+#include "graph/rewriter.h"
+
+// What each of the NPU's ops can be trusted with. Beyond it QNN gives wrong numbers without a word. The lowering takes
+// an op's safe form, the partition keeps what is too long on the CPU, and the simulator spoils what is out of range.
+// tests/sweep holds the table against the emulator.
+namespace hexcast::htp::network {
+
+// In fp16, on every generation.
+struct Domain {
+  size_t operand = 0;
+  float low = -HUGE_VALF;
+  float high = HUGE_VALF;
+  float least = 0;  // in magnitude
+  float error = 0;  // as a share of the operand
+
+  [[nodiscard]] bool holds(float x) const { return x >= low && x <= high && std::abs(x) >= least; }
+  bool operator==(const Domain&) const = default;
+};
+
+struct Trust {
+  Op op;
+  Domain domain;
+  float error = 0;                   // in fp16, of a result of any size
+  int64_t longest_axis = INT64_MAX;  // that it works along
+  // The same function in ops that stay in their domains, for fp16; kAbsent where the op itself will do.
+  ValueId (*safe_form)(Rewriter&, const Node&) = nullptr;
+};
+
+// Of an op that has no row, nothing is in doubt.
+Trust trust_of(Op op);
+
+// The NPU's sums of integers are exact up to here.
+inline constexpr double kLargestExactSum = 1 << 24;
+
+// Throws an Obstacle if the node is too long for its op.
+void check_lengths(const Graph& graph, const Node& node);
+
+Graph with_safe_forms(const Graph& graph, const Form& form);
+
+}  // namespace hexcast::htp::network

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <span>
+#include <vector>
+
+#include "compile/network/judge.h"
+
+namespace hexcast {
+
+// Finds the nodes that an output's error comes from. A node's own error says little: a tiny one can ruin a logarithm,
+// and a huge one be clipped away. So the errors of groups of nodes are put into a run of the float model, and the group
+// that does most harm is halved until it is one node.
+class Blame {
+ public:
+  // Runs `graph`, which has the judge's values, and keeps what the suspects read and give.
+  Blame(const Graph& graph, Judge& judge, const Trial& trial, std::vector<ValueId> suspects, ThreadPool& threads);
+  Blame(const Blame&) = delete;
+  Blame& operator=(const Blame&) = delete;
+
+  [[nodiscard]] const std::vector<ValueId>& suspects() const { return suspects_; }
+  // The exact inputs of the graph that node_alone() gives.
+  [[nodiscard]] std::vector<Tensor> operands(ValueId node) const;
+  // What the node makes of them. One that has no result is taken to be exact.
+  void set_result(ValueId node, const Tensor& result);
+  void clear(ValueId node) { errors_.erase(node); }
+
+  // Tries to mend a node that adds this much noise, and says whether it changed anything.
+  using Mend = std::function<bool(ValueId node, double noise)>;
+  // The worst first, until the noise that was `measured` should be down to `wanted`. Says whether any was mended.
+  bool mend_worst(double measured, double wanted, const Mend& mend);
+
+ private:
+  double noise_of(std::span<const ValueId> nodes);
+
+  const Graph& graph_;
+  Judge& judge_;
+  const Trial& trial_;
+  std::vector<ValueId> suspects_;
+  std::map<ValueId, Tensor> exact_;
+  std::map<ValueId, std::vector<float>> errors_;
+  std::span<const ValueId> erring_;  // in the run at hand
+  cpu::Evaluator evaluator_;
+};
+
+}  // namespace hexcast

@@ -1,0 +1,15 @@
+#pragma once
+
+#include <vector>
+
+#include "base/progress.h"
+#include "compile/network/tolerance.h"
+
+namespace hexcast {
+
+// Gives back their floats to the filters whose rounding spoils an output, in every size that has them. `exact` has the
+// same values as `rounded`. Returns the noise that is left, in the worst trial.
+Noise restore_sensitive_filters(const std::vector<Graph>& exact, std::vector<Graph>& rounded, const Trials& trials,
+                                const Tolerance& usual, ThreadPool& threads, Reporter& reporter);
+
+}  // namespace hexcast

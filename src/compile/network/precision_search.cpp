@@ -1,0 +1,329 @@
+#include "compile/network/precision_search.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "backend/htp/network/lower.h"
+#include "compile/network/node_probes.h"
+#include "graph/checks.h"
+#include "graph/flow.h"
+#include "runtime/guard.h"
+#include "runtime/signal_to_noise.h"
+#include "runtime/simulated_plan.h"
+
+namespace hexcast {
+namespace {
+
+constexpr int kMostRounds = 16;
+
+}  // namespace
+
+Trier::Trier(const Plan& plan, const Soc& soc, htp::Executor* executor, Judge& judge, ThreadPool& threads)
+    : judge_(judge),
+      simulator_(executor == nullptr ? make_simulator(plan, soc, threads) : nullptr),
+      runner_(plan, executor == nullptr ? simulator_.get() : executor, threads, guard_ports(plan)) {}
+
+Noise Trier::noise(const Trial& trial) {
+  Noise ruined = Noise::ruined(judge_.outputs());
+  try {
+    return judge_.noise(trial, runner_.run(trial.inputs));
+  } catch (const Untrusted& error) {
+    ruined.untrusted = error.value;
+  } catch (const InvalidInput&) {
+    return ruined;  // the reference took these inputs, so a rounding has spoilt an index
+  }
+  return ruined;
+}
+
+PrecisionSearch::PrecisionSearch(const Graph& graph, const Soc& soc, int bits, double min_snr,
+                                 std::vector<Trial> trials, ThreadPool& threads, Reporter& reporter)
+    : form{.bits = bits},
+      judge(graph, threads),
+      graph_(graph),
+      soc_(soc),
+      threads_(threads),
+      reporter_(reporter),
+      trials_(judge.prepared(std::move(trials))),
+      tolerance_(Tolerance(bits, min_snr).for_model(graph, judge, trials_, threads)),
+      tolerated_(tolerance_.most) {
+  for (const auto& [id, reason] : known_obstacles(graph, soc, form.choices())) {
+    // A chip without fp16 takes a float filter in 16 bits.
+    if (soc.has_fp16() || !is_heavy(graph, graph.producer(id)) || !widen(graph.producer(id))) obstacles[id] = reason;
+  }
+}
+
+Plan PrecisionSearch::plan(const FormChoices& choices) const {
+  Plan made{judge.exposing(graph_)};
+  for (const Part& part : partition(graph_, obstacles).parts) {
+    const CompiledGraph wanted{.name = fmt::format("part{}", made.calls.size()), .form = choices};
+    const CompiledGraph described = describe_part(made.graph, part, soc_, wanted);
+    made.calls.push_back({described, htp::network::values_at(made.graph, described.inputs),
+                          htp::network::values_at(made.graph, described.outputs)});
+  }
+  return made;
+}
+
+std::vector<ValueId> PrecisionSearch::npu_nodes() const {
+  std::vector<ValueId> nodes;
+  for (const Part& part : partition(graph_, obstacles).parts) nodes.insert(nodes.end(), part.begin(), part.end());
+  return nodes;
+}
+
+Noise PrecisionSearch::simulate(const Trial& trial) {
+  reporter_.stop_if_asked();
+  if (!trier_) trier_.emplace(plan(form.choices()), soc_, nullptr, judge, threads_);
+  return trier_->noise(trial);
+}
+
+void PrecisionSearch::rank_trials(const std::vector<Noise>& noises) {
+  std::multimap<double, Trial, std::greater<>> ranked;
+  simulated_noise_ = {std::vector<double>(judge.outputs())};
+  for (size_t i = 0; i < trials_.size(); ++i) {
+    simulated_noise_.take_worse(noises[i]);
+    ranked.emplace(noises[i].worst(), std::move(trials_[i]));
+  }
+  trials_.clear();
+  for (auto& [noise, trial] : ranked) trials_.push_back(std::move(trial));
+}
+
+void PrecisionSearch::tolerate(const Noise& noise) {
+  if (!holds(noise))
+    tolerated_ = std::clamp(1.5 * noise.worst(), tolerated_, std::max(tolerated_, tolerance_.for_heavy));
+}
+
+FormChoices PrecisionSearch::adopt(const FormChoices& tuned) {
+  if (form.node_bits.empty() || tuned == form.choices()) return tuned;
+  Trier trier(plan(tuned), soc_, nullptr, judge, threads_);
+  return std::ranges::all_of(trials_, [&](const Trial& trial) { return holds(trier.noise(trial)); }) ? tuned
+                                                                                                     : form.choices();
+}
+
+// Without the other nodes' precisions, which may be thousands.
+FormChoices PrecisionSearch::form_for(const Node& node) const {
+  htp::network::Form own{.bits = form.bits};
+  const auto bits = form.node_bits.find(htp::network::name_in_model(node.name));
+  if (bits != form.node_bits.end()) own.node_bits.insert(*bits);
+  return own.choices();
+}
+
+// In the order to try them, from the node's present one on.
+std::vector<int> PrecisionSearch::wider_types(const Node& node) const {
+  const bool has_float_filter = (node.op == Op::Linear || node.op == Op::Conv || node.op == Op::ConvTranspose) &&
+                                !graph_.value(node.inputs[1]).constant.scales.present();
+  std::vector<int> types;
+  if (form.bits == 8 && !has_float_filter) types.push_back(16);
+  if (form.bits != 0 && soc_.has_fp16()) types.push_back(0);
+  if (form.bits != 0 && has_float_filter) types.push_back(16);
+  const auto own = form.node_bits.find(htp::network::name_in_model(node.name));
+  if (own == form.node_bits.end()) return types;
+  const auto tried = std::ranges::find(types, own->second);
+  return {tried == types.end() ? tried : tried + 1, types.end()};
+}
+
+// One of the model's nodes may have become several, and the type is for them all.
+bool PrecisionSearch::widen(const Node& node) {
+  const std::string name(htp::network::name_in_model(node.name));
+  for (const int bits : wider_types(node)) {
+    const htp::network::Form wider{form.bits, {{name, bits}}};
+    const auto obstacle = [&](const Node& each) {
+      return htp::network::obstacle(htp::network::node_alone(graph_, each), soc_, wider.choices());
+    };
+    if (obstacle(node)) continue;
+    for (const Node& other : graph_.nodes()) {
+      if (&other == &node || htp::network::name_in_model(other.name) != name || obstacles.contains(other.output))
+        continue;
+      if (const auto why = obstacle(other)) obstacles[other.output] = *why;
+    }
+    form.node_bits[name] = bits;
+    reporter_.detail(fmt::format("{} works in {}", name, bits == 0 ? "fp16" : "16 bits"));
+    return true;
+  }
+  return false;
+}
+
+// A node in the middle that goes to the CPU costs a call, and a heavy one its work too, so it must matter by itself.
+bool PrecisionSearch::mend(const Node& node, double noise, const Trial& trial, bool at_any_cost) {
+  forget_plan();
+  if (widen(node)) return true;
+  const double worth = !is_heavy(graph_, node) ? tolerance_.wanted / 2
+                       : trial.is_sample       ? tolerance_.most
+                                               : tolerance_.for_heavy;
+  if (noise < worth && !at_any_cost) return false;
+  obstacles[node.output] = noise >= 1
+                               ? "its numbers leave the range that the NPU gets right"
+                               : fmt::format("on the NPU it alone would leave an output {:.0f} dB", snr_db_of(noise));
+  reporter_.detail(fmt::format("{} goes to the CPU: {}", node.name, obstacles[node.output]));
+  return true;
+}
+
+void PrecisionSearch::simulate_node(Blame& blame, ValueId node) const {
+  if (obstacles.contains(node)) return blame.clear(node);
+  const Node& made = graph_.producer(node);
+  const Graph alone = htp::network::node_alone(graph_, made);
+  blame.set_result(node, hexcast::simulate(alone, soc_, form_for(made), threads_).run(blame.operands(node)).front());
+}
+
+bool PrecisionSearch::mend_by_simulator(const Trial& trial, const Noise& noise, bool at_any_cost) {
+  Blame blame(graph_, judge, trial, npu_nodes(), threads_);
+  std::map<ValueId, FormChoices> simulated_as;
+  const auto simulate_afresh = [&](ValueId id) {
+    simulate_node(blame, id);
+    simulated_as[id] = form_for(graph_.producer(id));
+  };
+  std::ranges::for_each(blame.suspects(), simulate_afresh);
+  const double wanted = at_any_cost ? tolerance_.most : tolerance_.wanted;
+  return blame.mend_worst(noise.worst(), wanted, [&](ValueId id, double own) {
+    const Node& node = graph_.producer(id);
+    // It may have been widened with a sibling.
+    if (simulated_as[id] == form_for(node) && !obstacles.contains(id) && !mend(node, own, trial, at_any_cost))
+      return false;
+    simulate_afresh(id);
+    return true;
+  });
+}
+
+// For a value that the guard stops, though it does no harm.
+bool PrecisionSearch::keep_off_npu(ValueId value) {
+  forget_plan();
+  const size_t known = obstacles.size();
+  for (const ValueId id : npu_nodes()) {
+    if (id == value || std::ranges::count(graph_.producer(id).inputs, value) != 0)
+      obstacles[id] = "its numbers leave the range that the NPU gets right";
+  }
+  return obstacles.size() > known;
+}
+
+void PrecisionSearch::settle() {
+  tolerated_ = tolerance_.most;
+  std::vector<bool> is_settled(trials_.size());  // as good as it can afford to be
+  std::vector<Noise> noises(trials_.size());
+  bool changed = true;
+  for (int round = 0; round <= kMostRounds * std::ssize(trials_); ++round) {
+    std::optional<size_t> worst;
+    for (size_t i = 0; i < trials_.size(); ++i) {
+      if (changed) noises[i] = simulate(trials_[i]);
+      if (!is_settled[i] && !holds(noises[i]) && (!worst || noises[i].worst() > noises[*worst].worst())) worst = i;
+    }
+    if (!worst || round == kMostRounds * std::ssize(trials_)) break;
+    const Noise& noise = noises[*worst];
+    const Trial& trial = trials_[*worst];
+    reporter_.detail(fmt::format("trial {} has {:.1f} dB on the simulator", *worst + 1, snr_db_of(noise.worst())));
+    changed = mend_by(trial, noise, [&](bool at_any_cost) { return mend_by_simulator(trial, noise, at_any_cost); });
+    is_settled[*worst] = !changed;
+  }
+  rank_trials(noises);
+  tolerate(simulated_noise_);
+}
+
+// What is worth its cost comes first.
+bool PrecisionSearch::mend_by(const Trial& trial, const Noise& noise, const std::function<bool(bool)>& mend_worst) {
+  if (mend_worst(false) || (noise.untrusted && keep_off_npu(*noise.untrusted))) return true;
+  return noise.worst() > (trial.is_sample ? tolerance_.most : tolerance_.for_heavy) && mend_worst(true);
+}
+
+bool PrecisionSearch::mend_cheaply(const Trial& trial, const Noise& noise) {
+  const std::vector<bool> follows = follows_heavy(graph_), precedes = precedes_heavy(graph_);
+  std::vector<ValueId> at_the_ends = npu_nodes();
+  std::erase_if(at_the_ends,
+                [&](ValueId id) { return is_heavy(graph_, graph_.producer(id)) || (follows[id] && precedes[id]); });
+  if (at_the_ends.empty() || multiply_adds(graph_) == 0) return false;
+  Blame blame(graph_, judge, trial, at_the_ends, threads_);
+  for (const ValueId id : blame.suspects()) simulate_node(blame, id);
+  std::vector<ValueId> culprits;
+  blame.mend_worst(noise.worst(), tolerance_.wanted, [&](ValueId id, double /*noise*/) {
+    culprits.push_back(id);
+    blame.clear(id);
+    return true;
+  });
+  // With all that lies between them and the model's ends, so that no call is added.
+  std::vector<bool> is_moved =
+      downstream_of(graph_, culprits, [&](const Node& node, size_t input) { return follows[node.inputs[input]]; });
+  for (auto node = graph_.nodes().rbegin(); node != graph_.nodes().rend(); ++node) {
+    for (const ValueId id : node->inputs) {
+      if (id != kAbsent && is_moved[node->output] && !follows[id]) is_moved[id] = true;
+    }
+  }
+  std::erase_if(at_the_ends, [&](ValueId id) { return !is_moved[id]; });
+  if (at_the_ends.empty() || !takes_less_than_a_call(graph_, at_the_ends)) return false;
+
+  const Obstacles before = obstacles;
+  for (const ValueId id : at_the_ends) obstacles[id] = "on the CPU it takes inputs of more scales";
+  forget_plan();
+  if (holds(simulate(trial))) return true;
+  obstacles = before;
+  forget_plan();
+  return false;
+}
+
+bool PrecisionSearch::mend_by_emulator(const Trial& trial, const Noise& noise, const htp::Qnn& qnn) {
+  Blame blame(graph_, judge, trial, npu_nodes(), threads_);
+  std::vector<Probe> probes;
+  std::vector<ValueId> probed;
+  for (const ValueId id : blame.suspects()) {
+    const Node& node = graph_.producer(id);
+    if (node.op == Op::Reshape || graph_.value(id).dtype != DType::F32) continue;
+    probes.push_back({htp::network::node_alone(graph_, node), form_for(node), {blame.operands(id)}});
+    probed.push_back(id);
+  }
+  run_probes(probes, soc_, qnn, threads_, reporter_);
+  std::map<ValueId, FormChoices> probed_as;
+  for (size_t i = 0; i < probes.size(); ++i) {
+    if (!probes[i].results.empty()) blame.set_result(probed[i], probes[i].results.front());
+    probed_as[probed[i]] = probes[i].form;
+  }
+  const auto mend_all = [&](bool at_any_cost) {
+    return blame.mend_worst(noise.worst(), at_any_cost ? tolerance_.most : tolerance_.wanted,
+                            [&](ValueId id, double own) {
+                              const Node& node = graph_.producer(id);
+                              if (probed_as[id] == form_for(node) && !mend(node, own, trial, at_any_cost)) return false;
+                              blame.clear(id);
+                              return true;
+                            });
+  };
+  return mend_by(trial, noise, mend_all);
+}
+
+bool PrecisionSearch::check_nodes(const htp::Qnn& qnn) {
+  if (trials_.empty()) return false;
+  std::map<std::string, std::vector<ValueId>> kinds;
+  for (const ValueId id : npu_nodes()) {
+    const Node& node = graph_.producer(id);
+    if (node.op != Op::Reshape) kinds[kind_of(graph_, node, form)].push_back(id);
+  }
+  std::vector<ValueId> firsts;
+  for (const auto& [kind, nodes] : kinds) firsts.push_back(nodes.front());
+  const Blame values(graph_, judge, trials_.front(), firsts, threads_);
+  std::vector<Probe> probes;
+  for (const ValueId id : firsts) {
+    const Node& node = graph_.producer(id);
+    shorten(probes.emplace_back(Probe{htp::network::node_alone(graph_, node), form_for(node), {values.operands(id)}}));
+  }
+  run_probes(probes, soc_, qnn, threads_, reporter_);
+
+  bool changed = false;
+  auto kind = kinds.begin();
+  for (const Probe& probe : probes) {
+    const std::vector<ValueId>& nodes = kind++->second;
+    if (probe.results.empty() || !is_float(probe.results.front().dtype())) continue;
+    Energies energies;
+    const Tensor simulated =
+        hexcast::simulate(probe.graph, soc_, probe.form, threads_).run(probe.inputs.front()).front();
+    energies.add(simulated.to_floats(), probe.results.front().to_floats());
+    if (energies.ratio() <= tolerance_.for_heavy) continue;
+    const std::map before = form.node_bits;
+    for (const ValueId id : nodes) {
+      const Node& node = graph_.producer(id);
+      const auto name = htp::network::name_in_model(node.name);
+      const bool is_widened =
+          form.node_bits.contains(name) && (!before.contains(name) || before.find(name)->second != form.bits_of(name));
+      if (!is_widened && !widen(node))
+        obstacles[id] = fmt::format("the emulator gets it wrong: {:.0f} dB", snr_db_of(energies.ratio()));
+    }
+    forget_plan();
+    changed = true;
+  }
+  return changed;
+}
+
+}  // namespace hexcast

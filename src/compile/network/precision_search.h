@@ -1,0 +1,88 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "backend/htp/network/form.h"
+#include "backend/htp/qnn.h"
+#include "compile/network/blame.h"
+#include "compile/network/partition.h"
+#include "compile/network/tolerance.h"
+#include "runtime/plan.h"
+
+namespace hexcast {
+
+// A plan on the simulator, the emulator or a chip, under the guard, before a judge.
+class Trier {
+ public:
+  // The executor must outlive it. Without one it simulates.
+  Trier(const Plan& plan, const Soc& soc, htp::Executor* executor, Judge& judge, ThreadPool& threads);
+
+  Noise noise(const Trial& trial);
+
+ private:
+  Judge& judge_;
+  std::unique_ptr<htp::Executor> simulator_;
+  PlanRunner runner_;
+};
+
+// Decides in what type each node of one size works on one chip, or whether on the CPU, so that the outputs hold.
+class PrecisionSearch {
+ public:
+  // All but `trials` must outlive it.
+  PrecisionSearch(const Graph& graph, const Soc& soc, int bits, double min_snr, std::vector<Trial> trials,
+                  ThreadPool& threads, Reporter& reporter);
+
+  Obstacles obstacles;
+  htp::network::Form form;  // the plain one, with the nodes' own precisions
+  Judge judge;
+
+  [[nodiscard]] const std::vector<Trial>& trials() const { return trials_; }
+  // Whether the trial's noise is no reason to change anything.
+  [[nodiscard]] bool holds(const Noise& noise) const { return noise.worst() <= tolerated_; }
+  // Where no change was worth its cost.
+  void tolerate(const Noise& noise);
+  // The tuned form, unless it undoes a node's own precision, and then the plain one.
+  FormChoices adopt(const FormChoices& tuned);
+  // In the worst trial, which is the first.
+  [[nodiscard]] const Noise& simulated_noise() const { return simulated_noise_; }
+
+  Noise simulate(const Trial& trial);
+  // Widens or moves nodes until every trial holds on the simulator.
+  void settle();
+  // For a trial that is no ordinary one: moves only light nodes at the model's ends, and only if it then holds.
+  bool mend_cheaply(const Trial& trial, const Noise& noise);
+  // For a trial that holds on the simulator but not on the emulator. Says whether anything changed.
+  bool mend_by_emulator(const Trial& trial, const Noise& noise, const htp::Qnn& qnn);
+  // Tries one node of each kind on the emulator, and mends the kinds that differ from the simulator's.
+  bool check_nodes(const htp::Qnn& qnn);
+
+  // Call it after changing `obstacles`.
+  void forget_plan() { trier_.reset(); }
+  [[nodiscard]] std::vector<ValueId> npu_nodes() const;
+
+ private:
+  [[nodiscard]] Plan plan(const FormChoices& choices) const;
+  void rank_trials(const std::vector<Noise>& noises);
+  [[nodiscard]] FormChoices form_for(const Node& node) const;
+  [[nodiscard]] std::vector<int> wider_types(const Node& node) const;
+  bool widen(const Node& node);
+  bool mend(const Node& node, double noise, const Trial& trial, bool at_any_cost);
+  bool mend_by_simulator(const Trial& trial, const Noise& noise, bool at_any_cost);
+  bool mend_by(const Trial& trial, const Noise& noise, const std::function<bool(bool at_any_cost)>& mend_worst);
+  bool keep_off_npu(ValueId value);
+  void simulate_node(Blame& blame, ValueId node) const;
+
+  const Graph& graph_;
+  const Soc& soc_;
+  ThreadPool& threads_;
+  Reporter& reporter_;
+  std::vector<Trial> trials_;
+  Tolerance tolerance_;
+  double tolerated_;  // tolerance_.most, or what no affordable change could mend
+  Noise simulated_noise_;
+  std::optional<Trier> trier_;
+};
+
+}  // namespace hexcast
