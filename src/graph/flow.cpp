@@ -86,6 +86,11 @@ std::vector<bool> only_hides_scores(const Graph& graph) {
   return meets_scores;
 }
 
+Attributes ends_of_grid(const Attributes& snap) {
+  const auto end = [&](const char* name) { return attribute(snap, name) * attribute(snap, "scale"); };
+  return {{"low", end("low")}, {"high", end("high")}};
+}
+
 ValueId before_views(const Graph& graph, ValueId id) {
   for (const Node* node = nullptr; (node = graph.find_producer(id)) != nullptr; id = node->inputs[0]) {
     if (node->op != Op::Reshape && node->op != Op::Transpose && node->op != Op::Check) break;

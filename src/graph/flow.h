@@ -26,6 +26,9 @@ std::vector<bool> downstream_of(const Graph& graph, const std::vector<ValueId>& 
 // By value: whether it is no score itself, and does nothing but hide scores from a softmax.
 std::vector<bool> only_hides_scores(const Graph& graph);
 
+// For a Clip that does what a Snap of these attributes does, but for the rounding.
+Attributes ends_of_grid(const Attributes& snap);
+
 // The value that this one is, but for the order of its elements.
 ValueId before_views(const Graph& graph, ValueId id);
 

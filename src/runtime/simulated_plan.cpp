@@ -6,6 +6,7 @@
 
 #include "backend/htp/network/lower.h"
 #include "backend/htp/network/trust.h"
+#include "graph/flow.h"
 #include "graph/rewriter.h"
 
 namespace hexcast {
@@ -23,10 +24,11 @@ struct Effect {
   void apply(std::span<float> numbers) const {
     // From -1 to 1, and always the same for one number, as an approximation's error is.
     const auto wobble = [](float number) {
-      return static_cast<float>(static_cast<int32_t>(std::bit_cast<uint32_t>(number) * 2654435761U)) * 0x1p-31F;
+      return static_cast<float>(static_cast<int32_t>(std::bit_cast<uint32_t>(number) * 2654435761U + INT32_MAX)) *
+             0x1p-31F;
     };
     if (error > 0) {
-      for (float& number : numbers) number += number == 0 ? 0 : error * wobble(number);
+      for (float& number : numbers) number += error * wobble(number);
     }
     if (held) held->round(numbers);
     if (computes) {
@@ -65,7 +67,10 @@ class Simulation {
       if (is_half && inputs.size() == trust.domain.operand) effect.domain = trust.domain;
       inputs.push_back(id == kAbsent ? id : operand(id, effect));
     }
-    const ValueId made = copies_[node.output] = graph.add_node(node.op, node.name, inputs, node.attributes);
+    // The NPU rounds to the value's encoding, which need not be a QDQ model's grid.
+    const bool snaps = node.op == Op::Snap;
+    const ValueId made = copies_[node.output] = graph.add_node(snaps ? Op::Clip : node.op, node.name, inputs,
+                                                               snaps ? ends_of_grid(node.attributes) : node.attributes);
     const bool picks = only_moves(node.op) || node.op == Op::Where || node.op == Op::Max || node.op == Op::Min;
     effects[made] = {.held = encodings.result, .error = is_half ? trust.error : 0, .computes = is_half && !picks};
   }

@@ -109,8 +109,8 @@ class Cases {
   }
 
  private:
-  void add(Op op, const std::vector<Operand>& operands, const Attributes& attributes = {},
-           const std::string& note = "") {
+  void add(Op op, const std::vector<Operand>& operands, const Attributes& attributes = {}, const std::string& note = "",
+           std::optional<Op> then = {}) {
     Case made{.name = fmt::format("{}{}{}", info_of(op).name, note.empty() ? "" : " ", note),
               .is_scaled = is_scaled_,
               .is_quick = is_quick_};
@@ -126,7 +126,8 @@ class Cases {
         made.inputs.emplace_back([operand](Random& own, double size) { return operand.draw(own, size); });
     }
     builder.name_after("y");
-    builder.graph().add_output("y", builder.add(op, inputs, attributes));
+    const ValueId result = builder.add(op, inputs, attributes);
+    builder.graph().add_output("y", then ? builder.add(*then, {result}) : result);
     made.graph = builder.graph();
     cases_.push_back(std::move(made));
   }
@@ -149,7 +150,7 @@ class Cases {
       add(Div, {reals(shape), number(divisor)}, {}, fmt::format("by {}", divisor));
     for (const double power : {-2.0, -0.5, 0.3, 1.5, 7.5})
       add(Pow, {positives(shape), number(power)}, {}, fmt::format("to {}", power));
-    add(Pow, {reals(shape), number(5)}, {}, "to 5");
+    for (const int power : {5, 12}) add(Pow, {reals(shape), number(power)}, {}, fmt::format("to {}", power));
     add(Pow, {number(10), reals(shape)}, {}, "of 10");
     add(Mod, {positives(shape), number(0.5)});
     add(PRelu, {reals(shape), constant(unscaled({64}, 0.2))});
@@ -181,6 +182,14 @@ class Cases {
   void products() {
     const Shape image{1, 9, 10, 8};
     add(Op::Linear, {reals({4, 64}), weights({32, 64})});
+    // QNN fuses these.
+    for (const Op op :
+         {Op::Tanh, Op::Sigmoid, Op::Gelu, Op::HardSwish, Op::Softplus, Op::Exp, Op::Abs, Op::Neg, Op::Softmax}) {
+      for (const Shape& shape : {Shape{16, 32}, Shape{1, 5, 7, 32}}) {
+        add(Op::Linear, {reals(shape), weights({32, 32})}, {},
+            fmt::format("of {}, then {}", to_string(shape), info_of(op).name), op);
+      }
+    }
     add(Op::MatMul, {reals({2, 4, 64}), unscaled({2, 64, 8}, 0.1)});
     add(Op::Attention, {unscaled({1, 2, 6, 8}), unscaled({1, 2, 6, 8}), reals({1, 2, 6, 8})}, {{"scale", 0.3}});
     convolution(image, 1, window(image, {3, 3}, {2, 1}, {1, 1}, {1, 0}, {2, 1}), "");

@@ -88,13 +88,13 @@ class Sweep {
     std::vector<std::string> faults;
     for (size_t i = 0; i < probe.inputs.size(); ++i) {
       const std::vector<float> exact = cpu.run(probe.inputs[i]).front().to_floats(),
-                               found = probe.results[i].to_floats();
+                               found = probe.results[i][0].to_floats();
       const std::vector<float> simulated = simulator.run(probe.inputs[i]).front().to_floats();
       // The guard keeps from the NPU what its ports cannot hold.
       const auto overflows = [](const Tensor& input) {
         return is_float(input.dtype()) && extent_of(input).magnitude() > htp::kLargestHalf;
       };
-      const bool is_whole = !is_float(probe.results[i].dtype());
+      const bool is_whole = !is_float(probe.results[i][0].dtype());
       if (bits_ == 0 && std::ranges::any_of(probe.inputs[i], overflows)) continue;
       Energies all, vouched, foreseen;
       all.add(exact, found);
@@ -104,7 +104,7 @@ class Sweep {
         foreseen.add(exact[at], simulated[at]);
       }
       const double limit = is_whole ? 0 : tolerated;
-      if (all.ratio() <= limit && all.signal > 0) right.push_back(attempt.magnitudes[i]);
+      if (all.ratio() <= limit && (all.signal > 0 || is_whole)) right.push_back(attempt.magnitudes[i]);
       // Under fp16's least step, nothing counts.
       if (vouched.ratio() > std::max(limit, kSlack * foreseen.ratio()) &&
           !(vouched.noise < 1e-14 * static_cast<double>(exact.size())))

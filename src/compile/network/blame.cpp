@@ -78,7 +78,7 @@ double Blame::noise_of(std::span<const ValueId> nodes) {
   }
 }
 
-bool Blame::mend_worst(double measured, double wanted, const Mend& mend) {
+bool Blame::mend_worst(double measured, Aim aim, const Mend& mend) {
   const double without = noise_of({});
   int64_t runs_left = affordable_runs(graph_);
   std::multimap<double, std::span<const ValueId>> groups;
@@ -97,7 +97,8 @@ bool Blame::mend_worst(double measured, double wanted, const Mend& mend) {
   while (!groups.empty()) {
     const double left = std::transform_reduce(groups.begin(), groups.end(), 0.0, std::plus(),
                                               [](const auto& group) { return group.first; });
-    if (left <= std::max(wanted * excess - stuck, stuck / 2)) break;
+    if (left <= std::max(aim.noise * excess - stuck, stuck / 2) || groups.rbegin()->first < aim.negligible * excess)
+      break;
     const auto [noise, nodes] = *groups.rbegin();
     groups.erase(std::prev(groups.end()));
     if (nodes.size() > 1 && runs_left > 0) {

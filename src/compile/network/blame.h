@@ -25,15 +25,19 @@ class Blame {
   // What the node makes of them. One that has no result is taken to be exact.
   void set_result(ValueId node, const Tensor& result);
   void clear(ValueId node) { errors_.erase(node); }
+  // With the errors of these nodes alone, which are in order.
+  double noise_of(std::span<const ValueId> nodes);
 
   // Tries to mend a node that adds this much noise, and says whether it changed anything.
   using Mend = std::function<bool(ValueId node, double noise)>;
-  // The worst first, until the noise that was `measured` should be down to `wanted`. Says whether any was mended.
-  bool mend_worst(double measured, double wanted, const Mend& mend);
+  struct Aim {
+    double noise;
+    double negligible = 0;  // in a group of nodes
+  };
+  // The worst first, until the noise that was `measured` should be down to the aim. Says whether any was mended.
+  bool mend_worst(double measured, Aim aim, const Mend& mend);
 
  private:
-  double noise_of(std::span<const ValueId> nodes);
-
   const Graph& graph_;
   Judge& judge_;
   const Trial& trial_;

@@ -25,7 +25,7 @@ constexpr int64_t kTrialMultiplyAdds = 2'500'000'000;
 // About a minute of the emulator's time.
 constexpr int64_t kEmulatedMultiplyAdds = 20'000'000'000;
 // What the runs after the first may take.
-constexpr int64_t kFurtherWork = 1'500'000'000;
+constexpr int64_t kFurtherWork = 400'000'000;
 constexpr int kMostBisections = 6, kMostMendings = 6;
 
 // In multiply-adds: the emulator takes about as long over an element as over 25 of those.
@@ -264,24 +264,22 @@ bool ChipBuilder::measure(bool may_mend) {
     std::unique_ptr<htp::Executor> executor = open_binaries();
     Trier trier(plan_of(search.judge.exposing(sizes_[size]), target_, size), soc_, executor.get(), search.judge,
                 threads_);
-    const Trial* failed = nullptr;
-    Noise failure;
+    std::vector<Noise> noises;
     {
       const std::span trials = std::span(search.trials()).first(std::min(runs_left, std::ssize(search.trials())));
       Progress progress(reporter_, fmt::format("Measuring the error on the {}", soc_.name),
                         static_cast<double>(trials.size()));
       for (const Trial& trial : trials) {
-        const Noise noise = trier.noise(trial);
-        reporter_.detail(fmt::format("a trial has {:.1f} dB on the {}", snr_db_of(noise.worst()), target_.measured_on));
-        worst.take_worse(noise);
-        if (!search.holds(noise) && noise.worst() > failure.worst())
-          std::tie(failed, failure) = std::pair(&trial, noise);
+        worst.take_worse(noises.emplace_back(trier.noise(trial)));
+        reporter_.detail(fmt::format("trial {} has {:.1f} dB on the {}", noises.size(),
+                                     snr_db_of(noises.back().worst()), target_.measured_on));
         --runs_left;
         progress.advance();
       }
     }
-    if (failed != nullptr && may_mend && search.mend_by_emulator(*failed, failure, qnn_)) return false;
-    if (failed != nullptr) search.tolerate(failure);
+    for (size_t i = 0; i < noises.size() && may_mend; ++i) {
+      if (search.mend_by_emulator(i, noises[i], qnn_)) return false;
+    }
     if (runs_left >= 2) ladders_[size].confirm([&](const Trial& trial) { return trier.noise(trial); });
   }
   target_.errors.clear();

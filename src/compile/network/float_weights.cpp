@@ -61,7 +61,7 @@ Noise restore_sensitive_filters(const std::vector<Graph>& exact, std::vector<Gra
         blame.set_result(id, alone.run(blame.operands(id)).front());
       }
       evaluator.reset();
-      return blame.mend_worst(noise, tolerance.wanted, [&](ValueId id, double /*noise*/) {
+      return blame.mend_worst(noise, {tolerance.wanted}, [&](ValueId id, double /*noise*/) {
         reporter.detail(fmt::format("the weights of {} stay floats", graph.value(id).name));
         restore(*exact[size].weight(graph.producer(id), 1), exact, rounded);
         blame.clear(id);

@@ -74,7 +74,7 @@ void run_probes(std::vector<Probe>& probes, const Soc& soc, const htp::Qnn& qnn,
                          htp::network::values_at(graph, compiled.outputs)};
       PlanRunner runner({graph, {call}}, executor.get(), threads);
       Probe& probe = probes[compiled.size];
-      for (const std::vector<Tensor>& inputs : probe.inputs) probe.results.push_back(runner.run(inputs).front());
+      for (const std::vector<Tensor>& inputs : probe.inputs) probe.results.push_back(runner.run(inputs));
       progress.advance();
     }
   }

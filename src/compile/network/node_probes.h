@@ -17,7 +17,7 @@ struct Probe {
   Graph graph;
   FormChoices form;
   std::vector<std::vector<Tensor>> inputs;
-  std::vector<Tensor> results;  // the first output for each; none if QNN refused the graph
+  std::vector<std::vector<Tensor>> results;  // for each; none if QNN refused the graph
   std::string refusal;
 };
 

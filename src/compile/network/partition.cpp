@@ -15,17 +15,13 @@ namespace {
 
 // Rough figures for a phone, untested on one: a call's round trip, and what its CPU does in a microsecond.
 constexpr double kCallMicroseconds = 150, kMultiplyAddsPerMicrosecond = 40'000, kElementsPerMicrosecond = 2'000;
+constexpr double kLeastShare = 0.03;  // of the multiply-adds
 // A context binary must stay under 2 GB, at two bytes a weight.
 constexpr int64_t kMostWeightsInAPart = 512'000'000;
 
 double elements(const Graph& graph, ValueId id) { return static_cast<double>(element_count(graph.shape(id))); }
 
-struct Border {
-  std::vector<ValueId> inputs;
-  std::vector<ValueId> outputs;
-};
-
-Border border_of(const Graph& graph, std::span<const ValueId> part, const std::vector<int>& uses) {
+Border border_by_uses(const Graph& graph, std::span<const ValueId> part, const std::vector<int>& uses) {
   std::map<ValueId, int> uses_inside;
   for (const ValueId id : part) {
     for (const ValueId input : graph.producer(id).inputs) ++uses_inside[input];
@@ -54,7 +50,7 @@ double cpu_microseconds(const Graph& graph, std::span<const ValueId> nodes) {
 // In microseconds: the CPU's time that a call spares, less its own cost.
 double gain_of(const Graph& graph, const Part& part, const std::vector<int>& uses) {
   double gain = cpu_microseconds(graph, part) - kCallMicroseconds;
-  const Border border = border_of(graph, part, uses);
+  const Border border = border_by_uses(graph, part, uses);
   for (const auto* side : {&border.inputs, &border.outputs}) {
     for (const ValueId id : *side) gain -= elements(graph, id) / kElementsPerMicrosecond;
   }
@@ -134,14 +130,17 @@ Partition partition(const Graph& graph, const Obstacles& obstacles) {
   Obstacles on_cpu = by_choice;
   on_cpu.insert(obstacles.begin(), obstacles.end());
 
-  // The best call is kept even at a loss, since the NPU was asked for.
+  // The best call is kept even at a loss, since the NPU was asked for; but none is for a sliver of the work.
   const std::vector<int> uses = count_uses(graph);
   const std::vector<Part> candidates = group(graph, on_cpu);
   std::vector<double> gains(candidates.size());
   std::ranges::transform(candidates, gains.begin(), [&](const Part& part) { return gain_of(graph, part, uses); });
   const auto best = static_cast<size_t>(std::ranges::max_element(gains) - gains.begin());
+  int64_t work = 0;
+  for (const Node& node : graph.nodes()) work += on_cpu.contains(node.output) ? 0 : multiply_adds(graph, node);
+  const bool is_sliver = static_cast<double>(work) < kLeastShare * static_cast<double>(multiply_adds(graph));
   for (size_t i = 0; i < candidates.size(); ++i) {
-    if (i == best || gains[i] > 0) continue;
+    if (!is_sliver && (i == best || gains[i] > 0)) continue;
     for (const ValueId id : candidates[i]) on_cpu[id] = "too little work to pay for a call of the NPU";
   }
 
@@ -155,9 +154,13 @@ Partition partition(const Graph& graph, const Obstacles& obstacles) {
   return result;
 }
 
+Border border_of(const Graph& graph, std::span<const ValueId> part) {
+  return border_by_uses(graph, part, count_uses(graph));
+}
+
 CompiledGraph describe_part(const Graph& graph, std::span<const ValueId> part, const Soc& soc,
                             const CompiledGraph& wanted) {
-  const Border border = border_of(graph, part, count_uses(graph));
+  const Border border = border_of(graph, part);
   return htp::network::lower(subgraph(graph, border.inputs, border.outputs), soc, wanted).description;
 }
 

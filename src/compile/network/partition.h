@@ -28,6 +28,13 @@ Obstacles known_obstacles(const Graph& graph, const Soc& soc, const FormChoices&
 
 Partition partition(const Graph& graph, const Obstacles& obstacles);
 
+// The values that enter a part, and those that leave it.
+struct Border {
+  std::vector<ValueId> inputs;
+  std::vector<ValueId> outputs;
+};
+Border border_of(const Graph& graph, std::span<const ValueId> part);
+
 // `wanted`, with a port for each value that enters or leaves the part.
 CompiledGraph describe_part(const Graph& graph, std::span<const ValueId> part, const Soc& soc,
                             const CompiledGraph& wanted);

@@ -5,7 +5,7 @@
 #include <algorithm>
 
 #include "backend/htp/network/lower.h"
-#include "compile/network/node_probes.h"
+#include "graph/builder.h"
 #include "graph/checks.h"
 #include "graph/flow.h"
 #include "runtime/guard.h"
@@ -44,9 +44,10 @@ PrecisionSearch::PrecisionSearch(const Graph& graph, const Soc& soc, int bits, d
       soc_(soc),
       threads_(threads),
       reporter_(reporter),
+      follows_heavy_(follows_heavy(graph)),
+      precedes_heavy_(precedes_heavy(graph)),
       trials_(judge.prepared(std::move(trials))),
-      tolerance_(Tolerance(bits, min_snr).for_model(graph, judge, trials_, threads)),
-      tolerated_(tolerance_.most) {
+      tolerance_(Tolerance(bits, min_snr).for_model(graph, judge, trials_, threads)) {
   for (const auto& [id, reason] : known_obstacles(graph, soc, form.choices())) {
     // A chip without fp16 takes a float filter in 16 bits.
     if (soc.has_fp16() || !is_heavy(graph, graph.producer(id)) || !widen(graph.producer(id))) obstacles[id] = reason;
@@ -81,22 +82,23 @@ void PrecisionSearch::rank_trials(const std::vector<Noise>& noises) {
   simulated_noise_ = {std::vector<double>(judge.outputs())};
   for (size_t i = 0; i < trials_.size(); ++i) {
     simulated_noise_.take_worse(noises[i]);
+    trials_[i].settled = noises[i].worst();
     ranked.emplace(noises[i].worst(), std::move(trials_[i]));
   }
   trials_.clear();
   for (auto& [noise, trial] : ranked) trials_.push_back(std::move(trial));
 }
 
-void PrecisionSearch::tolerate(const Noise& noise) {
-  if (!holds(noise))
-    tolerated_ = std::clamp(1.5 * noise.worst(), tolerated_, std::max(tolerated_, tolerance_.for_heavy));
+bool PrecisionSearch::holds(const Trial& trial, const Noise& noise) const {
+  return noise.worst() <= std::max(tolerance_.most, std::min(2 * trial.settled, tolerance_.of_many));
 }
 
 FormChoices PrecisionSearch::adopt(const FormChoices& tuned) {
   if (form.node_bits.empty() || tuned == form.choices()) return tuned;
   Trier trier(plan(tuned), soc_, nullptr, judge, threads_);
-  return std::ranges::all_of(trials_, [&](const Trial& trial) { return holds(trier.noise(trial)); }) ? tuned
-                                                                                                     : form.choices();
+  return std::ranges::all_of(trials_, [&](const Trial& trial) { return holds(trial, trier.noise(trial)); })
+             ? tuned
+             : form.choices();
 }
 
 // Without the other nodes' precisions, which may be thousands.
@@ -146,15 +148,23 @@ bool PrecisionSearch::widen(const Node& node) {
 bool PrecisionSearch::mend(const Node& node, double noise, const Trial& trial, bool at_any_cost) {
   forget_plan();
   if (widen(node)) return true;
-  const double worth = !is_heavy(graph_, node) ? tolerance_.wanted / 2
-                       : trial.is_sample       ? tolerance_.most
-                                               : tolerance_.for_heavy;
+  const bool is_inner = follows_heavy_[node.output] && precedes_heavy_[node.output];
+  const double worth = !is_inner && !is_heavy(graph_, node) ? tolerance_.most / 2
+                       : trial.is_sample                    ? tolerance_.most
+                       : is_heavy(graph_, node)             ? tolerance_.for_heavy
+                                                            : 2 * tolerance_.most;
   if (noise < worth && !at_any_cost) return false;
   obstacles[node.output] = noise >= 1
                                ? "its numbers leave the range that the NPU gets right"
                                : fmt::format("on the NPU it alone would leave an output {:.0f} dB", snr_db_of(noise));
   reporter_.detail(fmt::format("{} goes to the CPU: {}", node.name, obstacles[node.output]));
   return true;
+}
+
+Blame::Aim PrecisionSearch::aim(const Trial& trial, bool at_any_cost) const {
+  if (at_any_cost) return {(trial.is_sample ? tolerance_.most : tolerance_.of_many) / 2};
+  // In fp16 nothing can be widened, and mend() would move no node that adds less.
+  return {tolerance_.wanted, form.bits == 0 ? tolerance_.most / 2 : tolerance_.wanted / 8};
 }
 
 void PrecisionSearch::simulate_node(Blame& blame, ValueId node) const {
@@ -172,8 +182,7 @@ bool PrecisionSearch::mend_by_simulator(const Trial& trial, const Noise& noise, 
     simulated_as[id] = form_for(graph_.producer(id));
   };
   std::ranges::for_each(blame.suspects(), simulate_afresh);
-  const double wanted = at_any_cost ? tolerance_.most : tolerance_.wanted;
-  return blame.mend_worst(noise.worst(), wanted, [&](ValueId id, double own) {
+  return blame.mend_worst(noise.worst(), aim(trial, at_any_cost), [&](ValueId id, double own) {
     const Node& node = graph_.producer(id);
     // It may have been widened with a sibling.
     if (simulated_as[id] == form_for(node) && !obstacles.contains(id) && !mend(node, own, trial, at_any_cost))
@@ -195,7 +204,6 @@ bool PrecisionSearch::keep_off_npu(ValueId value) {
 }
 
 void PrecisionSearch::settle() {
-  tolerated_ = tolerance_.most;
   std::vector<bool> is_settled(trials_.size());  // as good as it can afford to be
   std::vector<Noise> noises(trials_.size());
   bool changed = true;
@@ -203,7 +211,9 @@ void PrecisionSearch::settle() {
     std::optional<size_t> worst;
     for (size_t i = 0; i < trials_.size(); ++i) {
       if (changed) noises[i] = simulate(trials_[i]);
-      if (!is_settled[i] && !holds(noises[i]) && (!worst || noises[i].worst() > noises[*worst].worst())) worst = i;
+      if (!is_settled[i] && noises[i].worst() > tolerance_.most &&
+          (!worst || noises[i].worst() > noises[*worst].worst()))
+        worst = i;
     }
     if (!worst || round == kMostRounds * std::ssize(trials_)) break;
     const Noise& noise = noises[*worst];
@@ -213,35 +223,34 @@ void PrecisionSearch::settle() {
     is_settled[*worst] = !changed;
   }
   rank_trials(noises);
-  tolerate(simulated_noise_);
 }
 
 // What is worth its cost comes first.
 bool PrecisionSearch::mend_by(const Trial& trial, const Noise& noise, const std::function<bool(bool)>& mend_worst) {
   if (mend_worst(false) || (noise.untrusted && keep_off_npu(*noise.untrusted))) return true;
-  return noise.worst() > (trial.is_sample ? tolerance_.most : tolerance_.for_heavy) && mend_worst(true);
+  return noise.worst() > (trial.is_sample ? tolerance_.most : tolerance_.of_many) && mend_worst(true);
 }
 
 bool PrecisionSearch::mend_cheaply(const Trial& trial, const Noise& noise) {
-  const std::vector<bool> follows = follows_heavy(graph_), precedes = precedes_heavy(graph_);
   std::vector<ValueId> at_the_ends = npu_nodes();
-  std::erase_if(at_the_ends,
-                [&](ValueId id) { return is_heavy(graph_, graph_.producer(id)) || (follows[id] && precedes[id]); });
+  std::erase_if(at_the_ends, [&](ValueId id) {
+    return is_heavy(graph_, graph_.producer(id)) || (follows_heavy_[id] && precedes_heavy_[id]);
+  });
   if (at_the_ends.empty() || multiply_adds(graph_) == 0) return false;
   Blame blame(graph_, judge, trial, at_the_ends, threads_);
   for (const ValueId id : blame.suspects()) simulate_node(blame, id);
   std::vector<ValueId> culprits;
-  blame.mend_worst(noise.worst(), tolerance_.wanted, [&](ValueId id, double /*noise*/) {
+  blame.mend_worst(noise.worst(), {tolerance_.wanted, tolerance_.wanted / 2}, [&](ValueId id, double /*noise*/) {
     culprits.push_back(id);
     blame.clear(id);
     return true;
   });
   // With all that lies between them and the model's ends, so that no call is added.
-  std::vector<bool> is_moved =
-      downstream_of(graph_, culprits, [&](const Node& node, size_t input) { return follows[node.inputs[input]]; });
+  std::vector<bool> is_moved = downstream_of(
+      graph_, culprits, [&](const Node& node, size_t input) { return follows_heavy_[node.inputs[input]]; });
   for (auto node = graph_.nodes().rbegin(); node != graph_.nodes().rend(); ++node) {
     for (const ValueId id : node->inputs) {
-      if (id != kAbsent && is_moved[node->output] && !follows[id]) is_moved[id] = true;
+      if (id != kAbsent && is_moved[node->output] && !follows_heavy_[id]) is_moved[id] = true;
     }
   }
   std::erase_if(at_the_ends, [&](ValueId id) { return !is_moved[id]; });
@@ -250,13 +259,20 @@ bool PrecisionSearch::mend_cheaply(const Trial& trial, const Noise& noise) {
   const Obstacles before = obstacles;
   for (const ValueId id : at_the_ends) obstacles[id] = "on the CPU it takes inputs of more scales";
   forget_plan();
-  if (holds(simulate(trial))) return true;
+  if (holds(trial, simulate(trial))) return true;
   obstacles = before;
   forget_plan();
   return false;
 }
 
-bool PrecisionSearch::mend_by_emulator(const Trial& trial, const Noise& noise, const htp::Qnn& qnn) {
+bool PrecisionSearch::mend_by_emulator(size_t index, const Noise& noise, const htp::Qnn& qnn) {
+  Trial& trial = trials_[index];
+  // The emulator's small errors add to the simulator's, and finding them takes long.
+  const double usual = trial.is_sample ? tolerance_.most
+                                       : std::clamp(4 * trial.settled, 2 * tolerance_.most,
+                                                    std::max(2 * tolerance_.most, tolerance_.of_many));
+  trial.settled = noise.worst();
+  if (noise.worst() <= usual) return false;
   Blame blame(graph_, judge, trial, npu_nodes(), threads_);
   std::vector<Probe> probes;
   std::vector<ValueId> probed;
@@ -269,19 +285,56 @@ bool PrecisionSearch::mend_by_emulator(const Trial& trial, const Noise& noise, c
   run_probes(probes, soc_, qnn, threads_, reporter_);
   std::map<ValueId, FormChoices> probed_as;
   for (size_t i = 0; i < probes.size(); ++i) {
-    if (!probes[i].results.empty()) blame.set_result(probed[i], probes[i].results.front());
+    if (!probes[i].results.empty()) blame.set_result(probed[i], probes[i].results[0][0]);
     probed_as[probed[i]] = probes[i].form;
   }
   const auto mend_all = [&](bool at_any_cost) {
-    return blame.mend_worst(noise.worst(), at_any_cost ? tolerance_.most : tolerance_.wanted,
-                            [&](ValueId id, double own) {
-                              const Node& node = graph_.producer(id);
-                              if (probed_as[id] == form_for(node) && !mend(node, own, trial, at_any_cost)) return false;
-                              blame.clear(id);
-                              return true;
-                            });
+    return blame.mend_worst(noise.worst(), aim(trial, at_any_cost), [&](ValueId id, double own) {
+      const Node& node = graph_.producer(id);
+      if (probed_as[id] == form_for(node) && !mend(node, own, trial, at_any_cost)) return false;
+      blame.clear(id);
+      return true;
+    });
   };
+  // What single nodes do not explain is no reason to move them.
+  if (blame.noise_of(blame.suspects()) < noise.worst() / 10 && mend_after_neighbours(trial, qnn)) return true;
   return mend_by(trial, noise, mend_all);
+}
+
+// Of what the emulator gives, against the simulator.
+double PrecisionSearch::departure(const Probe& probe) const {
+  if (probe.results.empty()) return 0;
+  const std::vector<Tensor> simulated =
+      hexcast::simulate(probe.graph, soc_, probe.form, threads_).run(probe.inputs.front());
+  double worst = 0;
+  for (size_t i = 0; i < simulated.size(); ++i) {
+    Energies energies;
+    if (is_float(simulated[i].dtype())) energies.add(simulated[i].to_floats(), probe.results.front()[i].to_floats());
+    worst = std::max(worst, energies.ratio());
+  }
+  return worst;
+}
+
+// QNN gets some nodes wrong only when it fuses them. The one that ends a part's shortest wrong start takes the blame.
+bool PrecisionSearch::mend_after_neighbours(const Trial& trial, const htp::Qnn& qnn) {
+  constexpr double kPlainlyWrong = 0.03;
+  for (const Part& part : partition(graph_, obstacles).parts) {
+    const auto is_right = [&](const ValueId& last) {
+      const Border border = border_of(graph_, {part.data(), &last + 1});
+      const std::vector<Tensor> given =
+          cpu::Evaluator(subgraph(graph_, graph_.inputs(), border.inputs), threads_).run(trial.inputs);
+      std::vector<Probe> probes;
+      probes.push_back({subgraph(graph_, border.inputs, border.outputs), form.choices(), {given}});
+      run_probes(probes, soc_, qnn, threads_, reporter_);
+      return departure(probes.front()) < kPlainlyWrong;
+    };
+    const auto culprit = std::ranges::partition_point(part, is_right);
+    if (culprit == part.end()) continue;
+    forget_plan();
+    if (!widen(graph_.producer(*culprit))) obstacles[*culprit] = "the emulator gets it wrong after its neighbours";
+    return true;
+  }
+  return false;
 }
 
 bool PrecisionSearch::check_nodes(const htp::Qnn& qnn) {
@@ -305,12 +358,8 @@ bool PrecisionSearch::check_nodes(const htp::Qnn& qnn) {
   auto kind = kinds.begin();
   for (const Probe& probe : probes) {
     const std::vector<ValueId>& nodes = kind++->second;
-    if (probe.results.empty() || !is_float(probe.results.front().dtype())) continue;
-    Energies energies;
-    const Tensor simulated =
-        hexcast::simulate(probe.graph, soc_, probe.form, threads_).run(probe.inputs.front()).front();
-    energies.add(simulated.to_floats(), probe.results.front().to_floats());
-    if (energies.ratio() <= tolerance_.for_heavy) continue;
+    const double ratio = departure(probe);
+    if (ratio <= tolerance_.for_heavy) continue;
     const std::map before = form.node_bits;
     for (const ValueId id : nodes) {
       const Node& node = graph_.producer(id);
@@ -318,7 +367,7 @@ bool PrecisionSearch::check_nodes(const htp::Qnn& qnn) {
       const bool is_widened =
           form.node_bits.contains(name) && (!before.contains(name) || before.find(name)->second != form.bits_of(name));
       if (!is_widened && !widen(node))
-        obstacles[id] = fmt::format("the emulator gets it wrong: {:.0f} dB", snr_db_of(energies.ratio()));
+        obstacles[id] = fmt::format("the emulator gets it wrong: {:.0f} dB", snr_db_of(ratio));
     }
     forget_plan();
     changed = true;

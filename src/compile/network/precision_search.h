@@ -7,6 +7,7 @@
 #include "backend/htp/network/form.h"
 #include "backend/htp/qnn.h"
 #include "compile/network/blame.h"
+#include "compile/network/node_probes.h"
 #include "compile/network/partition.h"
 #include "compile/network/tolerance.h"
 #include "runtime/plan.h"
@@ -40,9 +41,7 @@ class PrecisionSearch {
 
   [[nodiscard]] const std::vector<Trial>& trials() const { return trials_; }
   // Whether the trial's noise is no reason to change anything.
-  [[nodiscard]] bool holds(const Noise& noise) const { return noise.worst() <= tolerated_; }
-  // Where no change was worth its cost.
-  void tolerate(const Noise& noise);
+  [[nodiscard]] bool holds(const Trial& trial, const Noise& noise) const;
   // The tuned form, unless it undoes a node's own precision, and then the plain one.
   FormChoices adopt(const FormChoices& tuned);
   // In the worst trial, which is the first.
@@ -53,8 +52,8 @@ class PrecisionSearch {
   void settle();
   // For a trial that is no ordinary one: moves only light nodes at the model's ends, and only if it then holds.
   bool mend_cheaply(const Trial& trial, const Noise& noise);
-  // For a trial that holds on the simulator but not on the emulator. Says whether anything changed.
-  bool mend_by_emulator(const Trial& trial, const Noise& noise, const htp::Qnn& qnn);
+  // For one of trials(), with its noise on the emulator. Says whether anything changed.
+  bool mend_by_emulator(size_t index, const Noise& noise, const htp::Qnn& qnn);
   // Tries one node of each kind on the emulator, and mends the kinds that differ from the simulator's.
   bool check_nodes(const htp::Qnn& qnn);
 
@@ -69,8 +68,11 @@ class PrecisionSearch {
   [[nodiscard]] std::vector<int> wider_types(const Node& node) const;
   bool widen(const Node& node);
   bool mend(const Node& node, double noise, const Trial& trial, bool at_any_cost);
+  [[nodiscard]] Blame::Aim aim(const Trial& trial, bool at_any_cost) const;
   bool mend_by_simulator(const Trial& trial, const Noise& noise, bool at_any_cost);
   bool mend_by(const Trial& trial, const Noise& noise, const std::function<bool(bool at_any_cost)>& mend_worst);
+  [[nodiscard]] double departure(const Probe& probe) const;
+  bool mend_after_neighbours(const Trial& trial, const htp::Qnn& qnn);
   bool keep_off_npu(ValueId value);
   void simulate_node(Blame& blame, ValueId node) const;
 
@@ -78,9 +80,9 @@ class PrecisionSearch {
   const Soc& soc_;
   ThreadPool& threads_;
   Reporter& reporter_;
+  std::vector<bool> follows_heavy_, precedes_heavy_;
   std::vector<Trial> trials_;
   Tolerance tolerance_;
-  double tolerated_;  // tolerance_.most, or what no affordable change could mend
   Noise simulated_noise_;
   std::optional<Trier> trier_;
 };

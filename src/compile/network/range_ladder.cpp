@@ -76,54 +76,63 @@ std::vector<double> RangeLadder::louder_steps(const Group& group) const {
   return steps;
 }
 
-Noise RangeLadder::try_step(const Group& group, double factor, bool mends) {
+std::optional<Noise> RangeLadder::try_step(const Group& group, double factor, bool mends) {
   const std::vector<Trial>& bases = search_.trials();
-  Noise worst;
   for (int turn = multiply_adds(graph_) < kSmallWork && factor != 0 ? 2 : 1; turn > 0; --turn) {
-    Trial trial{bases[steps_++ % bases.size()].inputs};
+    const Trial& base = bases[steps_++ % bases.size()];
+    Trial trial{.inputs = base.inputs, .settled = base.settled};
     scale(trial, group, factor, factor > 1);
-    // What the float model cannot answer, nobody will ask; a silence that it answers with NaN is refused at run time.
-    if (!search_.judge.prepare(trial)) return {{ratio_of(10)}};
-    worst = search_.simulate(trial);
-    if (search_.holds(worst)) continue;
-    if (!mends || !search_.mend_cheaply(trial, worst)) break;
-    worst = {};
+    // What the float model answers with NaN shows nothing.
+    if (!search_.judge.prepare(trial)) return Noise();
+    const Noise noise = search_.simulate(trial);
+    if (!search_.holds(trial, noise) && !(mends && search_.mend_cheaply(trial, noise))) return noise;
   }
-  return worst;
+  return std::nullopt;
 }
 
 void RangeLadder::climb(bool mends) {
   constexpr std::array kQuieter{0.3, 0.1, 0.03, 1e-2, 2e-3, 3e-4, 5e-5, 1e-5, 1e-6, 1e-7, 1e-8, 1e-10, 1e-12, 1e-14};
   for (Group& group : groups_) {
     for (const double factor : louder_steps(group)) {
-      const Noise noise = try_step(group, factor, mends);
-      // An input that its port cannot hold is stopped at run time too.
-      const bool is_at_port = noise.untrusted && graph_.find_producer(*noise.untrusted) == nullptr;
-      group.ends_abruptly = noise.worst() >= 1 && !is_at_port &&
-                            group.louder.back() * usual_.at(group.inputs[0]).values.magnitude() != kNearLargestHalf;
-      if (!search_.holds(noise)) break;
+      if (const std::optional<Noise> noise = try_step(group, factor, mends)) {
+        // An input that its port cannot hold is stopped at run time too.
+        const bool is_at_port = noise->untrusted && graph_.find_producer(*noise->untrusted) == nullptr;
+        const double peak = group.louder.back() * usual_.at(group.inputs[0]).values.magnitude();
+        group.ends_abruptly = noise->worst() >= 1 && !is_at_port && std::abs(peak - kNearLargestHalf) > 1;
+        break;
+      }
       group.louder.push_back(factor);
     }
     float least = 0;
     for (const size_t i : group.inputs) least = std::max(least, usual_.at(i).least_peak);
     for (const double factor : kQuieter) {
-      if (least * group.quieter.back() <= kQuietest || !search_.holds(try_step(group, factor, mends))) break;
+      if (least * group.quieter.back() <= kQuietest || try_step(group, factor, mends)) break;
       group.quieter.push_back(factor);
     }
-    group.takes_zeros = least == 0 || search_.holds(try_step(group, 0, mends));
+    group.takes_zeros = least == 0 || !try_step(group, 0, mends);
   }
   if (groups_.size() > 1) confirm([&](const Trial& trial) { return search_.simulate(trial); });
 }
 
 void RangeLadder::confirm(const std::function<Noise(const Trial&)>& run) {
   for (const Side side : {&Group::louder, &Group::quieter}) {
-    while (!groups_.empty()) {
+    const auto hold = [&](std::span<const Group> groups) {
+      if (std::ranges::all_of(groups, [&](const Group& group) { return (group.*side).size() == 1; })) return true;
+      const Trial& base = search_.trials().front();
+      Trial trial{.inputs = base.inputs, .settled = base.settled};
+      for (const Group& group : groups) {
+        if ((group.*side).size() > 1) scale(trial, group, (group.*side).back(), side == &Group::louder);
+      }
+      return !search_.judge.prepare(trial) || search_.holds(trial, run(trial));
+    };
+    if (hold(groups_)) continue;
+    // One input may be to blame by itself.
+    for (Group& group : groups_) {
+      while (!hold({&group, 1})) (group.*side).pop_back();
+    }
+    while (groups_.size() > 1 && !hold(groups_)) {
       Group& furthest =
           *std::ranges::max_element(groups_, {}, [&](const Group& group) { return (group.*side).size(); });
-      if ((furthest.*side).size() == 1) break;
-      Trial trial{search_.trials().front().inputs};
-      for (const Group& group : groups_) scale(trial, group, (group.*side).back(), side == &Group::louder);
-      if (!search_.judge.prepare(trial) || search_.holds(run(trial))) break;
       (furthest.*side).pop_back();
     }
   }

@@ -33,7 +33,8 @@ class RangeLadder {
 
   void scale(Trial& trial, const Group& group, double factor, bool is_louder) const;
   [[nodiscard]] std::vector<double> louder_steps(const Group& group) const;
-  Noise try_step(const Group& group, double factor, bool mends);
+  // The noise of a trial that does not hold.
+  std::optional<Noise> try_step(const Group& group, double factor, bool mends);
 
   const Graph& graph_;
   PrecisionSearch& search_;

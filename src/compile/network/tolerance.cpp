@@ -2,17 +2,19 @@
 
 #include <algorithm>
 
+#include "graph/flow.h"
 #include "graph/rewriter.h"
 #include "runtime/signal_to_noise.h"
 
 namespace hexcast {
 
 Tolerance::Tolerance(int bits, double min_snr) {
-  constexpr double kMargin = 6, kHeavy = 26;
+  constexpr double kMargin = 6, kHeavy = 26, kOfMany = 20;
   const double least = std::max(bits == 0 ? 33.0 : bits == 16 ? 30.5 : 22.0, min_snr);
   most = ratio_of(least);
   wanted = ratio_of(least + kMargin);
   for_heavy = ratio_of(std::max(std::min(least, kHeavy), min_snr));
+  of_many = ratio_of(std::max(kOfMany, min_snr));
   refused = ratio_of(min_snr);
 }
 
@@ -21,15 +23,13 @@ Tolerance Tolerance::for_model(const Graph& graph, Judge& judge, const std::vect
   constexpr double kOwnNoises = 3;
   if (std::ranges::count(graph.nodes(), Op::Snap, &Node::op) == 0) return *this;
   const auto unrounded = [](Rewriter& r, const Node& node, const Shape& /*shape*/) {
-    if (node.op != Op::Snap) return kAbsent;
-    const auto end = [&](const char* name) { return attribute(node.attributes, name) * node.number("scale"); };
-    return r.add(Op::Clip, node.inputs, {{"low", end("low")}, {"high", end("high")}});
+    return node.op == Op::Snap ? r.add(Op::Clip, node.inputs, ends_of_grid(node.attributes)) : kAbsent;
   };
   cpu::Evaluator evaluator(Rewriter::rewrite(judge.exposing(graph), {unrounded}), threads);
   Tolerance wider = *this;
   for (const Trial& trial : trials) {
     const double own = std::min(kOwnNoises * judge.noise(trial, evaluator.run(trial.inputs)).worst(), refused);
-    for (double* limit : {&wider.most, &wider.wanted, &wider.for_heavy}) *limit = std::max(*limit, own);
+    for (double* limit : {&wider.most, &wider.wanted, &wider.for_heavy, &wider.of_many}) *limit = std::max(*limit, own);
   }
   return wider;
 }

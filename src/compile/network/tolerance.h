@@ -17,6 +17,7 @@ struct Tolerance {
   double most;       // more is mended
   double wanted;     // and mended down to this, so that other inputs hold too
   double for_heavy;  // on inputs that are made up, only more than this takes a model's work off the NPU
+  double of_many;    // the same, where no single node is to blame
   double refused;    // --min-snr's
 };
 

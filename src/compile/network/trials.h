@@ -14,6 +14,7 @@ struct Trial {
   std::vector<Tensor> inputs;
   std::vector<Tensor> outputs;   // the float model's, where they are stored
   std::vector<Tensor> expected;  // a Judge's
+  double settled = 0;            // the noise that was left in it, where no change was worth its cost
   bool is_sample = false;        // the user's own, and not made up
 };
 

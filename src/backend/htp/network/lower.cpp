@@ -74,7 +74,7 @@ Graph node_alone(const Graph& graph, const Node& node) {
 std::optional<std::string> obstacle(const Graph& graph, const Soc& soc, const FormChoices& form) {
   try {
     write(graph, soc, {.form = form});
-    for (const Node& node : graph.nodes()) check_lengths(graph, node);
+    for (const Node& node : graph.nodes()) check_trust(graph, node);
     return std::nullopt;
   } catch (const Obstacle& found) {
     return found.what();

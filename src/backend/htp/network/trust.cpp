@@ -63,20 +63,33 @@ ValueId safe_div(Rewriter& r, const Node& node) {
   return as_it_is(r, Op::Div, {r.with(Op::Mul, a, 0.25), r.with(Op::Mul, b, 0.25)});
 }
 
-// QNN folds a long row into eight, and then pads each with no more than its neighbours' pixels.
-ValueId safe_conv(Rewriter& r, const Node& node) {
-  const ValueId x = node.inputs[0];
+// QNN works out a power as an exponential, so a base is kept from where that would leave its domain.
+ValueId safe_pow(Rewriter& r, const Node& node) {
+  const ValueId base = node.inputs[0], exponent = node.inputs[1];
+  if (r.is_constant(base) && std::ranges::min(r.tensor(base).to_floats()) > 0)
+    return r.add(Op::Exp, {r.add(Op::Mul, {exponent, r.add(Op::Log, {base})})});
+  const double power = r.uniform_value(exponent).value_or(0);
+  if (power < 2 || power == std::round(power)) return kAbsent;
+  return as_it_is(r, Op::Pow, {r.with(Op::Max, base, std::exp(kVanishing / power)), exponent});
+}
+
+// QNN folds a row whose length is a multiple of 8 into eight, and gets the pads wrong: all of a mean's, and those of a
+// convolution that reach past the next eighth. It would take a Pad back into the op, so the zeros are joined on.
+ValueId safe_window(Rewriter& r, const Node& node) {
+  std::vector<ValueId> inputs = node.inputs;
   Window window(node.attributes);
-  const Shape image = r.shape(x);
-  if (image.size() != 4 || image[1] != 1 || window.pads[1] < 0) return kAbsent;
+  Shape image = r.shape(inputs[0]);
+  if (image.size() != 4 || image[1] != 1 || image[2] % 8 != 0 || window.pads[1] < 0) return kAbsent;
   const int64_t before = window.pads[1], after = std::max<int64_t>(window.overhang(1, image[2]), 0);
-  if (image[2] % 8 != 0 || std::max(before, after) <= image[2] / 8) return kAbsent;
-  const Attributes sides{{"before", Shape{0, 0, before, 0}}, {"after", Shape{0, 0, after, 0}}, {"mode", "constant"}};
-  const ValueId padded = r.with_range(r.add(Op::Pad, {x, r.scalar(0)}, sides), r.graph().value(x).range);
-  window.pads[1] = 0;
-  Attributes attributes = window.attributes();
-  attributes["groups"] = node.integer("groups");
-  return r.add(Op::Conv, {padded, node.inputs[1], node.inputs[2]}, attributes);
+  if (std::max(before, after) <= (node.op == Op::Conv ? image[2] / 8 : 0)) return kAbsent;
+  std::vector<ValueId> parts{inputs[0]};
+  if ((image[2] = before) > 0) parts.insert(parts.begin(), r.expand(r.scalar(0), image));
+  if ((image[2] = after) > 0) parts.push_back(r.expand(r.scalar(0), image));
+  inputs[0] = r.with_range(r.concat(parts, 2), r.graph().value(inputs[0]).range);
+  Attributes attributes = node.attributes;
+  attributes["pads"] = Shape{window.pads[0], 0};
+  if (node.op == Op::AveragePool) attributes["counted_pads"] = Shape{node.list("counted_pads")[0], 0};
+  return r.add(node.op, inputs, attributes);
 }
 
 constexpr int64_t kAny = INT64_MAX;
@@ -86,9 +99,9 @@ constexpr auto kTrust = std::to_array<Trust>({
     // op                 domain in fp16                                     error    axis   safe form
     {Op::Exp,             {.low = -64, .high = 11.08F},                      0,       kAny,  safe_exp},
     {Op::Log,             {.low = 0x1p-24F}},
-    {Op::Sin,             {.low = -4096, .high = 4096, .error = 1e-3F},      2e-4F},
-    {Op::Cos,             {.low = -4096, .high = 4096, .error = 1e-3F},      2e-4F},
-    {Op::Asin,            {.low = -1, .high = 1},                            2e-5F},
+    {Op::Sin,             {.low = -256, .high = 256, .error = 1e-3F},        2e-4F},
+    {Op::Cos,             {.low = -256, .high = 256, .error = 1e-3F},        2e-4F},
+    {Op::Asin,            {.low = -1, .high = 1, .error = 1e-3F},            2e-5F},
     {Op::Atan,            {.low = -16384, .high = 16384},                    1e-4F,   kAny,  safe_atan},
     {Op::Sigmoid,         {},                                                3e-4F},
     {Op::Tanh,            {},                                                6e-8F},
@@ -97,8 +110,9 @@ constexpr auto kTrust = std::to_array<Trust>({
     {Op::Gelu,            {.error = 1e-3F}},
     {Op::Elu,             {},                                                4e-5F},
     {Op::Div,             {1, -16384, 16384, 0x1p-16F},                      0,       kAny,  safe_div},
-    {Op::Pow,             {.least = 0x1p-24F}},
-    {Op::Conv,            {},                                                0,       kAny,  safe_conv},
+    {Op::Pow,             {},                                                0,       kAny,  safe_pow},
+    {Op::Conv,            {},                                                0,       kAny,  safe_window},
+    {Op::AveragePool,     {},                                                0,       kAny,  safe_window},
     {Op::LogSoftmax,      {.low = -32, .high = 32},                          0,       kAny,  safe_log_softmax},
     {Op::ArgMax,          {},                                                0,       65536},
     {Op::ArgMin,          {},                                                0,       65536},
@@ -123,7 +137,9 @@ Trust trust_of(Op op) {
   return row != kTrust.end() ? *row : Trust{op};
 }
 
-void check_lengths(const Graph& graph, const Node& node) {
+void check_trust(const Graph& graph, const Node& node) {
+  if (node.op == Op::Pow && !graph.value(node.inputs[1]).is_constant() && !graph.value(node.inputs[0]).is_constant())
+    throw Obstacle("the NPU gets some powers wrong, and this one is not known in advance");
   const int64_t longest = trust_of(node.op).longest_axis;
   const Value& x = graph.value(node.inputs[0]);
   if (longest == kAny || (node.op == Op::CumSum && !is_float(x.dtype))) return;

@@ -38,8 +38,8 @@ Trust trust_of(Op op);
 // The NPU's sums of integers are exact up to here.
 inline constexpr double kLargestExactSum = 1 << 24;
 
-// Throws an Obstacle if the node is too long for its op.
-void check_lengths(const Graph& graph, const Node& node);
+// Throws an Obstacle if the node is too long for its op, or has no safe form.
+void check_trust(const Graph& graph, const Node& node);
 
 Graph with_safe_forms(const Graph& graph, const Form& form);
 
