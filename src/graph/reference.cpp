@@ -31,10 +31,11 @@ Floats project(const Floats& x, const Weight& weight, const Weight* bias = nullp
   return y;
 }
 
-Floats normalize(Floats x, size_t width, const Weight* gain, double epsilon) {
+Floats normalize(Floats x, size_t width, const Weight* gain, double epsilon, double offset = 0, double floor = 0) {
   const Floats gains = gain != nullptr ? gain->to_floats() : Floats(width, 1);
   for (size_t start = 0; start < x.size(); start += width) {
-    const double root = std::sqrt(dot(&x[start], &x[start], width) / static_cast<double>(width) + epsilon);
+    const double root =
+        std::max(std::sqrt(dot(&x[start], &x[start], width) / static_cast<double>(width) + epsilon) + offset, floor);
     for (size_t i = 0; i < width; ++i) x[start + i] = static_cast<float>(x[start + i] / root) * gains[i];
   }
   return x;
@@ -88,7 +89,8 @@ Floats rotary_angles(Inputs in, const Attributes& /*attributes*/) {
 }
 
 Floats rms_norm(Inputs in, const Attributes& attributes) {
-  return normalize(in[0]->to_floats(), columns_of(*in[0]), in[1], attribute(attributes, "epsilon"));
+  return normalize(in[0]->to_floats(), columns_of(*in[0]), in[1], attribute(attributes, "epsilon"),
+                   attribute_or(attributes, "offset", 0), attribute_or(attributes, "floor", 0));
 }
 
 Floats linear(Inputs in, const Attributes& /*attributes*/) { return project(in[0]->to_floats(), *in[1], in[2]); }

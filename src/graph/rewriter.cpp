@@ -141,4 +141,13 @@ void spread_ranges(Graph& graph) {
   }
 }
 
+void widen_range(Graph& graph, ValueId id, Range range) {
+  while (const std::optional<Range> own = graph.value(id).range) {
+    graph.set_range(id, Range{std::min(own->low, range.low), std::max(own->high, range.high)});
+    const Node* node = graph.find_producer(id);
+    if (node == nullptr || !only_moves(node->op) || node->op == Op::Concat) return;
+    id = node->inputs[0];
+  }
+}
+
 }  // namespace hexcast

@@ -63,5 +63,7 @@ class Rewriter : public Builder {
 bool only_moves(Op op);
 // Gives a range to each F32 value that has none, where one is known across an op that only moves elements.
 void spread_ranges(Graph& graph);
+// Makes a value's range cover `range` too, and those of the values that it was only moved from.
+void widen_range(Graph& graph, ValueId id, Range range);
 
 }  // namespace hexcast

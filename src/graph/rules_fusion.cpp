@@ -8,35 +8,6 @@
 namespace hexcast::rules {
 namespace {
 
-bool is_mean_of_rows(const Rewriter& r, const std::optional<Node>& node) {
-  return node && node->op == Op::ReduceMean && node->list("axes") == Shape{r.rank(node->output) - 1};
-}
-
-// The epsilon, if `root` is the square root of x's mean square plus that.
-std::optional<double> epsilon_in(const Rewriter& r, ValueId root, ValueId x) {
-  const std::optional<Node> sqrt = r.made_by(root, Op::Sqrt);
-  const std::optional<Node> sum = sqrt ? r.made_by(sqrt->inputs[0], Op::Add) : std::nullopt;
-  if (!sum || r.shape(sum->output).size() != r.shape(x).size()) return std::nullopt;
-  const size_t side = r.is_constant(sum->inputs[0]) ? 1 : 0;
-  const std::optional<Node> mean = r.maker(sum->inputs[side]);
-  const std::optional<Node> square = is_mean_of_rows(r, mean) ? r.made_by(mean->inputs[0], Op::Mul) : std::nullopt;
-  if (!square || square->inputs != std::vector{x, x} || r.shape(mean->output) != r.shape(root)) return std::nullopt;
-  const std::optional<double> epsilon = r.uniform_value(sum->inputs[1 - side]);
-  return epsilon && std::isfinite(*epsilon) ? epsilon : std::nullopt;
-}
-
-ValueId norm_of(Rewriter& r, ValueId x, ValueId root) {
-  const std::optional<double> epsilon = epsilon_in(r, root, x);
-  if (!epsilon) return kAbsent;
-  const std::optional<Node> centred = r.made_by(x, Op::Sub);
-  const std::optional<Node> mean = centred ? r.maker(centred->inputs[1]) : std::nullopt;
-  if (!is_mean_of_rows(r, mean) || mean->inputs[0] != centred->inputs[0]) {
-    return r.add(Op::RmsNorm, {x}, {{"epsilon", *epsilon}});
-  }
-  const auto filled = [&](double value) { return r.expand(r.scalar(value), {r.shape(x).back()}); };
-  return r.add(Op::LayerNorm, {mean->inputs[0], filled(1), filled(0)}, {{"epsilon", *epsilon}});
-}
-
 // What nodes that compute one function of `source` make of some values of it.
 Tensor probe(const Rewriter& r, const std::map<ValueId, Node>& nodes, ValueId source, const Tensor& values) {
   std::map<ValueId, Weight> known{{source, {values}}};
@@ -86,19 +57,28 @@ std::optional<Node> scores_in(Rewriter& r, ValueId x, double& scale) {
   return r.private_maker(x, Op::MatMul);
 }
 
-}  // namespace
-
-ValueId find_norm(Rewriter& r, const Node& node, const Shape& /*shape*/) {
-  if (node.op == Op::Div) return norm_of(r, node.inputs[0], node.inputs[1]);
-  for (size_t side = 0; side < 2 && node.op == Op::Mul; ++side) {
-    const std::optional<Node> reciprocal = r.made_by(node.inputs[side], Op::Div);
-    if (reciprocal && r.uniform_value(reciprocal->inputs[0]) == 1 &&
-        r.shape(reciprocal->output) == r.shape(reciprocal->inputs[1])) {
-      return norm_of(r, node.inputs[1 - side], reciprocal->inputs[1]);
-    }
+// The scores in x, if only constants are added to them on the way, perhaps in other shapes, as Swin's bias and window
+// mask are. `mask` becomes their sum.
+std::optional<Node> scores_under_constants(Rewriter& r, ValueId x, double& scale, ValueId& mask) {
+  constexpr int kLongestWay = 8;
+  const Shape shape = r.shape(x);
+  mask = r.scalar(0);
+  for (int step = 0; step < kLongestWay && r.is_private(x); ++step) {
+    if (std::optional<Node> scores = scores_in(r, x, scale = 1)) return scores;
+    const std::optional<Node> node = r.maker(x);
+    if (!node || (node->op != Op::Reshape && node->op != Op::Add)) break;
+    const size_t side = r.is_constant(node->inputs[0]) ? 1 : 0;
+    x = node->inputs[side];
+    if (node->op == Op::Reshape) continue;
+    const Shape own = r.shape(node->output);
+    const ValueId term = node->inputs[1 - side];
+    if (!r.is_constant(term) || r.shape(x) != own) break;
+    mask = r.add(Op::Add, {mask, own == shape ? term : r.reshape(r.expand(term, own), shape)});
   }
-  return kAbsent;
+  return std::nullopt;
 }
+
+}  // namespace
 
 ValueId find_activation(Rewriter& r, const Node& node, const Shape& shape) {
   if (node.op != Op::Mul || r.dtype(node.output) != DType::F32) return kAbsent;
@@ -144,6 +124,7 @@ ValueId find_attention(Rewriter& r, const Node& node, const Shape& shape) {
     scores = scores_in(r, masked->inputs[side], scale = 1);
     mask = masked->inputs[1 - side];
   }
+  if (!scores) scores = scores_under_constants(r, shares->inputs[0], scale, mask);
   if (!scores || r.shape(scores->output) != r.shape(shares->output) || r.dtype(scores->output) != DType::F32)
     return kAbsent;
 

@@ -187,4 +187,22 @@ ValueId raise_cast(Rewriter& r, const Node& node, const Shape& shape) {
   return r.reshape(r.redo(node, view->inputs), shape);
 }
 
+// Exporters repeat a mask of keys for each query before they work on it.
+ValueId sink_expand(Rewriter& r, const Node& node, const Shape& shape) {
+  const auto source_of = [&](ValueId id) {
+    const std::optional<Node> copies = id == kAbsent ? std::nullopt : r.made_by(id, Op::Expand);
+    return copies ? copies->inputs[0] : id;
+  };
+  std::vector<ValueId> inputs = node.inputs;
+  if (node.op == Op::Attention && source_of(inputs[3]) != inputs[3]) {
+    inputs[3] = r.raise(source_of(inputs[3]), 4);
+    return r.shape(inputs[3]).back() == r.shape(inputs[1])[2] ? r.redo(node, inputs) : kAbsent;
+  }
+  if (!is_elementwise(node.op) || r.dtype(node.output) != working_type(r.dtype(node.output))) return kAbsent;
+  std::ranges::transform(inputs, inputs.begin(), source_of);
+  const auto is_plain = [&](ValueId id) { return id == source_of(id) && element_count(r.shape(id)) > 1; };
+  if (inputs == node.inputs || std::ranges::any_of(node.inputs, is_plain)) return kAbsent;
+  return r.expand(r.redo(node, inputs), shape);
+}
+
 }  // namespace hexcast::rules

@@ -27,8 +27,6 @@
 namespace hexcast {
 namespace {
 
-// Far beyond any score, but for fixed point no further than it must be.
-constexpr float kFloatMask = 1e4F, kFixedMask = 256;
 constexpr size_t kMostTrials = 4, kSamplesPerTrial = 3;
 constexpr uint64_t kCalibrationSeed = 100;  // not the trials'
 constexpr const char* kCalibRemedy = "give --calib a folder of typical inputs: .npy or .npz files, or images";
@@ -155,12 +153,11 @@ class Preparation {
       sorted_ = sort_samples(*samples_, signature, shapes, result_.trials);
     }
     const int bits = bits_of_recipe(manifest.quant);
-    for (size_t size = 0; size < shapes.size(); ++size) {
-      add_trials(size, bits != 0);
-      tame_masks(result_.sizes[size], bits == 0 || !samples_ ? kFloatMask : kFixedMask);
-    }
+    for (size_t size = 0; size < shapes.size(); ++size) add_trials(size, bits != 0);
+    if (as_written_) compare_with_file(*std::exchange(as_written_, std::nullopt));
     const std::vector<Graph> exact = result_.sizes;
     if (bits != 0) quantize(bits);
+    for (Graph& graph : result_.sizes) graph = with_marked_masks(graph);
     const Noise noise = restore_sensitive_filters(exact, result_.sizes, result_.trials,
                                                   Tolerance(bits, options_.min_snr), threads_, reporter_);
     for (const Output& output : exact.front().outputs())
@@ -170,12 +167,37 @@ class Preparation {
   }
 
  private:
-  Graph import(const std::vector<Shape>& shapes) const {
+  Graph import(const std::vector<Shape>& shapes) {
     const OnnxGraph imported =
         model_.import(shapes, reporter_, resolve_values(with_shapes(model_.signature(), shapes), options_.values));
-    if (imported.contexts.empty()) return simplify(imported.graph);
-    throw Error(fmt::format("{} is an EPContext model, which is already compiled", options_.source.model),
-                "run it as it is, or compile the model that it was made from");
+    if (!imported.contexts.empty()) {
+      throw Error(fmt::format("{} is an EPContext model, which is already compiled", options_.source.model),
+                  "run it as it is, or compile the model that it was made from");
+    }
+    if (!has_dynamic_grids(imported.graph)) return simplify(imported.graph);
+    if (result_.sizes.empty()) as_written_ = imported.graph;
+    return simplify(without_dynamic_grids(imported.graph));
+  }
+
+  // The rounding that is left out is noise in the file's results, which the user may take for an error in ours.
+  void compare_with_file(const Graph& as_written) const {
+    const Graph& graph = result_.sizes.front();
+    Judge judge(graph, threads_);
+    cpu::Evaluator evaluator(as_written, threads_);
+    double worst = 0;
+    for (const Trial& trial : judge.prepared(result_.trials.of(graph, 0))) {
+      const std::vector<Tensor> theirs = evaluator.run(trial.inputs);
+      for (size_t i = 0; i < theirs.size(); ++i) {
+        Energies energies;
+        energies.add(theirs[i].to_floats(), trial.expected[i].to_floats());
+        worst = std::max(worst, energies.ratio());
+      }
+    }
+    reporter_.notice(
+        fmt::format("the model is dynamically quantized: the bundle keeps its weights, but does not round its "
+                    "activations to 8 bits. "
+                    "Errors are measured against that, from which the file's own results are {:.1f} dB away",
+                    snr_db_of(worst)));
   }
 
   std::vector<OutputError> inner_errors(const Graph& exact, int bits) const {
@@ -246,6 +268,7 @@ class Preparation {
   ThreadPool& threads_;
   Reporter& reporter_;
   OnnxModel model_;
+  std::optional<Graph> as_written_;  // the first size, if it has dynamic grids
   std::optional<Samples> samples_;
   std::vector<std::vector<size_t>> sorted_;
   PreparedNetwork result_;

@@ -106,7 +106,9 @@ Name attend(const Site& s) {
 
 Name rms_norm(const Site& s) {
   const Name mean = s.out.add("ReduceMean", {s.out.add("Mul", {s.in[0], s.in[0]}), s.out.list({-1})});
-  const Name root = s.out.add("Sqrt", {s.out.add("Add", {mean, s.out.scalar(s.node.number("epsilon"))})});
+  Name root = s.out.add("Sqrt", {s.out.add("Add", {mean, s.out.scalar(s.node.number("epsilon"))})});
+  if (s.node.flag("offset")) root = s.out.add("Add", {root, s.out.scalar(s.node.number("offset"))});
+  if (s.node.flag("floor")) root = s.out.add("Max", {root, s.out.scalar(s.node.number("floor"))});
   const Name normed = s.out.add("Div", {s.in[0], root});
   return s.has(1) ? s.out.add("Mul", {normed, s.in[1]}) : normed;
 }

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "import/onnx/dims.h"
 #include "import/onnx/formulas.h"
 #include "import/onnx/op_table.h"
 
@@ -146,9 +147,9 @@ namespace gqa {
 
 enum Input : uint8_t { Q, K, V, PastK, PastV, LastPlaces, Total, Cosines, Sines, Positions, Bias, Sink };
 
-// The cache either grows by the new tokens, or is a buffer of one length that they are written into.
-int64_t cache_length(const Call& call, int64_t tokens) {
-  const int64_t past = call.has(PastK) ? call.real(PastK).dim(2) : 0;
+// The cache either grows by the new tokens, or is a buffer of one length that they are written into. None if only the
+// value of total_sequence_length can tell.
+std::optional<int64_t> cache_length(const Call& call, int64_t past, int64_t tokens) {
   if (call.is_constant(Total) || call.importer().has_input_values()) {
     return std::max(checked_count(call.integer_at(Total), "total_sequence_length"), past);
   }
@@ -163,12 +164,7 @@ int64_t cache_length(const Call& call, int64_t tokens) {
       if (is_past && !spec.dim_names[2].empty() && input.spec.dim_names[2] == spec.dim_names[2]) return past;
     }
   }
-  if (past != 0) {
-    call.importer().notice_once(
-        "GroupQueryAttention's cache is compiled to grow by the new tokens; if it is a buffer of one length, declare "
-        "the present cache with the past's shape");
-  }
-  return past + tokens;
+  return past == 0 ? std::optional(tokens) : std::nullopt;
 }
 
 // The places are [batch, 1, tokens, 1]. What lies past them is zero.
@@ -191,7 +187,9 @@ void convert(Call& call) {
   Term q = packed.slice(1, 0, heads);
   Term k = call.has(K) ? split_heads(call.real(K), kv_heads) : packed.slice(1, heads, kv_heads);
   const Term v = call.has(K) ? split_heads(call.real(V), kv_heads) : packed.slice(1, heads + kv_heads, kv_heads);
-  const int64_t tokens = q.dim(2), length = cache_length(call, tokens);
+  const int64_t tokens = q.dim(2), past = call.has(PastK) ? call.real(PastK).dim(2) : 0;
+  const std::optional<int64_t> known_length = cache_length(call, past, tokens);
+  const int64_t length = known_length.value_or(past + tokens);
 
   // A first prompt that is shorter than the others is padded at its end.
   const Term lasts = call.whole(LastPlaces).flat().trail(3);
@@ -211,7 +209,9 @@ void convert(Call& call) {
   }
   attender.mask = mask_of(is_seen);
   if (call.has(Bias)) attender.mask = attender.mask + call.real(Bias).pad(-1, 0, length - call.real(Bias).dim(-1));
-  for (const Term& result : {join_heads(attender.result()), keys, values}) call.give(result);
+  call.give(join_heads(attender.result()));
+  for (const Term& cache : {keys, values})
+    call.give(known_length ? cache : slice_of(cache, 2, 0, larger(call.dim_at(Total), past)));
 }
 
 }  // namespace gqa

@@ -1,6 +1,8 @@
 // Quantized ops work on floats that hold whole numbers, so that products use the same kernels as any other model's.
 #include <cmath>
 
+#include "graph/rules.h"
+#include "import/onnx/dynamic_grid.h"
 #include "import/onnx/formulas.h"
 #include "import/onnx/op_table.h"
 
@@ -77,22 +79,27 @@ void dequantize_linear(Call& call) {
   call.give(dequantized(call, 0, spread_of(call)), call.type("output_dtype", call.type(1)));
 }
 
-struct Encoding {
-  Term scale, zero;
-};
-
-Encoding dynamic_encoding(Term x) {
-  const Term low = x.flat().reduce(Op::ReduceMin, {0}).reshape({}).clip(-HUGE_VAL, 0);
-  const Term span = x.flat().reduce(Op::ReduceMax, {0}).reshape({}).clip(0, HUGE_VAL) - low;
-  const Term scale = where(span.with(Op::Equal, 0), span.like(1), span / 255);
-  return {scale, (0 - low / scale).clip(0, 255).apply(Op::Round)};
-}
-
 void dynamic_quantize_linear(Call& call) {
-  const auto [scale, zero] = dynamic_encoding(call.real(0));
-  call.give(quantized(call.real(0), scale, zero, Type::U8));
+  const auto [steps, scale, zero] = on_dynamic_grid(call.real(0));
+  call.give(whole_floats(steps, Type::U8));
   call.give(scale);
   call.give(whole_floats(zero, Type::U8));
+}
+
+// Integer sums times the scales of both factors, plus any bias at that input.
+void give_scaled_sums(Call& call, Term sums, Term scales, size_t bias) {
+  call.give(call.has(bias) ? sums * scales + call.real(bias) : sums * scales, Type::F32);
+}
+
+void dynamic_quantize_matmul(Call& call) {
+  const auto [steps, scale, zero] = on_dynamic_grid(call.real(0));
+  const Term sums = matmul(steps - zero, less_zero_point(call, 1, 3, {-1}));
+  give_scaled_sums(call, sums, scale * parameter(call, 2, sums, {-1}), 4);
+}
+
+void matmul_integer_to_float(Call& call) {
+  const Term sums = matmul(less_zero_point(call, 0, 4, {-2}), less_zero_point(call, 1, 5, {-1}));
+  give_scaled_sums(call, sums, parameter(call, 2, sums, {-1}) * parameter(call, 3, sums, {-1}), 6);
 }
 
 void matmul_integer(Call& call) {
@@ -218,6 +225,8 @@ constexpr OnnxOp kQuantizedOps[] = {
     {"QLinearMatMul", qlinear_matmul},
     {"QuantizeLinear", quantize_linear},
     {"DequantizeLinear", dequantize_linear, kMicrosoft},
+    {"DynamicQuantizeMatMul", dynamic_quantize_matmul, kMicrosoft},
+    {"MatMulIntegerToFloat", matmul_integer_to_float, kMicrosoft},
     {"MatMulNBits", matmul_nbits, kMicrosoft},
     {"QGemm", qgemm, kMicrosoft},
     {"QLinearAdd", qlinear_binary<Op::Add>, kMicrosoft},
@@ -233,6 +242,15 @@ constexpr OnnxOp kQuantizedOps[] = {
 };
 
 }  // namespace
+
+DynamicGrid on_dynamic_grid(Term x) {
+  const Term low = x.flat().reduce(Op::ReduceMin, {0}).reshape({}).clip(-HUGE_VAL, 0);
+  const Term span = x.flat().reduce(Op::ReduceMax, {0}).reshape({}).clip(0, HUGE_VAL) - low;
+  const Term scale = where(span.with(Op::Equal, 0), span.like(1), span / 255);
+  const Term zero = (0 - low / scale).clip(0, 255).apply(Op::Round);
+  const Term steps = (x / scale).apply(Op::Round) + zero;
+  return {steps.apply(Op::Clip, {{"low", 0}, {"high", 255}, {rules::kDynamicGrid, 1}}), scale, zero};
+}
 
 OnnxOps quantized_ops() { return kQuantizedOps; }
 

@@ -3,13 +3,14 @@
 #include <cctype>
 #include <cmath>
 
+#include "import/onnx/dynamic_grid.h"
 #include "import/onnx/formulas.h"
 #include "import/onnx/op_table.h"
 
 namespace hexcast::onnx_import {
 namespace {
 
-enum Input : uint8_t { X, W, R, B, Lengths, FirstHidden, FirstCell, Peepholes };
+enum Input : uint8_t { X, W, R, B, Lengths, FirstHidden, FirstCell, Peepholes, WScale, WZero, RScale, RZero };
 
 struct Squash {
   std::string_view name;  // in lower case
@@ -56,12 +57,28 @@ std::vector<Squash> read_squashes(const Call& call, const std::vector<std::strin
   return squashes;
 }
 
+// W or R, as [directions, gates, inputs]. DynamicQuantizeLSTM has them transposed, with scales by direction or by gate.
+Term weights_of(const Call& call, Input input) {
+  if (!call.has(WScale)) return call.real(input).of_rank(3);
+  const Term steps = call.as_floats(input).of_rank(3).move_axis(1, 2);
+  const auto spread = [&](Input given) { return call.as_floats(given).reshape({steps.dim(0), -1, 1}); };
+  return (steps - spread(input == W ? WZero : RZero)) * spread(input == W ? WScale : RScale);
+}
+
 // One direction of a layer.
 struct Cell {
   const Call& call;
   int64_t direction;
   int64_t width;
   const Squash* squashes;
+  Term w, r;
+
+  // What the weights multiply.
+  [[nodiscard]] Term operand(Term x) const {
+    if (!call.has(WScale)) return x;
+    const auto [steps, scale, zero] = on_dynamic_grid(x);
+    return (steps - zero) * scale;
+  }
 
   [[nodiscard]] Term own(Input input) const { return call.real(input).at(0, direction); }
   [[nodiscard]] Term gate(Term gates, int64_t index) const { return gates.slice(-1, index * width, width); }
@@ -74,7 +91,7 @@ struct Cell {
   // The hidden state's share of `count` gates.
   [[nodiscard]] Term fed_back(Term hidden, int64_t first, int64_t count) const {
     const Term bias = call.has(B) ? own(B).reshape({2, -1}).at(0, 1).slice(0, first * width, count * width) : Term();
-    return project(hidden, own(R).slice(0, first * width, count * width), bias);
+    return project(operand(hidden), r.slice(0, first * width, count * width), bias);
   }
 };
 
@@ -112,7 +129,7 @@ State lstm_step(const Cell& cell, Term fed, const State& state) {
 // Gives the hidden states, [steps, batch, width], and leaves the last state in `state`.
 Term unroll(const Cell& cell, Step step, Term x, bool is_reverse, State& state) {
   const Call& call = cell.call;
-  const Term fed = project(x, cell.own(W), call.has(B) ? cell.own(B).reshape({2, -1}).at(0, 0) : Term());
+  const Term fed = project(cell.operand(x), cell.w, call.has(B) ? cell.own(B).reshape({2, -1}).at(0, 0) : Term());
   std::vector<Term> outputs;
   for (int64_t i = 0; i < x.dim(0); ++i) {
     call.importer().count_step();
@@ -136,7 +153,8 @@ void recur(Call& call, Step step, size_t state_parts, const std::vector<std::str
   const bool is_batch_first = call.flag("layout");
   const auto swapped = [&](Term term) { return is_batch_first ? term.move_axis(0, 1) : term; };
   const std::string way = call.choice("direction", {"forward", "reverse", "bidirectional"});
-  const int64_t directions = way == "bidirectional" ? 2 : 1, width = call.real(R).of_rank(3).dim(2);
+  const Term w = weights_of(call, W), r = weights_of(call, R);
+  const int64_t directions = way == "bidirectional" ? 2 : 1, width = r.dim(2);
   const std::vector<Squash> squashes = read_squashes(call, default_squashes, directions);
   const Term x = swapped(call.real(X).of_rank(3));
   check_turns(x.dim(0));
@@ -148,7 +166,8 @@ void recur(Call& call, Step step, size_t state_parts, const std::vector<std::str
       state.push_back(call.has(input) ? swapped(call.real(input)).at(0, direction)
                                       : x.like(0).expand({x.dim(1), width}));
     }
-    const Cell cell{call, direction, width, &squashes[direction * default_squashes.size()]};
+    const Cell cell{
+        call, direction, width, &squashes[direction * default_squashes.size()], w.at(0, direction), r.at(0, direction)};
     outputs.push_back(unroll(cell, step, x, way == "reverse" || direction == 1, state));
     for (size_t part = 0; part < state_parts; ++part) lasts[part].push_back(state[part]);
   }
@@ -156,10 +175,13 @@ void recur(Call& call, Step step, size_t state_parts, const std::vector<std::str
   for (const std::vector<Term>& last : lasts) call.give(swapped(stack(last, 0)));
 }
 
+void lstm(Call& call) { recur(call, lstm_step, 2, {"sigmoid", "tanh", "tanh"}); }
+
 constexpr OnnxOp kRecurrentOps[] = {
     {"GRU", [](Call& call) { recur(call, gru_step, 1, {"sigmoid", "tanh"}); }},
-    {"LSTM", [](Call& call) { recur(call, lstm_step, 2, {"sigmoid", "tanh", "tanh"}); }},
+    {"LSTM", lstm},
     {"RNN", [](Call& call) { recur(call, rnn_step, 1, {"tanh"}); }},
+    {"DynamicQuantizeLSTM", lstm, kMicrosoft},
 };
 
 }  // namespace

@@ -4,8 +4,9 @@
 
 namespace hexcast {
 
-// Exporters hide a score by adding the least float, which overflows fp16 and leaves fixed point no steps for the
-// scores. Constants that reach nothing but a softmax in that way are brought down to `magnitude`.
-void tame_masks(Graph& graph, float magnitude);
+// Exporters hide a score with a huge constant, which overflows fp16 and leaves fixed point no steps for the scores.
+// This finds the nodes that take such a constant to a softmax, gives their values ranges if the scores have them, and
+// marks them for rules::tame_mask. The graph computes what it did.
+Graph with_marked_masks(const Graph& graph);
 
 }  // namespace hexcast

@@ -7,6 +7,7 @@
 #include <set>
 
 #include "backend/cpu/evaluator.h"
+#include "graph/rewriter.h"
 #include "quantize/gptq.h"
 #include "quantize/linear_algebra.h"
 
@@ -14,14 +15,15 @@ namespace hexcast {
 namespace {
 
 constexpr int kLargestStep = 127;
+// Of the ranges that the NPU is given.
+constexpr float kNarrowest = 1e-6F;
 // The moments of one pass over the samples, in floats.
 constexpr int64_t kMostMomentsAtOnce = 256'000'000;
 
 struct Filter {
   Tensor values;
-  std::vector<std::pair<size_t, ValueId>> constants;  // this and the next by size
-  std::set<std::pair<size_t, ValueId>> rows_read;     // the inputs that it multiplies row by row
-  std::vector<float> least_scales;
+  std::vector<std::pair<size_t, const Node*>> readers;  // this and the next by size
+  std::set<std::pair<size_t, ValueId>> rows_read;       // the inputs that it multiplies row by row
   std::optional<Matrix> moments;
   int64_t rows_seen = 0;
 };
@@ -44,16 +46,46 @@ std::vector<bool> has_other_readers(const Graph& graph) {
   return is_read;
 }
 
-// A bias is counted in 32 bits, in steps of the input's times the row's. A row of next to nothing would overflow it.
-void make_room_for_bias(const Graph& graph, const Node& node, int bits, std::vector<float>& least_scales) {
-  if (node.inputs[2] == kAbsent || !graph.value(node.inputs[2]).is_constant()) return;
-  const Range input = *graph.value(node.inputs[0]).range;
-  const float room = std::ldexp(std::max(input.high - input.low, 1e-6F), 30 - bits);
-  std::ranges::transform(least_scales, graph.weight(node, 2)->to_floats(), least_scales.begin(),
-                         [=](float scale, float bias) { return std::max(scale, std::abs(bias) / room); });
+float width_of(Range range) { return std::max(range.high, 0.F) - std::min(range.low, 0.F); }
+
+// A bias is counted in 32 bits, in steps of the input's times the row's. By row, this is the least product of the
+// row's step and the width of the input's range with which it fits.
+std::vector<float> room_for_bias(const Graph& graph, const Node& node, int bits) {
+  const bool has_bias = node.inputs[2] != kAbsent && graph.value(node.inputs[2]).is_constant();
+  std::vector<float> room = has_bias ? graph.weight(node, 2)->to_floats() : std::vector<float>();
+  for (float& each : room) each = std::ldexp(std::abs(each), bits - 30);
+  return room;
 }
 
-std::deque<Filter> find_filters(std::span<const Graph> sizes, int bits) {
+// A row of next to nothing gets a coarser step, which suits the node with the widest input. It is never coarser than
+// the largest row's own: samples that hardly reach a filter say nothing of what else will.
+std::vector<float> least_scales_of(const Filter& filter, std::span<const Graph> sizes, int bits) {
+  float largest = 0, widest = kNarrowest;
+  for (const float value : filter.values.as<float>()) largest = std::max(largest, std::abs(value));
+  for (const auto& [size, node] : filter.readers)
+    widest = std::max(widest, width_of(*sizes[size].value(node->inputs[0]).range));
+  const float coarsest = largest > 0 ? largest / kLargestStep : HUGE_VALF;
+  std::vector<float> scales(filter.values.rows());
+  for (const auto& [size, node] : filter.readers) {
+    std::ranges::transform(room_for_bias(sizes[size], *node, bits), scales, scales.begin(),
+                           [=](float room, float scale) { return std::max(scale, std::min(room / widest, coarsest)); });
+  }
+  return scales;
+}
+
+// Where the bias still does not fit, the input gives way, since it is next to nothing beside the bias.
+void widen_input(Graph& graph, const Node& node, std::span<const float> scales, int bits) {
+  const std::vector<float> room = room_for_bias(graph, node, bits);
+  float needed = 0;
+  for (size_t row = 0; row < room.size(); ++row) needed = std::max(needed, room[row] / scales[row]);
+  const Range range = *graph.value(node.inputs[0]).range;
+  constexpr float kSlack = 1.01F;
+  if (needed <= std::max(width_of(range), kNarrowest) * kSlack) return;
+  widen_range(graph, node.inputs[0],
+              width_of(range) > kNarrowest ? range.times(needed / width_of(range)) : Range{0, needed});
+}
+
+std::deque<Filter> find_filters(std::span<const Graph> sizes) {
   std::deque<Filter> filters;
   std::map<std::pair<Shape, std::string_view>, Filter*> by_content;
   for (size_t size = 0; size < sizes.size(); ++size) {
@@ -65,12 +97,10 @@ std::deque<Filter> find_filters(std::span<const Graph> sizes, int bits) {
       if (!std::ranges::all_of(values.as<float>(), [](float value) { return std::isfinite(value); })) continue;
       Filter*& filter = by_content[{values.shape(), {values.as<char>().data(), values.bytes().size()}}];
       if (filter == nullptr) filter = &filters.emplace_back(Filter{values});
-      filter->constants.emplace_back(size, node.inputs[1]);
+      filter->readers.emplace_back(size, &node);
       const bool is_by_row = node.op != Op::ConvTranspose && graph.width(node.inputs[0]) == values.columns() &&
                              (node.op == Op::Linear || node.integer("groups") == 1);
       if (is_by_row) filter->rows_read.emplace(size, node.inputs[0]);
-      filter->least_scales.resize(values.rows());
-      make_room_for_bias(graph, node, bits, filter->least_scales);
     }
   }
   return filters;
@@ -109,7 +139,7 @@ std::optional<float> own_scale(std::span<const float> row, float largest) {
   return std::nullopt;
 }
 
-Weight round(const Filter& filter, ThreadPool& threads) {
+Weight round(const Filter& filter, const std::vector<float>& least_scales, ThreadPool& threads) {
   const Matrix matrix = to_matrix({filter.values});
   std::vector<int8_t> values(matrix.values.size());
   std::vector<float> scales(matrix.rows);
@@ -119,7 +149,7 @@ Weight round(const Filter& filter, ThreadPool& threads) {
     for (const float value : matrix.row(index)) largest = std::max(largest, std::abs(value));
     const std::optional<float> own = own_scale(matrix.row(index), largest);
     is_exact = is_exact && own;
-    const float scale = scales[index] = std::max(filter.least_scales[index], own.value_or(largest / kLargestStep));
+    const float scale = scales[index] = std::max(least_scales[index], own.value_or(largest / kLargestStep));
     std::ranges::transform(matrix.row(index), &values[index * matrix.columns],
                            [=](float value) { return static_cast<int8_t>(std::lround(value / scale)); });
   }
@@ -127,7 +157,7 @@ Weight round(const Filter& filter, ThreadPool& threads) {
       std::ranges::all_of(filter.moments->values, [](float sum) { return std::isfinite(sum); })) {
     Weight fitted =
         Gptq(*filter.moments, filter.rows_seen, threads).round(matrix, DType::I8, nullptr, Gptq::Effort::Quick);
-    if (std::ranges::equal(fitted.scales.as<float>(), filter.least_scales, std::greater_equal())) return fitted;
+    if (std::ranges::equal(fitted.scales.as<float>(), least_scales, std::greater_equal())) return fitted;
   }
   return {Tensor(DType::I8, filter.values.shape(), std::move(values)),
           Tensor(DType::F32, {matrix.rows}, std::move(scales))};
@@ -136,7 +166,7 @@ Weight round(const Filter& filter, ThreadPool& threads) {
 }  // namespace
 
 void round_filters(std::span<Graph> sizes, std::span<const SampleWalk> samples, int bits, ThreadPool& threads) {
-  std::deque<Filter> filters = find_filters(sizes, bits);
+  std::deque<Filter> filters = find_filters(sizes);
   while (!filters.empty()) {
     std::vector<Filter*> batch;
     for (int64_t held = 0; batch.size() < filters.size() && held < kMostMomentsAtOnce;) {
@@ -147,8 +177,11 @@ void round_filters(std::span<Graph> sizes, std::span<const SampleWalk> samples, 
     }
     for (size_t size = 0; size < sizes.size(); ++size) gather_moments(sizes[size], size, samples[size], batch, threads);
     for (size_t done = 0; done < batch.size(); ++done, filters.pop_front()) {
-      const Weight rounded = round(filters.front(), threads);
-      for (const auto& [size, id] : filters.front().constants) sizes[size].replace_constant(id, rounded);
+      const Weight rounded = round(filters.front(), least_scales_of(filters.front(), sizes, bits), threads);
+      for (const auto& [size, node] : filters.front().readers) {
+        sizes[size].replace_constant(node->inputs[1], rounded);
+        widen_input(sizes[size], *node, rounded.scales.as<float>(), bits);
+      }
     }
   }
 }

@@ -81,9 +81,34 @@ class GroupNormer {
   std::vector<float> means_, factors_;
 };
 
+// An RmsNorm with an offset or a floor.
+void plan_guarded_norm(Planner& planner, const Node& node) {
+  const Place x = planner.dense(node.inputs[0]), gain = planner.dense(node.inputs[1]);
+  const int64_t columns = planner.shape(node.output).back(), rows = planner.size(node.output) / columns;
+  const double offset = attribute_or(node.attributes, "offset", 0), floor = attribute_or(node.attributes, "floor", 0);
+  planner.add([=, epsilon = node.number("epsilon"), y = planner.result(node.output)](Plan& plan) {
+    plan.split(rows, 2 * columns, [&](int64_t first, int64_t end, int /*worker*/) {
+      const float* const gains = plan.at(gain);
+      for (int64_t row = first; row < end; ++row) {
+        const float* const from = plan.at(x) + row * columns;
+        float* const to = plan.at(y) + row * columns;
+        const auto square = [](double value) { return value * value; };
+        const double squares = std::transform_reduce(from, from + columns, 0.0, std::plus(), square);
+        const double factor = 1 / std::max(std::sqrt(squares / static_cast<double>(columns) + epsilon) + offset, floor);
+        for (int64_t i = 0; i < columns; ++i)
+          to[i] = static_cast<float>(from[i] * factor) * (gains != nullptr ? gains[i] : 1);
+      }
+    });
+  });
+}
+
 }  // namespace
 
 bool plan_norm(Planner& planner, const Node& node) {
+  if (node.flag("offset") || node.flag("floor")) {
+    plan_guarded_norm(planner, node);
+    return true;
+  }
   const bool centred = node.op == Op::LayerNorm;
   const Place x = planner.dense(node.inputs[0]), gain = planner.dense(node.inputs[1]);
   const Place bias = planner.dense(centred ? node.inputs[2] : kAbsent);

@@ -17,7 +17,7 @@ ValueId spell_out_attention(Rewriter& r, const Node& node, const Shape& /*shape*
   ValueId scores = r.add(Op::MatMul, {q, node.inputs[1]}, {{"transposed", 1}});
   r.with_range(scores, node.range(inner::kScores));
   if (node.inputs[3] != kAbsent) {
-    scores = r.with_range(r.add(Op::Add, {scores, node.inputs[3]}), node.range(inner::kMaskedScores));
+    scores = r.with_range(r.add(Op::Add, {scores, node.inputs[3]}, node.attributes), node.range(inner::kMaskedScores));
   }
   const ValueId shares = r.with_range(r.add(Op::Softmax, {scores}), range ? std::optional(Range{0, 1}) : std::nullopt);
   return r.add(Op::MatMul, {shares, node.inputs[2]});
@@ -111,8 +111,11 @@ ValueId stack_pixels(Rewriter& r, const Node& node, const Shape& shape) {
 
 Graph in_form(const Graph& source, const Form& form) {
   using namespace rules;
-  Graph graph = Rewriter::rewrite(
-      source, {spell_out_attention, drop_neutral, merge_transposes, sink_transpose, merge_scalars, fold_into_weights});
+  const auto guard = [&](Rewriter& r, const Node& node, const Shape& /*shape*/) {
+    return spell_out_guard(r, node, form.bits);
+  };
+  Graph graph = Rewriter::rewrite(source, {tame_mask, guard, spell_out_attention, drop_neutral, merge_transposes,
+                                           sink_transpose, merge_scalars, fold_into_weights});
   if (form.blend == Form::kBlendedResults) graph = Rewriter::rewrite(graph, {blend_results});
   if (form.heads != Form::kBatchedHeads) {
     graph = form.heads == Form::kSlicedHeads
