@@ -29,14 +29,27 @@ TensorId activate(NpuBuilder& npu, Activation activation, TensorId gate) {
   return npu.apply(NpuOpType::Multiply, {gate, opening}, Encoding::covering({kLeastSilu, greatest}));
 }
 
+const Node* sum_reading(const Graph& graph, const Node& branch) {
+  const auto found = std::ranges::find_if(graph.nodes(), [&](const Node& node) {
+    return node.op == Op::Add && std::ranges::count(node.inputs, branch.output) != 0;
+  });
+  return found != graph.nodes().end() ? &*found : nullptr;
+}
+
 // A branch that is added to the stream is rounded to the stream's steps anyway, so it may as well have that range.
-Encoding branch_encoding(const Lowering& l, const Node& node) {
-  Range range = range_of(node, inner::kOutput);
-  for (const Node& reader : l.graph.nodes()) {
-    if (reader.op != Op::Add || std::ranges::count(reader.inputs, node.output) == 0) continue;
-    range = joined(range, range_of(reader, inner::kOutput));
+Range branch_range(const Graph& graph, const Node& branch) {
+  const Range own = range_of(branch, inner::kOutput);
+  const Node* sum = sum_reading(graph, branch);
+  return sum != nullptr ? joined(own, range_of(*sum, inner::kOutput)) : own;
+}
+
+TensorId lower_norm(Lowering& l, const Node& node) {
+  if (sum_reading(l.graph, node) == nullptr || l.graph.weight(node, 1) == nullptr) {
+    return lower_rms_norm(l, node, l.encoding_of(node, inner::kOutput));
   }
-  return l.with_headroom(range);
+  const TensorId result = lower_rms_norm(l, node, l.with_headroom(branch_range(l.graph, node).mirrored()));
+  probe_post_norm(l, node, result);
+  return result;
 }
 
 TensorId lower_gated_mlp(Lowering& l, const Node& node) {
@@ -48,7 +61,7 @@ TensorId lower_gated_mlp(Lowering& l, const Node& node) {
   const TensorId opened = activate(l.npu, activation_of(node.attributes), gate);
   const Range products = range_of(node, inner::kProduct).mirrored().times(kProductHeadroom);
   const TensorId product = l.npu.apply(NpuOpType::Multiply, {opened, up}, Encoding::covering(products));
-  const TensorId output = project(product, mlp::Down, branch_encoding(l, node));
+  const TensorId output = project(product, mlp::Down, l.with_headroom(branch_range(l.graph, node)));
   probe_mlp(l, node, {gate, up, product, output});
   return output;
 }
@@ -57,7 +70,7 @@ TensorId lower_node(Lowering& l, const Node& node, int layer) {
   l.npu.enter(node.name);
   switch (node.op) {
     case Op::RmsNorm:
-      return lower_rms_norm(l, node);
+      return lower_norm(l, node);
     case Op::SelfAttention:
       return lower_attention(l, node, layer);
     case Op::GatedMlp:

@@ -1,6 +1,6 @@
-// Only a gated MLP can take a row far past its calibrated range: it multiplies two projections, while all else is
-// linear in a normed row. QNN would take 5% of a layer for a row's maximum, and more than the layer's half for its
-// minimum, but a narrow convolution is nearly free. So each probe is a linear function, scaled to reach 1 at overflow.
+// A row leaves its calibrated range by far in a gated MLP, which multiplies two projections, or under a large gain of a
+// norm that writes to the stream. QNN would take 5% of a layer for a row's maximum, and over half for its minimum, but
+// a narrow convolution is nearly free. So each probe is a linear function, scaled to reach 1 at an overflow.
 #include <algorithm>
 #include <cmath>
 #include <numeric>
@@ -47,6 +47,16 @@ class ProbeFilter {
       weight.values.read_row(index, row.data());
       for (const float value : row) values_.push_back(static_cast<int8_t>(value));
       scales_.push_back(weight.scales.as<float>()[index] / limit);
+    }
+  }
+
+  // Reads the first `count` of these channels as they are.
+  void copy_channels(std::span<const int64_t> channels, int64_t count, float limit) {
+    for (int64_t i = 0; i < count; ++i) {
+      const size_t first = values_.size();
+      values_.resize(first + channels.size());
+      values_[first + channels[i % std::ssize(channels)]] = 127;
+      scales_.push_back(1 / (127 * limit));
     }
   }
 
@@ -97,6 +107,16 @@ void probe_mlp(Lowering& lowering, const Node& node, const MlpTensors& tensors) 
   products.copy_rows(*lowering.graph.weight(node, mlp::Down), loudest_channels(node, inner::kOutput), kDownProbes,
                      bound(tensors.output));
   lowering.probes.push_back(products.apply(npu, tensors.product));
+}
+
+void probe_post_norm(Lowering& lowering, const Node& node, TensorId result) {
+  constexpr float kNearlySaturated = 0.95F;
+  std::vector<float> gains = lowering.graph.weight(node, 1)->to_floats();
+  for (float& gain : gains) gain = std::abs(gain);
+  ProbeFilter loudest;
+  loudest.copy_channels(largest_first(gains), kTileChannels,
+                        kNearlySaturated * lowering.npu.encoding(result).range().magnitude());
+  lowering.probes.push_back(loudest.apply(lowering.npu, result));
 }
 
 }  // namespace hexcast::htp

@@ -43,7 +43,7 @@ Filter fixed_filter(int64_t outputs, std::vector<int8_t> values, float scale);
 
 // QNN's own norm, times the gains.
 TensorId norm_with_gains(Lowering& lowering, TensorId x, std::vector<float> gains, float epsilon, Encoding result);
-TensorId lower_rms_norm(Lowering& lowering, const Node& node);
+TensorId lower_rms_norm(Lowering& lowering, const Node& node, Encoding result);
 TensorId lower_attention(Lowering& lowering, const Node& node, int layer);
 
 struct MlpTensors {
@@ -54,5 +54,7 @@ struct MlpTensors {
 };
 // Adds the probes that show which rows overflow in a gated MLP.
 void probe_mlp(Lowering& lowering, const Node& node, const MlpTensors& tensors);
+// The same for a norm with gains after a branch, whose `result` must have a symmetric range.
+void probe_post_norm(Lowering& lowering, const Node& node, TensorId result);
 
 }  // namespace hexcast::htp
