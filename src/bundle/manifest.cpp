@@ -146,6 +146,7 @@ OrderedJson target_json(const Target& target, const Manifest& manifest) {
                    {"layer_errors", layer_errors_json(target.layer_errors)},
                    {"binaries", target.binaries},
                    {"graphs", list_json(target.graphs, compiled_graph_json)}};
+  if (target.sink_kl) json["sink_kl"] = *target.sink_kl;
   if (manifest.is_language_model()) return json;
   json.erase("accuracy");
   json.erase("layer_errors");
@@ -166,6 +167,7 @@ Target read_target(const Field& field, const ManifestFile& file) {
                 .binaries = field["binaries"].texts()};
   if (file.manifest.is_language_model()) {
     target.accuracy = read_accuracy(field["accuracy"]);
+    if (field.has("sink_kl")) target.sink_kl = field["sink_kl"].number(kLeastKl);
     target.layer_errors = read_layer_errors(field, "layer_errors");
   } else {
     target.errors = read_errors(field["errors"]);

@@ -3,6 +3,7 @@
 #include <array>
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -57,6 +58,7 @@ struct Target {
   bool shared_weights = false;
   std::string forms_from;  // the SoC whose estimates chose the forms, or empty
   Accuracy accuracy;
+  std::optional<double> sink_kl;         // on texts with attention sinks; older bundles have none
   std::vector<LayerError> layer_errors;  // against the CPU, so the chip's own; older bundles have none
   std::vector<std::string> binaries;     // paths in the bundle
   std::vector<CompiledGraph> graphs;

@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "base/json.h"
 #include "cli/contender.h"
+#include "cli/profile_report.h"
 #include "cli/terminal.h"
 #include "import/file_kind.h"
 #include "runtime/evaluate.h"
@@ -125,8 +126,9 @@ void eval_command(const EvalOptions& options, const Environment& environment) {
 
   const LayerReport layers =
       options.layers ? measure_layers(*reference, subject, options.model, tokens, environment) : LayerReport();
-  environment.json ? print_json(result_json(result, layers, tokens.size(), subject))
-                   : print_result(result, layers, tokens.size(), subject);
+  OrderedJson json = result_json(result, layers, tokens.size(), subject);
+  if (subject.model() != nullptr) report_recomputed(*subject.model(), json, environment.reporter);
+  environment.json ? print_json(json) : print_result(result, layers, tokens.size(), subject);
   if (options.max_kl && !(*result.kl <= *options.max_kl)) {
     throw Error(fmt::format("the KL of {:.5f} is over the limit of {}", *result.kl, *options.max_kl),
                 "compile again with --calib and text like this");

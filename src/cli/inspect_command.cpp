@@ -35,6 +35,7 @@ OrderedJson target_json(const Bundle& bundle, const Target& target) {
           {"qnn", target.qnn_build},
           {"kl", target.accuracy.kl},
           {"top1", target.accuracy.top1},
+          {"sink_kl", target.sink_kl ? OrderedJson(*target.sink_kl) : OrderedJson()},
           {"bytes", binary_bytes(bundle, target)},
           {"shared_weights", target.shared_weights},
           {"forms_from", target.forms_from},
@@ -50,6 +51,8 @@ void print_target(const Bundle& bundle, const Target& target) {
   print(fmt::format("\n{}: Hexagon v{}, QNN {}\n", target.soc, target.arch, target.qnn_build));
   if (bundle.manifest().is_language_model()) {
     print(fmt::format("  error     {}\n", error_text(target.accuracy)));
+    if (target.sink_kl)
+      print(fmt::format("            KL {:.4f} on repeated tokens and separators\n", *target.sink_kl));
   } else {
     print_network_target(bundle, target);
   }

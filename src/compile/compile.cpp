@@ -151,10 +151,9 @@ class Compilation {
   }
 
   // Such texts magnify the weights' rounding too, so the chip is held to account only for what it adds to the CPU's.
-  void judge_sinks(const TargetBuilder& builder, const Target& target) const {
-    const std::optional<double> kl = builder.sink_error(&target);
+  void judge_sinks(const TargetBuilder& builder, Target& target) const {
+    const std::optional<double> kl = target.sink_kl = builder.sink_error(&target);
     if (!kl) return;
-    reporter_.detail(fmt::format("{}: KL {:.4f} on texts with attention sinks", target.soc, *kl));
     if (*kl <= options_.max_kl) return;
     const double cpu_kl = builder.sink_error(nullptr).value_or(0);
     if (*kl <= 2 * cpu_kl) return;
