@@ -36,8 +36,9 @@ std::vector<const Soc*> chips_of(const CompileOptions& options) {
 }
 
 void check_options(const CompileOptions& options, const std::vector<const Soc*>& socs, Reporter& reporter) {
-  if (!options.shapes.empty() || options.strict || !options.pooling.empty() || options.images.given()) {
-    throw UsageError("--shape, --strict, --pooling and the options for images are for ONNX models",
+  if (!options.shapes.empty() || !options.values.empty() || options.strict || !options.pooling.empty() ||
+      options.images.given()) {
+    throw UsageError("--shape, --value, --strict, --pooling and the options for images are for ONNX models",
                      "leave them out; --context sizes a language model");
   }
   if (options.context != 0 && options.prefill != 0) check_prefill(options.prefill, options.context);

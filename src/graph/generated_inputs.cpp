@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/random.h"
+#include "graph/checks.h"
 
 namespace hexcast {
 namespace {
@@ -32,6 +33,10 @@ std::vector<Tensor> generate_inputs(const Graph& graph, uint64_t seed) {
   Random random(seed);
   std::vector<Tensor> inputs;
   for (const ValueId id : graph.inputs()) {
+    if (const Tensor required = required_value(graph, id); required.present()) {
+      inputs.push_back(required);
+      continue;
+    }
     const Value& input = graph.value(id);
     const int64_t choices = sizes[id] != 0 ? sizes[id] : input.dtype == DType::U8 || input.dtype == DType::I8 ? 256 : 0;
     std::vector<float> values(element_count(input.shape), 1);

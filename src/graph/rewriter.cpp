@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "graph/indexing.h"
+#include "graph/open_shapes.h"
 
 namespace hexcast {
 namespace {
@@ -101,12 +102,14 @@ ValueId Rewriter::with_range(ValueId id, std::optional<Range> range) {
 
 std::optional<Node> Rewriter::maker(ValueId id) const {
   const Node* node = graph().find_producer(id);
-  return node != nullptr ? std::optional(*node) : std::nullopt;
+  // Rules know only fixed shapes.
+  const bool is_fixed = node != nullptr && !has_open_inputs(graph(), *node);
+  return is_fixed ? std::optional(*node) : std::nullopt;
 }
 
 std::optional<Node> Rewriter::made_by(ValueId id, Op op) const {
   const Node* node = graph().find_producer(id);
-  return node != nullptr && node->op == op ? std::optional(*node) : std::nullopt;
+  return node != nullptr && node->op == op ? maker(id) : std::nullopt;
 }
 
 std::optional<Node> Rewriter::private_maker(ValueId id, Op op) const {

@@ -86,7 +86,7 @@ Shape picked(const Shape& data, const Shape* indices, int64_t batch_axes) {
 // `count` images of the attribute's size, which are sampled from one of rank 4.
 Shape sampled(const Shape& image, int64_t count, const Attributes& attributes) {
   const Shape& size = list_attribute(attributes, "size");
-  if (image.size() != 4 || std::min(image[1], image[2]) < 1 || size.size() != 2 || std::min(size[0], size[1]) < 0) {
+  if (image.size() != 4 || image[1] == 0 || image[2] == 0 || size.size() != 2 || std::min(size[0], size[1]) < 0) {
     throw misfit(fmt::format("{} cannot be sampled to a size of {}", to_string(image), to_string(size)));
   }
   return {count, size[0], size[1], image[3]};
@@ -342,7 +342,7 @@ Shape max_roi_pool(Shapes in, const Attributes& attributes) { return boxed(in, 5
 
 Shape inverse(Shapes in, const Attributes& /*attributes*/) {
   const Shape& shape = at_least(in[0], 2);
-  if (shape.back() != shape.end()[-2]) throw misfit(fmt::format("{} is not square", to_string(shape)));
+  if (!may_agree({shape.back()}, {shape.end()[-2]})) throw misfit(fmt::format("{} is not square", to_string(shape)));
   return shape;
 }
 

@@ -6,6 +6,7 @@
 #include "backend/htp/port_data.h"
 #include "base/error.h"
 #include "graph/builder.h"
+#include "graph/draws.h"
 
 namespace hexcast {
 namespace {
@@ -88,6 +89,7 @@ void PlanRunner::call(size_t step, std::vector<Tensor>& values) {
 }
 
 std::vector<Tensor> PlanRunner::run(const std::vector<Tensor>& inputs) {
+  const DrawScope draws(runs_++);
   std::vector<Tensor> values(plan_.graph.values().size());
   const auto take = [&](const std::vector<ValueId>& ids) {
     std::vector<Tensor> taken;

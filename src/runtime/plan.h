@@ -43,6 +43,7 @@ class PlanRunner {
 
   Plan plan_;
   htp::Executor* executor_;
+  uint64_t runs_ = 0;
   std::vector<CpuPart> parts_;
   std::vector<cpu::Evaluator> evaluators_;
   std::vector<std::vector<htp::Buffer>> buffers_;  // by call: for its inputs, then its outputs

@@ -96,6 +96,10 @@ TAILS = {
     "an_open_batch": """all = Concat<axis=0>(rows, x) to = Concat<axis=0>(back, l1, l2, l2) images = Reshape(all, to)
         c = Conv<pads=[1, 1, 1, 1]>(images, window) s = Shape<end=2>(c) size = Concat<axis=0>(s, l5, l4)
         y = Resize<mode="linear">(c, "", "", size)""",
+    "a_computed_size": """to = Concat<axis=0>(l1, l1, back, l4) image = Reshape(x, to) tall = Add(n, l2)
+        size = Concat<axis=0>(l1, l1, tall, l5) y0 = Resize<mode="cubic">(image, "", "", size)
+        y1 = Resize(image, "", "", size)
+        y2 = Resize<mode="linear", coordinate_transformation_mode="align_corners">(image, "", "", size)""",
     "unique": """rounded = Round(x) y0, y1, y2, y3 = Unique<sorted=0>(rounded) signs = Sign(rows) y4 = Unique(signs)""",
     "a_branch_for_none": """none = Equal(count, i0) y0, y1 = If(none) <
         then_branch = a () => (float[4] p, float[?, 4] q) { p = Identity(gain) q = Identity(x) },
@@ -143,6 +147,14 @@ def test_computed_shapes_that_do_not_fit_name_their_node(compiled):
     model = compiled("y = Expand(half, s)", inputs)
     assert "y (Expand)" in model.run(inputs)
     assert "y (Expand)" in model.run({**inputs, "s": np.int64([2**20, 2**20])})
+
+
+def test_a_shape_that_is_an_input(compiled):
+    """The compile finds one that fits, to measure with."""
+    inputs = {"x": noise(6, 4), "s": np.int64([3, -1, 4])}
+    model = compiled("r = Reshape(x, s) y = MatMul(r, w4)", inputs)
+    model.agrees([inputs, {**inputs, "s": np.int64([0, 1, 4])}])
+    assert "r (Reshape): [6, 4] cannot be reshaped" in model.run({**inputs, "s": np.int64([5, 1, 4])})
 
 
 def rates(then, otherwise, after="y = Relu(h)"):
@@ -261,3 +273,15 @@ def test_bad_integers_name_their_node(compiled, body, cause):
     model.agrees([inputs, {**inputs, "i": np.int64([[-5]])}])
     for source in (model.bundle, model.file):
         assert cause in model.run({**inputs, "i": np.int64([[6]])}, model=source)
+
+
+def test_an_export_keeps_its_checks_and_its_chance(compiled, hexcast, tmp_path):
+    model = compiled(rates("p = Neg(x)", "q = MatMul(x, w6)", "y0 = Relu(h) y1 = RandomUniformLike(x)"), SPEECH)
+    hexcast("export", model.bundle, "-o", tmp_path / "out.onnx")
+    exported = onnx.load(tmp_path / "out.onnx")
+    assert "RandomUniform" in {node.op_type for node in exported.graph.node}
+    assert onnx_runtime_outputs(exported, SPEECH)["y0"].tolist() == (-SPEECH["x"]).clip(0).tolist()
+    with pytest.raises(Exception, match="out of data bounds"):
+        onnx_runtime_outputs(exported, NARROW)
+    model = compiled(ROWS + "y = Reshape(rows, back)", {"x": noise(6, 4)})
+    assert "cannot be written as ONNX" in hexcast.error("export", model.bundle, "-o", tmp_path / "out.onnx")

@@ -12,6 +12,7 @@
 #include "compile/network/chip_builder.h"
 #include "compile/network/prepare.h"
 #include "compile/settings.h"
+#include "graph/draws.h"
 #include "import/embedding_text.h"
 #include "import/file_kind.h"
 #include "runtime/embedder.h"
@@ -77,8 +78,8 @@ Manifest start_from_onnx(const CompileOptions& options, const std::vector<const 
 
 Manifest start_from_bundle(const CompileOptions& options, const std::vector<const Soc*>& socs, const fs::path& folder) {
   const Bundle bundle(options.source.model);
-  if (!options.shapes.empty() || options.images.given() || !options.pooling.empty()) {
-    throw Error(fmt::format("{} already has its sizes, pooling and calibration", options.source.model),
+  if (!options.shapes.empty() || !options.values.empty() || options.images.given() || !options.pooling.empty()) {
+    throw Error(fmt::format("{} already has its sizes, values, pooling and calibration", options.source.model),
                 "to change them, compile the .onnx again");
   }
   Manifest manifest = manifest_for(bundle, options, socs);
@@ -116,6 +117,7 @@ bool is_network(const ModelSource& source) {
 
 void compile_network(const CompileOptions& options, ThreadPool& threads, Reporter& reporter) {
   refuse_options_for_text(options);
+  const DrawScope same_numbers = DrawScope::repeatable();
   const std::vector<const Soc*> socs = chips_of(options);
   BundleWriter writer(options.output);
   writer.start_afresh();

@@ -6,6 +6,7 @@
 #include "backend/htp/network/lower.h"
 #include "graph/builder.h"
 #include "graph/indexing.h"
+#include "graph/open_shapes.h"
 
 namespace hexcast {
 namespace {
@@ -70,6 +71,8 @@ Obstacles hosts_share(const Graph& graph) {
     if (inputs_at_hand && node.op == Op::Cast) share[node.output] = "a cast of an input";
     if (!inputs_at_hand && node.op == Op::Cast && other_uses[node.output] == 0)
       share[node.output] = "a cast of an output";
+    if (node.op == Op::Check) share[node.output] = "a check of the inputs";
+    if (node.op == Op::Random) share[node.output] = "random numbers are drawn on the host";
     is_at_hand[node.output] = inputs_at_hand && share.contains(node.output);
   }
   return share;
@@ -105,6 +108,7 @@ std::vector<Part> group(const Graph& graph, const Obstacles& on_cpu) {
 }  // namespace
 
 int64_t multiply_adds(const Graph& graph, const Node& node) {
+  if (has_open_inputs(graph, node)) return 0;
   const int64_t results = element_count(graph.shape(node.output));
   const auto input = [&](size_t index) -> const Shape& { return graph.shape(node.inputs[index]); };
   if (node.op == Op::Linear || node.op == Op::Conv) return results * input(1).back();
@@ -114,8 +118,9 @@ int64_t multiply_adds(const Graph& graph, const Node& node) {
 }
 
 Obstacles known_obstacles(const Graph& graph, const Soc& soc, const FormChoices& form) {
-  Obstacles obstacles;
+  Obstacles obstacles = bound_to_cpu(graph);
   for (const Node& node : graph.nodes()) {
+    if (obstacles.contains(node.output)) continue;
     if (const auto why = htp::network::obstacle(htp::network::node_alone(graph, node), soc, form))
       obstacles[node.output] = *why;
   }
@@ -133,8 +138,14 @@ Partition partition(const Graph& graph, const Obstacles& obstacles) {
   std::vector<double> gains(candidates.size());
   std::ranges::transform(candidates, gains.begin(), [&](const Part& part) { return gain_of(graph, part, uses); });
   const auto best = static_cast<size_t>(std::ranges::max_element(gains) - gains.begin());
+  // But not for a sliver of a model that must stay on the CPU, such as a voice, where it would only add its error.
+  int64_t lead_of_cpu = 0;
+  for (const auto& [id, reason] : bound_to_cpu(graph)) lead_of_cpu += multiply_adds(graph, graph.producer(id));
+  for (const Part& part : candidates) {
+    for (const ValueId id : part) lead_of_cpu -= 10 * multiply_adds(graph, graph.producer(id));
+  }
   for (size_t i = 0; i < candidates.size(); ++i) {
-    if (i == best || gains[i] > 0) continue;
+    if ((i == best && lead_of_cpu <= 0) || gains[i] > 0) continue;
     for (const ValueId id : candidates[i]) on_cpu[id] = "too little work to pay for a call of the NPU";
   }
 

@@ -9,6 +9,8 @@
 #include "base/error.h"
 #include "base/machine.h"
 #include "compile/network/layer_probe.h"
+#include "graph/checks.h"
+#include "graph/fitting_sizes.h"
 #include "graph/generated_inputs.h"
 #include "graph/simplify.h"
 #include "import/model_place.h"
@@ -18,6 +20,7 @@
 #include "quantize/network/weights.h"
 #include "samples/samples.h"
 #include "samples/shapes.h"
+#include "samples/values.h"
 
 namespace hexcast {
 namespace {
@@ -105,7 +108,11 @@ class Preparation {
     }
     sorted_.resize(shapes.size());
     if (!options_.calibration_text.empty()) {
-      samples_.emplace(options_.calibration_text, common_signature(model_, shapes), options_.images, reporter_);
+      Signature signature = common_signature(model_, shapes);
+      const Graph& first = result_.sizes.front();
+      for (size_t i = 0; i < signature.inputs.size(); ++i)
+        signature.inputs[i].fixed = fixed_value(first, first.inputs()[i]);
+      samples_.emplace(options_.calibration_text, signature, options_.images, reporter_);
       sorted_ = sort_samples(*samples_, shapes);
     }
     const int bits = bits_of_recipe(manifest.quant);
@@ -121,7 +128,8 @@ class Preparation {
 
  private:
   Graph import(const std::vector<Shape>& shapes) const {
-    const OnnxGraph imported = model_.import(shapes, reporter_);
+    const OnnxGraph imported =
+        model_.import(shapes, reporter_, resolve_values(with_shapes(model_.signature(), shapes), options_.values));
     if (imported.contexts.empty()) return simplify(imported.graph);
     throw Error(fmt::format("{} is an EPContext model, which is already compiled", options_.source.model),
                 "run it as it is, or compile the model that it was made from");
@@ -140,7 +148,15 @@ class Preparation {
     const size_t count = spare > 0 ? spare : std::min(kMostTrials, indices.size());
     for (const size_t index : std::span(indices).last(count)) add(samples_->read(index));
     indices.resize(indices.size() - spare);
-    if (count == 0) add(generate_inputs(graph, 1));
+    if (count == 0)
+      add(with_fitting_sizes(graph, generate_inputs(graph, 1), [&](const std::vector<Tensor>& inputs) {
+        try {
+          evaluator.run(inputs);
+          return true;
+        } catch (const InvalidInput&) {
+          return false;
+        }
+      }));
     std::string& label = result_.manifest.measured_with;
     if (label.empty() || label == "generated")
       label = count == 0 ? "generated" : calibrates && spare == 0 ? "calibration" : "held-out";

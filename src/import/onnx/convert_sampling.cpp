@@ -4,6 +4,7 @@
 
 #include "graph/indexing.h"
 #include "graph/sampling.h"
+#include "import/onnx/computed_resize.h"
 #include "import/onnx/formulas.h"
 #include "import/onnx/op_table.h"
 
@@ -20,25 +21,18 @@ struct Stretch {
   float scale = 1;
   float start = 0;  // this and the next are the part that is cropped, as shares of the whole
   float end = 1;
-  bool is_open = false;  // it then counts as 1 long, and must stay as it is
 
   [[nodiscard]] bool changes() const { return size != extent || scale != 1 || start != 0 || end != 1; }
 };
 
-void fit_sizes(const Call& call, Term x, const Shape& axes, std::vector<Stretch>& stretches) {
-  const Dims sizes = call.dims_at(3);
+void fit_sizes(const Call& call, const Shape& axes, std::vector<Stretch>& stretches) {
+  const Shape sizes = call.integers_at(3);
   require(sizes.size() == axes.size(), "it has not one size for each axis");
   const std::string policy = call.choice("keep_aspect_ratio_policy", {"stretch", "not_larger", "not_smaller"});
   std::vector<float> scales;
   for (size_t i = 0; i < axes.size(); ++i) {
     Stretch& each = stretches[axes[i]];
-    if (each.is_open && !sizes[i].is_known() && policy == "stretch") {
-      call.require_equal(sizes[i], extent_of(x, axes[i]), "the new size of an open axis",
-                         "a compiled model resizes only fixed axes");
-      continue;
-    }
-    if (each.is_open) throw depends_on_values();
-    each.size = checked_count(sizes[i].number(), "a size");
+    each.size = checked_count(sizes[i], "a size");
     if (each.extent != 0) each.scale = static_cast<float>(each.size) / static_cast<float>(each.extent);
     scales.push_back(each.scale);
   }
@@ -52,31 +46,19 @@ void fit_sizes(const Call& call, Term x, const Shape& axes, std::vector<Stretch>
 
 class Resizer {
  public:
-  explicit Resizer(const Call& call)
-      : call_(call),
-        is_old_(call.node().op == "Upsample" || call.opset() < 11),
-        mode_(call.choice("mode", {"nearest", "linear", "cubic"})),
-        rounding_(call.choice("nearest_mode", {"round_prefer_floor", "round_prefer_ceil", "floor", "ceil"})),
-        mapping_(is_old_ ? "asymmetric"
-                         : call.choice("coordinate_transformation_mode",
-                                       {"half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners",
-                                        "asymmetric", "tf_half_pixel_for_nn", "tf_crop_and_resize"})) {}
+  Resizer(const Call& call, ResizeModes modes) : call_(call), modes_(std::move(modes)) {}
 
   [[nodiscard]] Term resized(Term x) const {
     const std::vector<Stretch> stretches = read_stretches(x);
-    if (std::ranges::any_of(stretches, [](const Stretch& each) { return each.is_open && each.changes(); })) {
-      throw depends_on_values();
-    }
     Shape shape;
     for (const Stretch& each : stretches) shape.push_back(checked_count(each.size, "a size"));
     shapes::check_size(shape);
-    if (element_count(shape) == 0 && x.is_open()) throw depends_on_values();
     if (element_count(shape) == 0) return x.like(0).expand(shape);
-    require(!x.is_empty(), "the input is empty");
+    require(x.size() != 0, "the input is empty");
     // Each place along an axis gets its taps worked out.
     for (const int64_t size : shape) x.builder().make_room({size}, DType::F64);
     if (const Term y = by_core_op(x, stretches)) return y;
-    Term y = mode_ == "nearest" ? x : x.cast(DType::F32);
+    Term y = modes_.mode == "nearest" ? x : x.cast(DType::F32);
     for (int64_t axis = 0; axis < x.rank(); ++axis) {
       if (stretches[axis].changes()) y = along(y, axis, stretches[axis]);
     }
@@ -85,13 +67,11 @@ class Resizer {
   }
 
  private:
-  [[nodiscard]] bool crops() const { return mapping_ == "tf_crop_and_resize"; }
+  [[nodiscard]] bool crops() const { return modes_.mapping == "tf_crop_and_resize"; }
 
   [[nodiscard]] std::vector<Stretch> read_stretches(Term x) const {
     std::vector<Stretch> stretches;
-    for (const int64_t extent : x.outline()) {
-      stretches.push_back({.extent = std::abs(extent), .size = std::abs(extent), .is_open = extent == kTokens});
-    }
+    for (const int64_t extent : x.shape()) stretches.push_back({extent, extent});
     Shape axes = call_.list("axes", identity_order(x.rank()));
     for (int64_t& axis : axes) axis = x.axis(axis);
     if (crops()) {
@@ -103,11 +83,11 @@ class Resizer {
       }
     }
     if (call_.has(3) && call_.input(3).size() != 0) {
-      fit_sizes(call_, x, axes, stretches);
+      fit_sizes(call_, axes, stretches);
       return stretches;
     }
     const std::vector<float> scales =
-        call_.has("scales") ? call_.numbers("scales") : call_.values(is_old_ ? 1 : 2).to_floats();
+        call_.has("scales") ? call_.numbers("scales") : call_.values(modes_.is_old ? 1 : 2).to_floats();
     require(scales.size() == axes.size(), "it has not one scale for each axis");
     for (size_t i = 0; i < axes.size(); ++i) {
       Stretch& each = stretches[axes[i]];
@@ -122,25 +102,27 @@ class Resizer {
   [[nodiscard]] float source_of(int64_t index, const Stretch& stretch) const {
     const auto to = static_cast<float>(index), size = static_cast<float>(stretch.size);
     const auto extent = static_cast<float>(stretch.extent);
-    if (mapping_ == "asymmetric") return to / stretch.scale;
-    if (mapping_ == "tf_half_pixel_for_nn") return (to + 0.5F) / stretch.scale;
-    if (mapping_ == "align_corners") return size > 1 ? to * (extent - 1) / (size - 1) : 0;
+    if (modes_.mapping == "asymmetric") return to / stretch.scale;
+    if (modes_.mapping == "tf_half_pixel_for_nn") return (to + 0.5F) / stretch.scale;
+    if (modes_.mapping == "align_corners") return size > 1 ? to * (extent - 1) / (size - 1) : 0;
     if (crops() && size <= 1) return (stretch.start + stretch.end) * (extent - 1) / 2;
     if (crops()) return stretch.start * (extent - 1) + to * (stretch.end - stretch.start) * (extent - 1) / (size - 1);
-    if (mapping_ == "pytorch_half_pixel" && size <= 1) return 0;
-    const float shift = mapping_ == "half_pixel_symmetric" ? extent / 2 * (1 - size / (stretch.scale * extent)) : 0;
+    if (modes_.mapping == "pytorch_half_pixel" && size <= 1) return 0;
+    const float shift =
+        modes_.mapping == "half_pixel_symmetric" ? extent / 2 * (1 - size / (stretch.scale * extent)) : 0;
     return shift + (to + 0.5F) / stretch.scale - 0.5F;
   }
 
   [[nodiscard]] int64_t nearest_to(double at, const Stretch& stretch) const {
-    if (is_old_) return to_index(stretch.scale < 1 ? std::ceil(at) : at);
-    if (rounding_ == "floor" || rounding_ == "ceil") return to_index(rounding_ == "ceil" ? std::ceil(at) : at);
-    return to_index(rounding_ == "round_prefer_ceil" ? at + 0.5 : std::ceil(at - 0.5));
+    if (modes_.is_old) return to_index(stretch.scale < 1 ? std::ceil(at) : at);
+    if (modes_.rounding == "floor" || modes_.rounding == "ceil")
+      return to_index(modes_.rounding == "ceil" ? std::ceil(at) : at);
+    return to_index(modes_.rounding == "round_prefer_ceil" ? at + 0.5 : std::ceil(at - 0.5));
   }
 
   // How many elements it reads on each side of a point.
   [[nodiscard]] int64_t reach(const Stretch& stretch) const {
-    return to_index(std::ceil((mode_ == "cubic" ? 2 : 1) / narrowing(stretch)));
+    return to_index(std::ceil((modes_.mode == "cubic" ? 2 : 1) / narrowing(stretch)));
   }
   [[nodiscard]] double narrowing(const Stretch& stretch) const {
     return call_.flag("antialias") ? std::min(stretch.scale, 1.0F) : 1;
@@ -148,9 +130,9 @@ class Resizer {
 
   [[nodiscard]] Taps taps_of(int64_t index, const Stretch& stretch) const {
     const double at = source_of(index, stretch);
-    if (mode_ == "nearest") return clamped({{nearest_to(at, stretch), 1}}, stretch.extent);
+    if (modes_.mode == "nearest") return clamped({{nearest_to(at, stretch), 1}}, stretch.extent);
     const double slope = call_.number("cubic_coeff_a", -0.75F), factor = narrowing(stretch);
-    const bool is_cubic = mode_ == "cubic", excludes = call_.flag("exclude_outside");
+    const bool is_cubic = modes_.mode == "cubic", excludes = call_.flag("exclude_outside");
     Taps taps;
     double total = 0;
     for (int64_t i = to_index(at) + 1 - reach(stretch), last = to_index(at) + reach(stretch); i <= last; ++i) {
@@ -173,18 +155,17 @@ class Resizer {
       const double theirs = center(resize_taps(core, i, stretch.size, stretch.extent));
       if (!(std::abs(ours - theirs) <= std::min(1e-6 * (ours + 1), 0.01))) return false;
     }
-    return mode_ == "nearest" || reach(stretch) == 1;
+    return modes_.mode == "nearest" || reach(stretch) == 1;
   }
 
   // The graph's own Resize, if one of its modes reads just the same pixels.
   [[nodiscard]] Term by_core_op(Term x, const std::vector<Stretch>& stretches) const {
-    if (x.rank() != 4 || !x.is_real() || mode_ == "cubic" || crops() || stretches[0].changes()) return {};
+    if (x.rank() != 4 || !x.is_real() || modes_.mode == "cubic" || crops() || stretches[0].changes()) return {};
     const int64_t channels = stretches[1].changes() ? 3 : 1;
     const Stretch &rows = stretches[channels == 1 ? 2 : 1], &columns = stretches[channels == 1 ? 3 : 2];
-    if (rows.is_open || columns.is_open || stretches[channels].changes() || (!rows.changes() && !columns.changes()))
-      return {};
+    if (stretches[channels].changes() || (!rows.changes() && !columns.changes())) return {};
     for (const std::string_view flag : {"", "half_pixel", "align_corners"}) {
-      Attributes core{{"size", Shape{rows.size, columns.size}}, {"mode", mode_}};
+      Attributes core{{"size", Shape{rows.size, columns.size}}, {"mode", modes_.mode}};
       if (!flag.empty()) core[std::string(flag)] = 1;
       if (agrees(core, rows) && agrees(core, columns)) {
         return x.move_axis(channels, -1).apply(Op::Resize, core).move_axis(-1, channels);
@@ -194,7 +175,7 @@ class Resizer {
   }
 
   [[nodiscard]] Term along(Term x, int64_t axis, const Stretch& stretch) const {
-    const size_t count = mode_ == "nearest" ? 1 : 2 * reach(stretch);
+    const size_t count = modes_.mode == "nearest" ? 1 : 2 * reach(stretch);
     if (count > kMostGathers) return by_matrix(x, axis, stretch);
     x.builder().make_room({static_cast<int64_t>(2 * count), stretch.size}, DType::I64);
     std::vector<Shape> indices(count);
@@ -239,11 +220,15 @@ class Resizer {
   }
 
   const Call& call_;
-  bool is_old_;
-  std::string mode_, rounding_, mapping_;
+  ResizeModes modes_;
 };
 
-void resize(Call& call) { call.give(Resizer(call).resized(call.input(0)), call.type(0)); }
+void resize(Call& call) {
+  const ResizeModes modes(call);
+  call.give(
+      has_computed_sizes(call, modes) ? resized_at_run_time(call, modes) : Resizer(call, modes).resized(call.input(0)),
+      call.type(0));
+}
 
 void grid_sample(Call& call) {
   std::string mode = call.choice("mode", {"linear", "nearest", "cubic", "bilinear", "bicubic"});

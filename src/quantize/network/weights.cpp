@@ -7,6 +7,7 @@
 #include <set>
 
 #include "backend/cpu/evaluator.h"
+#include "graph/open_shapes.h"
 #include "quantize/gptq.h"
 #include "quantize/linear_algebra.h"
 
@@ -36,9 +37,12 @@ bool is_fixed_product(const Graph& graph, const Node& node) {
 std::vector<bool> has_other_readers(const Graph& graph) {
   std::vector<bool> is_read(graph.values().size());
   for (const Output& output : graph.outputs()) is_read[output.value] = true;
+  // Rounding would change a length that is worked out from a product, and gains nothing where the NPU never runs.
+  const std::map<ValueId, std::string> on_cpu = bound_to_cpu(graph);
   for (const Node& node : graph.nodes()) {
     for (size_t i = 0; i < node.inputs.size(); ++i) {
-      if (node.inputs[i] != kAbsent && !(i == 1 && is_fixed_product(graph, node))) is_read[node.inputs[i]] = true;
+      if (node.inputs[i] != kAbsent && !(i == 1 && is_fixed_product(graph, node) && !on_cpu.contains(node.output)))
+        is_read[node.inputs[i]] = true;
     }
   }
   return is_read;

@@ -96,7 +96,8 @@ class FixedCopy {
     constexpr int64_t kSurelyFits = 1 << 22, kWorkingBytes = 32;  // a reference holds several copies, of 8 bytes each
     const int64_t elements = is_open(result.shape) ? 0 : element_count(result.shape);
     const bool is_too_large = elements > kSurelyFits && elements * kWorkingBytes > memory_limit();
-    if (!is_too_large && may_agree(result.shape, source_.shape(node.output))) return;
+    const Value& declared = source_.value(node.output);
+    if (!is_too_large && may_agree(result.shape, declared.shape) && result.dtype == declared.dtype) return;
     throw InvalidInput(fmt::format("{} ({}): its result would be {}, which {}", node.name, info_of(node.op).name,
                                    to_string(result.shape),
                                    is_too_large ? "does not fit in memory" : "the nodes after it cannot take"));
