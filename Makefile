@@ -5,6 +5,7 @@
 # make aarch64 builds hexcast, hexcast-run and libhexcast in build-aarch64, for ARM Linux
 # make android builds hexcast-run and libhexcast in build-android; it needs ANDROID_NDK_HOME and VCPKG_ROOT
 # make test-aarch64 tests the kernels and the runtime under qemu; make test-windows, the platform code under Wine
+# make sweep   holds every ONNX lowering against the emulator, in each type and generation
 # make lint    clang-format, clang-tidy, ruff and mypy
 # make bench   measures the figures in docs/performance.md again; PARTS="cycles cpu" picks some
 # make fuzz    runs each fuzzer for FUZZ_SECONDS (60); FUZZERS="jinja gguf" picks some
@@ -24,7 +25,7 @@ CONFIGURE := $(CMAKE) --preset
 export CCACHE_BASEDIR := $(CURDIR)
 
 .PHONY: all demo test lint bench fuzz clean packages jdk oracles sanitize-folder aarch64 aarch64-folder test-aarch64
-.PHONY: android test-windows dist
+.PHONY: android test-windows dist sweep sweep-program
 # Each step uses every core by itself, and two runs of apt would collide.
 .NOTPARALLEL:
 
@@ -42,12 +43,15 @@ dist: all
 	@rm -rf dist
 	@scripts/make-wheel.sh "$(WHEEL_TOOLS)" dist
 
-test: jdk all dist sanitize-folder oracles
+test: jdk sweep-program dist sanitize-folder oracles
 	@scripts/fetch-qnn.sh "$(CACHE)" build-sanitize/qnn
 	cmake --build --preset sanitize -j $(JOBS)
 	ctest --preset sanitize -j $(JOBS)
 	@$(MAKE) --no-print-directory test-aarch64 test-windows
 	"$(PYTHON)" -m pytest tests/e2e -n $(JOBS) --maxprocesses 4 --dist loadfile
+
+sweep: sweep-program
+	@scripts/sweep.sh $(JOBS)
 
 aarch64: aarch64-folder
 	cmake --build build-aarch64 -j $(JOBS) --target products
@@ -88,6 +92,9 @@ clean:
 
 packages:
 	@scripts/install-packages.sh build
+
+sweep-program: all
+	cmake --build --preset release -j $(JOBS) --target sweep
 
 # With one, the library gets its JNI entry points.
 jdk:

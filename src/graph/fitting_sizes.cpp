@@ -54,7 +54,6 @@ std::vector<Tensor> with_fitting_sizes(const Graph& graph, std::vector<Tensor> i
     if (is_size) choices[i] = likely_sizes(graph, inputs[i].size());
     tries = std::max(tries, choices[i].size());
   }
-  if (tries == 0 || runs(inputs)) return inputs;
   for (size_t turn = 0; turn < tries; ++turn) {
     std::vector<Tensor> tried = inputs;
     for (size_t i = 0; i < inputs.size(); ++i) {

@@ -7,8 +7,8 @@
 
 namespace hexcast {
 
-// Random integers seldom make a shape that fits. Unless `runs` takes the inputs as they are, this tries a few dozen
-// likely values for those that set a length, such as a Reshape's target. If none runs, the inputs stay as they were.
+// Random integers seldom make a shape that fits. This tries a few dozen likely values for the inputs that set a length,
+// such as a Reshape's target, until `runs` takes them. If it takes none, the inputs stay as they were.
 std::vector<Tensor> with_fitting_sizes(const Graph& graph, std::vector<Tensor> inputs,
                                        const std::function<bool(const std::vector<Tensor>&)>& runs);
 

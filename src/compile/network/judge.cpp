@@ -6,6 +6,7 @@
 
 #include "compile/network/exactness.h"
 #include "graph/checks.h"
+#include "graph/fitting_sizes.h"
 #include "graph/flow.h"
 #include "graph/indexing.h"
 #include "runtime/guard.h"
@@ -159,12 +160,18 @@ Graph Judge::exposing(Graph graph) const {
 
 bool Judge::prepare(Trial& trial) {
   found_ = nullptr;
-  try {
-    trial.expected = evaluator_->run(trial.inputs);
-  } catch (const InvalidInput&) {
-    if (trial.is_sample) throw;
-    return false;
-  }
+  bool has_run = false;
+  const auto runs = [&](const std::vector<Tensor>& inputs) {
+    try {
+      trial.expected = evaluator_->run(inputs);
+      has_run = true;
+    } catch (const InvalidInput&) {
+      if (trial.is_sample) throw;
+    }
+    return has_run;
+  };
+  if (!runs(trial.inputs)) trial.inputs = with_fitting_sizes(reference_, trial.inputs, runs);
+  if (!has_run) return false;
   if (decisions_.empty()) std::ranges::copy(trial.outputs, trial.expected.begin());
   return trial.is_sample ||
          std::ranges::none_of(trial.expected, [](const Tensor& each) { return std::isnan(extent_of(each).low); });
