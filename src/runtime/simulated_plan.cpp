@@ -92,7 +92,16 @@ class Simulation {
     const ValueId copy = copies_[id];
     const bool keeps_encoding = !effect.held || (effects.contains(copy) && effects.at(copy).held == effect.held);
     if (value.dtype != DType::F32 || (keeps_encoding && keeps_domain)) return copy;
-    const ValueId changed = graph.add_node(Op::Mul, value.name, {copy, one_});
+    ValueId factor = one_;
+    const std::optional<Encoding> before = effects.contains(copy) ? effects.at(copy).held : std::nullopt;
+    if (before && before->is_fixed() && effect.held == Encoding::half()) {
+      effect.computes = true;
+      // From 8 bits, QNN multiplies by the scale in fp16.
+      float scale = before->scale;
+      if (before->bits == 8) Encoding::half().round({&scale, 1});
+      factor = graph.add_constant("factor", {Tensor(DType::F32, {}, std::vector{scale / before->scale})});
+    }
+    const ValueId changed = graph.add_node(Op::Mul, value.name, {copy, factor});
     effects[changed] = effect;
     return changed;
   }

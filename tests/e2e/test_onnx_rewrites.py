@@ -217,7 +217,7 @@ def test_what_quantize_dynamic_writes_becomes_float_products(weights, per_channe
 
     compiled = Compiled(hexcast, model, tmp_path, *NPU)
     assert not {"Round", "ReduceMin", "Cast"} & set(compiled.ops)
-    assert "dynamically quantized" in compiled.stderr
+    assert "the file rounds its activations" in compiled.stderr
     assert compiled.under(60, s.inputs, "file") == compiled.under(30, s.inputs, "htp") == {}
 
 

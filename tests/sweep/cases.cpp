@@ -185,7 +185,7 @@ class Cases {
     // QNN fuses these.
     for (const Op op :
          {Op::Tanh, Op::Sigmoid, Op::Gelu, Op::HardSwish, Op::Softplus, Op::Exp, Op::Abs, Op::Neg, Op::Softmax}) {
-      for (const Shape& shape : {Shape{16, 32}, Shape{1, 5, 7, 32}}) {
+      for (const Shape& shape : {Shape{16, 32}, Shape{1, 32}, Shape{1, 5, 7, 32}}) {
         add(Op::Linear, {reals(shape), weights({32, 32})}, {},
             fmt::format("of {}, then {}", to_string(shape), info_of(op).name), op);
       }

@@ -31,10 +31,9 @@ struct Attempt {
 };
 
 std::vector<double> magnitudes_for(const Case& tried, int bits, bool is_quick) {
-  if (!tried.is_scaled) return {1};
-  if (bits != 0) return is_quick ? std::vector{1.0} : std::vector{1e-4, 1e-2, 1.0, 10.0, 1e3, 1e8};
-  std::vector<double> all{0};
-  for (int power = -16; power <= 18; ++power) all.push_back(std::pow(10, power / 2.0));
+  if (!tried.is_scaled || (bits != 0 && is_quick)) return {1};
+  std::vector<double> all(bits == 0 ? 1 : 0);
+  for (int power = -16; power <= 18; power += bits == 0 ? 1 : 2) all.push_back(std::pow(10, power / 2.0));
   return all;
 }
 
@@ -91,11 +90,15 @@ class Sweep {
                                found = probe.results[i][0].to_floats();
       const std::vector<float> simulated = simulator.run(probe.inputs[i]).front().to_floats();
       // The guard keeps from the NPU what its ports cannot hold.
-      const auto overflows = [](const Tensor& input) {
-        return is_float(input.dtype()) && extent_of(input).magnitude() > htp::kLargestHalf;
+      const auto overflows = [&](const Tensor& input) {
+        const Range extent = extent_of(input);
+        return is_float(input.dtype()) && extent.magnitude() > htp::kLargestHalf &&
+               (bits_ == 0 || !extent.suits_fixed_point());
       };
       const bool is_whole = !is_float(probe.results[i][0].dtype());
-      if (bits_ == 0 && std::ranges::any_of(probe.inputs[i], overflows)) continue;
+      if (std::ranges::any_of(probe.inputs[i], overflows)) continue;
+      // With one magnitude to a graph, a compile would already have moved it.
+      if (bits_ != 0 && !std::ranges::all_of(simulated, [](float number) { return std::isfinite(number); })) continue;
       Energies all, vouched, foreseen;
       all.add(exact, found);
       for (size_t at = 0; at < exact.size(); ++at) {

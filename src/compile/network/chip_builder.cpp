@@ -94,8 +94,8 @@ void ChipBuilder::add_size(size_t size, const Partition& placed, const FormChoic
                        [&](const CpuNode& each) { return !listed.contains(each.node); });
 }
 
-// Compiles one node of each kind on its own, and says whether QNN refused any.
-bool ChipBuilder::ask_qnn(size_t size, const Partition& placed) {
+// Compiles one node of each kind on its own, to find those that QNN refuses.
+void ChipBuilder::ask_qnn(size_t size, const Partition& placed) {
   const Graph& graph = sizes_[size];
   Obstacles& obstacles = searches_[size].obstacles;
   std::map<std::string, Part> kinds;
@@ -112,7 +112,6 @@ bool ChipBuilder::ask_qnn(size_t size, const Partition& placed) {
   }
   Progress progress(reporter_, fmt::format("Finding what the {} refuses", soc_.name),
                     static_cast<double>(probes.size()));
-  const size_t known = obstacles.size();
   for (size_t next = 0; next < probes.size();) {
     try {
       compile_with_qnn(job({probes.begin() + static_cast<int64_t>(next), probes.end()}), reporter_,
@@ -125,7 +124,6 @@ bool ChipBuilder::ask_qnn(size_t size, const Partition& placed) {
       for (const ValueId id : *probed[next++]) obstacles[id] = error.cause();
     }
   }
-  return obstacles.size() > known;
 }
 
 // Some nodes fail only after their neighbours. The one that ends a part's shortest failing start takes the blame.
@@ -158,8 +156,13 @@ bool ChipBuilder::ask_qnn_about_prefixes(size_t size, const Partition& placed) {
   return obstacles.size() > known;
 }
 
-FormChoices ChipBuilder::choose_form(size_t size, const Partition& placed) {
-  if (placed.parts.empty()) return plain_form(size);
+FormChoices ChipBuilder::choose_form(size_t size, const Partition& placed, Tuning tuning) {
+  if (placed.parts.empty() || tuning == Tuning::kNone) return plain_form(size);
+  if (tuning == Tuning::kUnchecked && tuned_.contains(size)) {
+    network::Form form = network::Form::from(tuned_.at(size));
+    form.node_bits = searches_[size].form.node_bits;
+    return form.choices();
+  }
   const Graph& graph = sizes_[size];
   std::span<const ValueId> part = *std::ranges::max_element(placed.parts, {}, &Part::size);
   int64_t work = 0;
@@ -173,7 +176,9 @@ FormChoices ChipBuilder::choose_form(size_t size, const Partition& placed) {
   const Progress progress(reporter_, fmt::format("Tuning for the {}", soc_.name), 1);
   std::vector<FormChoices> ranked = form_search_.rank({&soc_, target_.shared_weights, trial}, forms);
   ranked.push_back(plain_form(size));
-  return form_search_.first_accepted({&soc_, target_.shared_weights, trial}, ranked).value_or(plain_form(size));
+  if (tuning == Tuning::kUnchecked) return tuned_[size] = ranked.front();
+  return tuned_[size] =
+             form_search_.first_accepted({&soc_, target_.shared_weights, trial}, ranked).value_or(plain_form(size));
 }
 
 void ChipBuilder::write_binaries() {
@@ -206,14 +211,14 @@ void ChipBuilder::write_binaries() {
 void ChipBuilder::compile() {
   std::vector<Partition> placed(sizes_.size());
   // QNN is asked about single nodes only once it has refused the whole.
-  const auto attempt = [&](bool tunes) {
+  const auto attempt = [&](Tuning tuning) {
     target_.graphs.clear();
     target_.cpu_nodes.clear();
     for (size_t size = 0; size < sizes_.size(); ++size) placed[size] = place(size);
     try {
       for (size_t size = 0; size < sizes_.size(); ++size) {
         searches_[size].forget_plan();
-        add_size(size, placed[size], searches_[size].adopt(tunes ? choose_form(size, placed[size]) : plain_form(size)));
+        add_size(size, placed[size], searches_[size].adopt(choose_form(size, placed[size], tuning)));
       }
       write_binaries();
       return std::optional<Error>();
@@ -221,16 +226,15 @@ void ChipBuilder::compile() {
       return std::optional(error);
     }
   };
-  std::optional<Error> failure = attempt(true);
+  std::optional<Error> failure = attempt(Tuning::kUnchecked);
   if (failure) {
     reporter_.detail(failure->cause());
-    bool found = false;
-    for (size_t size = 0; size < sizes_.size(); ++size) found = ask_qnn(size, placed[size]) || found;
-    if (found) failure = attempt(true);
+    for (size_t size = 0; size < sizes_.size(); ++size) ask_qnn(size, placed[size]);
+    failure = attempt(Tuning::kChecked);
   }
   if (failure) {
     reporter_.notice(fmt::format("trying again without tuning, after: {}", failure->cause()));
-    failure = attempt(false);
+    failure = attempt(Tuning::kNone);
   }
   for (int round = 0; failure; ++round) {
     bool found = false;
@@ -238,7 +242,7 @@ void ChipBuilder::compile() {
       found = ask_qnn_about_prefixes(size, placed[size]) || found;
     }
     if (!found) throw Error(*failure);
-    failure = attempt(false);
+    failure = attempt(Tuning::kNone);
   }
 }
 

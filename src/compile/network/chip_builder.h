@@ -21,13 +21,16 @@ class ChipBuilder {
   Target build(const Trials& trials) &&;
 
  private:
+  // A form is checked, by compiling its trial for the chip itself, only once QNN has refused the model.
+  enum class Tuning : uint8_t { kUnchecked, kChecked, kNone };
+
   [[nodiscard]] QnnJob job(std::vector<CompiledGraph> graphs) const;
   [[nodiscard]] CompiledGraph outline(std::string name, size_t size, FormChoices form) const;
   [[nodiscard]] FormChoices plain_form(size_t size) const { return searches_[size].form.choices(); }
   [[nodiscard]] Partition place(size_t size) const;
   void add_size(size_t size, const Partition& placed, const FormChoices& form);
-  FormChoices choose_form(size_t size, const Partition& placed);
-  bool ask_qnn(size_t size, const Partition& placed);
+  FormChoices choose_form(size_t size, const Partition& placed, Tuning tuning);
+  void ask_qnn(size_t size, const Partition& placed);
   bool ask_qnn_about_prefixes(size_t size, const Partition& placed);
   void write_binaries();
   void compile();
@@ -45,6 +48,7 @@ class ChipBuilder {
   FormSearch form_search_;
   std::deque<PrecisionSearch> searches_;  // this and the next by size
   std::deque<RangeLadder> ladders_;
+  std::map<size_t, FormChoices> tuned_;  // by size; a few nodes that are mended later do not change it
   Target target_;
 };
 

@@ -15,6 +15,7 @@
 #include "import/embedding_text.h"
 #include "import/file_kind.h"
 #include "runtime/embedder.h"
+#include "runtime/signal_to_noise.h"
 
 namespace hexcast {
 namespace {
@@ -54,10 +55,30 @@ std::optional<EmbeddingText> own_text(const std::string& model, Reporter& report
   }
 }
 
+// What could be mended has been, so what is left is the model's own or --min-snr's doing.
+void check_errors(const std::vector<OutputError>& errors, std::string_view device, const Manifest& manifest,
+                  const CompileOptions& options, Reporter& reporter) {
+  for (const auto& [output, snr] : errors) {
+    const std::string finding =
+        fmt::format("on the {}, the output {} has a signal-to-noise ratio of {:.1f} dB", device, output, snr);
+    if (snr < options.min_snr) {
+      throw Error(
+          fmt::format("{} on {} inputs, under the limit of {}", finding, manifest.measured_with, options.min_snr),
+          "run the .onnx file itself, which is exact, or lower --min-snr to accept this");
+    }
+    if (snr < kWorryingSnr) reporter.notice(fmt::format("warning: {}, so check its results", finding));
+  }
+}
+
 Manifest start_from_onnx(const CompileOptions& options, const std::vector<const Soc*>& socs, const fs::path& folder,
                          ThreadPool& threads, Reporter& reporter) {
   std::optional<EmbeddingText> text = requested_text(options, reporter);
   PreparedNetwork model = prepare_network(options, socs, threads, reporter);
+  std::vector<OutputError>& errors = model.manifest.cpu_errors;
+  check_errors(errors, "CPU", model.manifest, options, reporter);
+  // The file's own noise is reported, but is no reason to refuse it.
+  for (size_t i = 0; i < model.file_noise.ratios.size(); ++i)
+    errors[i].snr_db = std::min(errors[i].snr_db, snr_db_of(model.file_noise.ratios[i]));
   if (text) {
     for (const Graph& size : model.sizes) check_embedding_model(signature_of(size), options.source.model);
   } else if (std::ranges::all_of(model.sizes, seems_to_embed_text, signature_of)) {
@@ -85,21 +106,6 @@ Manifest start_from_bundle(const CompileOptions& options, const std::vector<cons
   return manifest;
 }
 
-// What could be mended has been, so what is left is the model's own or --min-snr's doing.
-void check_errors(const std::vector<OutputError>& errors, std::string_view device, const Manifest& manifest,
-                  const CompileOptions& options, Reporter& reporter) {
-  for (const auto& [output, snr] : errors) {
-    const std::string finding =
-        fmt::format("on the {}, the output {} has a signal-to-noise ratio of {:.1f} dB", device, output, snr);
-    if (snr < options.min_snr) {
-      throw Error(
-          fmt::format("{} on {} inputs, under the limit of {}", finding, manifest.measured_with, options.min_snr),
-          "run the .onnx file itself, which is exact, or lower --min-snr to accept this");
-    }
-    if (snr < kWorryingSnr) reporter.notice(fmt::format("warning: {}, so check its results", finding));
-  }
-}
-
 }  // namespace
 
 bool is_network(const ModelSource& source) {
@@ -124,15 +130,14 @@ void compile_network(const CompileOptions& options, ThreadPool& threads, Reporte
     const Trials trials = manifest.measured_with == "generated"
                               ? Trials()
                               : Trials(read_safetensors(writer.folder() / bundle_file::kYardstick));
-    if (!adds_chips) check_errors(manifest.cpu_errors, "CPU", manifest, options, reporter);
     for (const Soc* soc : socs) {
       ChipBuilder builder(writer.folder(), sizes, bits_of_recipe(manifest.quant), *soc, *qnn, options, threads,
                           reporter);
       std::vector<OutputError>& errors = manifest.targets.emplace_back(std::move(builder).build(trials)).errors;
+      check_errors(errors, soc->name, manifest, options, reporter);
       // Where a trial has no stored outputs, the chip was held against the rounded weights.
       for (size_t i = 0; i < errors.size(); ++i)
         errors[i].snr_db = std::min(errors[i].snr_db, manifest.cpu_errors.at(i).snr_db);
-      check_errors(errors, soc->name, manifest, options, reporter);
     }
   }
   writer.commit(manifest, {});

@@ -268,7 +268,7 @@ bool PrecisionSearch::mend_cheaply(const Trial& trial, const Noise& noise) {
 bool PrecisionSearch::mend_by_emulator(size_t index, const Noise& noise, const htp::Qnn& qnn) {
   Trial& trial = trials_[index];
   // The emulator's small errors add to the simulator's, and finding them takes long.
-  const double usual = trial.is_sample ? tolerance_.most
+  const double usual = trial.is_sample ? 1.5 * tolerance_.most
                                        : std::clamp(4 * trial.settled, 2 * tolerance_.most,
                                                     std::max(2 * tolerance_.most, tolerance_.of_many));
   trial.settled = noise.worst();

@@ -179,25 +179,26 @@ class Preparation {
     return simplify(without_dynamic_grids(imported.graph));
   }
 
-  // The rounding that is left out is noise in the file's results, which the user may take for an error in ours.
-  void compare_with_file(const Graph& as_written) const {
+  // The rounding that is left out is noise in the file's results. No other arithmetic could follow it, since the least
+  // difference tips some roundings, and within a few layers all of them.
+  void compare_with_file(const Graph& as_written) {
     const Graph& graph = result_.sizes.front();
     Judge judge(graph, threads_);
     cpu::Evaluator evaluator(as_written, threads_);
-    double worst = 0;
+    Noise& noise = result_.file_noise;
+    noise.ratios.resize(graph.outputs().size());
     for (const Trial& trial : judge.prepared(result_.trials.of(graph, 0))) {
       const std::vector<Tensor> theirs = evaluator.run(trial.inputs);
       for (size_t i = 0; i < theirs.size(); ++i) {
         Energies energies;
-        energies.add(theirs[i].to_floats(), trial.expected[i].to_floats());
-        worst = std::max(worst, energies.ratio());
+        if (is_float(theirs[i].dtype())) energies.add(theirs[i].to_floats(), trial.expected[i].to_floats());
+        noise.ratios[i] = std::max(noise.ratios[i], energies.ratio());
       }
     }
-    reporter_.notice(
-        fmt::format("the model is dynamically quantized: the bundle keeps its weights, but does not round its "
-                    "activations to 8 bits. "
-                    "Errors are measured against that, from which the file's own results are {:.1f} dB away",
-                    snr_db_of(worst)));
+    reporter_.notice(fmt::format(
+        "the file rounds its activations to 8 bits as it runs, and the bundle does not: that noise of the file's own "
+        "puts them {:.1f} dB apart",
+        snr_db_of(noise.worst())));
   }
 
   std::vector<OutputError> inner_errors(const Graph& exact, int bits) const {

@@ -3,7 +3,7 @@
 #include <vector>
 
 #include "compile/compile.h"
-#include "compile/network/trials.h"
+#include "compile/network/judge.h"
 #include "soc/soc.h"
 
 namespace hexcast {
@@ -13,6 +13,7 @@ struct PreparedNetwork {
   Manifest manifest;
   std::vector<Graph> sizes;
   Trials trials;
+  Noise file_noise;  // of a dynamically quantized file, against its own weights in floats
 };
 
 // Imports each size, calibrates it and rounds its weights. Whatever cannot work is refused before the long work.

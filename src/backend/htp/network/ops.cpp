@@ -5,6 +5,7 @@
 #include <bit>
 #include <cmath>
 
+#include "backend/htp/network/trust.h"
 #include "backend/htp/network/writer.h"
 #include "graph/indexing.h"
 
@@ -463,7 +464,9 @@ void write_node(Writer& writer, const Node& node) {
   // Between integers and fixed point, a cast would keep what is stored and not the number that it stands for.
   const auto is_whole = [](DType type) { return working_type(type) == DType::I64; };
   const bool casts_wholes = node.op == Op::Cast && (is_whole(dtype) || is_whole(writer.graph.value(node.output).dtype));
-  writer.begin(node, !casts_wholes && (row->takes & (writer.form.bits_of(node.name) == 8 ? kFixed8 : kFixed16)) != 0);
+  const int bits = writer.form.bits_of(node.name);
+  writer.begin(node, !casts_wholes && (row->takes & (bits == 8 ? kFixed8 : kFixed16)) != 0 &&
+                         is_trusted_in_fixed_point(writer.graph, node, bits));
   writer.end(row->write(writer, row->type));
 }
 

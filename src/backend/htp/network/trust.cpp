@@ -6,6 +6,7 @@
 #include <array>
 
 #include "backend/htp/network/writer.h"
+#include "graph/flow.h"
 #include "graph/indexing.h"
 
 namespace hexcast::htp::network {
@@ -63,71 +64,110 @@ ValueId safe_div(Rewriter& r, const Node& node) {
   return as_it_is(r, Op::Div, {r.with(Op::Mul, a, 0.25), r.with(Op::Mul, b, 0.25)});
 }
 
-// QNN works out a power as an exponential, so a base is kept from where that would leave its domain.
+// QNN works out a power as an exponential, so a base is kept from where that would leave its domain. A whole
+// power becomes products.
 ValueId safe_pow(Rewriter& r, const Node& node) {
   const ValueId base = node.inputs[0], exponent = node.inputs[1];
   if (r.is_constant(base) && std::ranges::min(r.tensor(base).to_floats()) > 0)
     return r.add(Op::Exp, {r.add(Op::Mul, {exponent, r.add(Op::Log, {base})})});
   const double power = r.uniform_value(exponent).value_or(0);
-  if (power < 2 || power == std::round(power)) return kAbsent;
-  return as_it_is(r, Op::Pow, {r.with(Op::Max, base, std::exp(kVanishing / power)), exponent});
+  if (power < 2) return kAbsent;
+  if (power != std::round(power))
+    return as_it_is(r, Op::Pow, {r.with(Op::Max, base, std::exp(kVanishing / power)), exponent});
+  const ValueId root = power < 4 ? base : r.with(Op::Pow, base, std::floor(power / 2));
+  const ValueId square = r.add(Op::Mul, {root, root});
+  return r.expand(std::fmod(power, 2) == 0 ? square : r.add(Op::Mul, {square, base}), r.shape(node.output));
 }
 
-// QNN folds a row whose length is a multiple of 8 into eight, and gets the pads wrong: all of a mean's, and those of a
-// convolution that reach past the next eighth. It would take a Pad back into the op, so the zeros are joined on.
-ValueId safe_window(Rewriter& r, const Node& node) {
-  std::vector<ValueId> inputs = node.inputs;
-  Window window(node.attributes);
-  Shape image = r.shape(inputs[0]);
-  if (image.size() != 4 || image[1] != 1 || image[2] % 8 != 0 || window.pads[1] < 0) return kAbsent;
-  const int64_t before = window.pads[1], after = std::max<int64_t>(window.overhang(1, image[2]), 0);
-  if (std::max(before, after) <= (node.op == Op::Conv ? image[2] / 8 : 0)) return kAbsent;
-  std::vector<ValueId> parts{inputs[0]};
-  if ((image[2] = before) > 0) parts.insert(parts.begin(), r.expand(r.scalar(0), image));
+// QNN folds a row whose length is a multiple of 8 into eight, and gets the pads wrong that reach `past` a point.
+bool has_folded_pads(const Shape& image, const Window& window, int64_t past) {
+  return image.size() == 4 && image[1] == 1 && image[2] % 8 == 0 && window.pads[1] >= 0 &&
+         std::max(window.pads[1], window.overhang(1, image[2])) > past;
+}
+
+// QNN would take any zeros that are put around the row back into the op. One more result keeps it from folding.
+ValueId safe_conv(Rewriter& r, const Node& node) {
+  const Shape image = r.shape(node.inputs[0]);
+  if (image.size() != 4 || !has_folded_pads(image, Window(node.attributes), image[2] / 8)) return kAbsent;
+  Attributes attributes = node.attributes;
+  Shape size = node.list("size");
+  if (size[1]++ % 8 != 0) return kAbsent;
+  attributes["size"] = size;
+  return r.slice(as_it_is(r, Op::Conv, node.inputs, attributes), 2, 0, size[1] - 1);
+}
+
+ValueId safe_mean(Rewriter& r, const Node& node) {
+  const Window window(node.attributes);
+  Shape image = r.shape(node.inputs[0]);
+  if (!has_folded_pads(image, window, 0)) return kAbsent;
+  const int64_t after = window.overhang(1, image[2]);
+  std::vector<ValueId> parts{node.inputs[0]};
+  if ((image[2] = window.pads[1]) > 0) parts.insert(parts.begin(), r.expand(r.scalar(0), image));
   if ((image[2] = after) > 0) parts.push_back(r.expand(r.scalar(0), image));
-  inputs[0] = r.with_range(r.concat(parts, 2), r.graph().value(inputs[0]).range);
   Attributes attributes = node.attributes;
   attributes["pads"] = Shape{window.pads[0], 0};
-  if (node.op == Op::AveragePool) attributes["counted_pads"] = Shape{node.list("counted_pads")[0], 0};
-  return r.add(node.op, inputs, attributes);
+  attributes["counted_pads"] = Shape{node.list("counted_pads")[0], 0};
+  return r.add(node.op, {r.with_range(r.concat(parts, 2), r.graph().value(node.inputs[0]).range)}, attributes);
 }
 
-constexpr int64_t kAny = INT64_MAX;
+// After a product QNN fuses a tanh, even across other ops. That one is coarse in fp16 and wrong in 16 bits.
+ValueId safe_tanh(Rewriter& r, const Node& node) {
+  constexpr double kFlat = -10;
+  constexpr std::array kFolded{Op::Reshape, Op::Transpose, Op::Clip, Op::Snap, Op::Add, Op::Sub, Op::Mul, Op::Div};
+  const ValueId x = node.inputs[0];
+  std::optional<Node> maker = r.maker(x);
+  while (maker && std::ranges::count(kFolded, maker->op) != 0) {
+    std::erase_if(maker->inputs, [&](ValueId id) { return r.is_constant(id); });
+    maker = maker->inputs.size() == 1 ? r.maker(maker->inputs[0]) : std::nullopt;
+  }
+  if (!maker || !is_heavy(r.graph(), *maker)) return kAbsent;
+  std::optional<Range> range = r.graph().value(x).range;
+  if (range) range = Range{std::max<float>(range->low, kFlat), range->high};
+  return as_it_is(r, Op::Tanh, {r.with_range(r.with(Op::Max, x, kFlat), range)});
+}
 
 // clang-format off
 constexpr auto kTrust = std::to_array<Trust>({
-    // op                 domain in fp16                                     error    axis   safe form
-    {Op::Exp,             {.low = -64, .high = 11.08F},                      0,       kAny,  safe_exp},
-    {Op::Log,             {.low = 0x1p-24F}},
-    {Op::Sin,             {.low = -256, .high = 256, .error = 1e-3F},        2e-4F},
-    {Op::Cos,             {.low = -256, .high = 256, .error = 1e-3F},        2e-4F},
-    {Op::Asin,            {.low = -1, .high = 1, .error = 1e-3F},            2e-5F},
-    {Op::Atan,            {.low = -16384, .high = 16384},                    1e-4F,   kAny,  safe_atan},
-    {Op::Sigmoid,         {},                                                3e-4F},
-    {Op::Tanh,            {},                                                6e-8F},
-    {Op::Softplus,        {.low = -64},                                      1e-2F,   kAny,  safe_softplus},
-    {Op::HardSwish,       {},                                                2e-5F},
-    {Op::Gelu,            {.error = 1e-3F}},
-    {Op::Elu,             {},                                                4e-5F},
-    {Op::Div,             {1, -16384, 16384, 0x1p-16F},                      0,       kAny,  safe_div},
-    {Op::Pow,             {},                                                0,       kAny,  safe_pow},
-    {Op::Conv,            {},                                                0,       kAny,  safe_window},
-    {Op::AveragePool,     {},                                                0,       kAny,  safe_window},
-    {Op::LogSoftmax,      {.low = -32, .high = 32},                          0,       kAny,  safe_log_softmax},
-    {Op::ArgMax,          {},                                                0,       65536},
-    {Op::ArgMin,          {},                                                0,       65536},
-    {Op::TopK,            {},                                                0,       65535},
-    {Op::CumSum,          {},                                                0,       512},
-    {Op::GatherElements,  {},                                                0,       65535},
-    {Op::ScatterElements, {},                                                0,       65535},
+    {.op = Op::Exp,      .domain = {.low = -64, .high = 11.08F},                          .safe_form = safe_exp},
+    {.op = Op::Log,      .domain = {.low = 0x1p-24F}},
+    {.op = Op::Sin,      .domain = {.low = -256, .high = 256, .error = 1e-3F},  .error = 2e-4F, .in_16_bits = {1e-2F}},
+    {.op = Op::Cos,      .domain = {.low = -256, .high = 256, .error = 1e-3F},  .error = 2e-4F},
+    {.op = Op::Asin,     .domain = {.low = -1, .high = 1, .error = 1e-2F},      .error = 2e-5F, .in_16_bits = {1e-2F}},
+    {.op = Op::Atan,     .domain = {.low = -16384, .high = 16384},              .error = 1e-4F,
+                         .in_16_bits = {1e-2F, 1e6F},                                     .safe_form = safe_atan},
+    {.op = Op::Sigmoid,  .error = 3e-4F},
+    {.op = Op::Tanh,     .error = 6e-8F, .in_16_bits = {1e-2F, 3e4F}, .in_8_bits = {0, 3e4F}, .safe_form = safe_tanh},
+    {.op = Op::Softplus, .domain = {.low = -64},                                .error = 1e-2F,
+                         .in_16_bits = {0, 64}, .in_8_bits = {0, 64},                     .safe_form = safe_softplus},
+    {.op = Op::HardSwish, .error = 2e-5F, .in_16_bits = {0, 1e5F}, .in_8_bits = {0, 1e5F}},
+    {.op = Op::Gelu,     .domain = {.error = 1e-3F}, .in_16_bits = {1e-3F, 6e4F}},
+    {.op = Op::Elu,      .error = 4e-5F, .in_16_bits = {0.2F, 6e4F}},
+    {.op = Op::Ceil,     .in_16_bits = {0.2F}},
+    {.op = Op::Floor,    .in_16_bits = {0.2F}},
+    {.op = Op::Div,      .domain = {1, -16384, 16384, 0x1p-16F},                          .safe_form = safe_div},
+    {.op = Op::Pow,      .in_16_bits = {2e-2F, 500}, .in_8_bits = {0, 1e8F},              .safe_form = safe_pow},
+    {.op = Op::Conv,                                                                      .safe_form = safe_conv},
+    {.op = Op::AveragePool,                                                               .safe_form = safe_mean},
+    {.op = Op::Softmax,  .in_16_bits = {0.2F, 1e5F}, .in_8_bits = {1e-4F}},
+    {.op = Op::LogSoftmax, .domain = {.low = -32, .high = 32},
+                         .in_16_bits = {0, 6e4F}, .in_8_bits = {0, 6e4F},                 .safe_form = safe_log_softmax},
+    {.op = Op::LayerNorm, .in_16_bits = {0, 1e7F}, .in_8_bits = {0, 5e3F}},
+    {.op = Op::GroupNorm, .in_16_bits = {0, 1e7F}, .in_8_bits = {0, 5e3F}},
+    {.op = Op::ArgMax,          .longest_axis = 65536},
+    {.op = Op::ArgMin,          .longest_axis = 65536},
+    {.op = Op::TopK,            .longest_axis = 65535},
+    {.op = Op::CumSum,          .longest_axis = 512},
+    {.op = Op::GatherElements,  .longest_axis = 65535},
+    {.op = Op::ScatterElements, .longest_axis = 65535},
 });
 // clang-format on
 
 bool works_in_halves(const Rewriter& r, const Node& node, const Form& form) {
   const auto is_fixed = [&](ValueId id) { return id == kAbsent || r.is_constant(id) || r.graph().value(id).range; };
   const bool has_float_filter = node.op == Op::Conv && !r.graph().value(node.inputs[1]).constant.scales.present();
-  return form.bits_of(r.graph().value(node.output).name) == 0 || has_float_filter ||
-         !std::ranges::all_of(node.inputs, is_fixed);
+  const int bits = form.bits_of(r.graph().value(node.output).name);
+  return bits == 0 || has_float_filter || !std::ranges::all_of(node.inputs, is_fixed) ||
+         !is_trusted_in_fixed_point(r.graph(), node, bits);
 }
 
 }  // namespace
@@ -137,12 +177,19 @@ Trust trust_of(Op op) {
   return row != kTrust.end() ? *row : Trust{op};
 }
 
+bool is_trusted_in_fixed_point(const Graph& graph, const Node& node, int bits) {
+  const Value& x = graph.value(node.inputs[0]);
+  if (!x.range) return node.op != Op::Pow;
+  const Magnitudes allowed = bits == 8 ? trust_of(node.op).in_8_bits : trust_of(node.op).in_16_bits;
+  return x.range->magnitude() >= allowed.least && x.range->magnitude() <= allowed.most;
+}
+
 void check_trust(const Graph& graph, const Node& node) {
   if (node.op == Op::Pow && !graph.value(node.inputs[1]).is_constant() && !graph.value(node.inputs[0]).is_constant())
     throw Obstacle("the NPU gets some powers wrong, and this one is not known in advance");
   const int64_t longest = trust_of(node.op).longest_axis;
   const Value& x = graph.value(node.inputs[0]);
-  if (longest == kAny || (node.op == Op::CumSum && !is_float(x.dtype))) return;
+  if (longest == INT64_MAX || (node.op == Op::CumSum && !is_float(x.dtype))) return;
   if ((node.attributes.contains("axis") ? x.shape[node.integer("axis")] : x.shape.back()) <= longest) return;
   throw Obstacle(fmt::format("the NPU gets it wrong along more than {} elements", longest));
 }
@@ -151,7 +198,7 @@ Graph with_safe_forms(const Graph& graph, const Form& form) {
   const auto rule = [&](Rewriter& r, const Node& node, const Shape& /*shape*/) {
     const auto write = trust_of(node.op).safe_form;
     const bool applies = write != nullptr && !node.flag("safe") && r.dtype(node.output) == DType::F32;
-    return applies && works_in_halves(r, node, form) ? write(r, node) : kAbsent;
+    return applies && (node.op == Op::Tanh || works_in_halves(r, node, form)) ? write(r, node) : kAbsent;
   };
   return Rewriter::rewrite(graph, {rule});
 }

@@ -23,12 +23,20 @@ struct Domain {
   bool operator==(const Domain&) const = default;
 };
 
+// Of the calibrated range of an op's first operand.
+struct Magnitudes {
+  float least = 0;
+  float most = HUGE_VALF;
+};
+
 struct Trust {
   Op op;
   Domain domain;
-  float error = 0;                   // in fp16, of a result of any size
+  float error = 0;        // in fp16, of a result of any size
+  Magnitudes in_16_bits;  // beyond these two it works in fp16
+  Magnitudes in_8_bits;
   int64_t longest_axis = INT64_MAX;  // that it works along
-  // The same function in ops that stay in their domains, for fp16; kAbsent where the op itself will do.
+  // The same function in ops that stay in their domains; kAbsent where the op itself will do.
   ValueId (*safe_form)(Rewriter&, const Node&) = nullptr;
 };
 
@@ -37,6 +45,8 @@ Trust trust_of(Op op);
 
 // The NPU's sums of integers are exact up to here.
 inline constexpr double kLargestExactSum = 1 << 24;
+
+bool is_trusted_in_fixed_point(const Graph& graph, const Node& node, int bits);
 
 // Throws an Obstacle if the node is too long for its op, or has no safe form.
 void check_trust(const Graph& graph, const Node& node);
