@@ -127,9 +127,11 @@ ValueId fold_into_weights(Rewriter& r, const Node& node, const Shape& shape) {
   if (std::any_of(inputs.begin() + 1, inputs.end(), is_computed)) return kAbsent;
   const ValueId change = by_channel(r, scaled ? scaled->factor : shifted->term, shape.back());
   if (change == kAbsent) return kAbsent;
-  // A mask stays a node, for the NPU's sake.
-  if (shifted && maker->op == Op::Linear && std::ranges::min(r.tensor(change).to_floats()) <= -mask::kLeast)
-    return kAbsent;
+  // A mask stays a node for the NPU's sake, and so does an epsilon, which would be 0 in fp16.
+  constexpr float kLeastNormalHalf = 0x1p-14F;
+  const auto [least, most] = std::ranges::minmax(r.tensor(change).to_floats());
+  const bool is_epsilon = least == most && least > 0 && least < kLeastNormalHalf;
+  if (shifted && (is_epsilon || (maker->op == Op::Linear && least <= -mask::kLeast))) return kAbsent;
 
   if (scaled) {
     ValueId& factors = inputs[affine->factors];

@@ -18,7 +18,7 @@ namespace {
 // Inputs like the verified ones stray this far: by a share of the range's width, and in their peak by a factor.
 constexpr float kStray = 0.25F, kQuieter = 0.5F;
 // A mask's number in fp16: beyond any score, and with room to add one.
-constexpr float kDeepestMask = -30000;
+constexpr float kDeepestMask = 30000;
 
 template <class Visit>
 auto with_floats(const Tensor& tensor, const Visit& visit) {
@@ -193,9 +193,9 @@ Tensor fitted_to(const InputRange& range, const Tensor& input) {
 }
 
 Tensor tamed_mask(const Tensor& mask) {
-  if (!is_float(mask.dtype()) || !(extent_of(mask).low < kDeepestMask)) return mask;
+  if (!is_float(mask.dtype()) || !(extent_of(mask).magnitude() > kDeepestMask)) return mask;
   std::vector<float> numbers = mask.to_floats();
-  for (float& number : numbers) number = std::max(number, kDeepestMask);
+  for (float& number : numbers) number = std::clamp(number, -kDeepestMask, kDeepestMask);
   return {DType::F32, mask.shape(), std::move(numbers)};
 }
 

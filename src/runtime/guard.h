@@ -32,7 +32,7 @@ Tensor fitted_to(const InputRange& range, const Tensor& input);
 // for an index out of range, which the NPU would not notice.
 PortWatcher guard_ports(const Plan& plan);
 
-// With nothing in it so far below zero that fp16 could not add a score to it.
+// With nothing in it so far from zero that fp16 could not add a score to it.
 Tensor tamed_mask(const Tensor& mask);
 
 // Throws Untrusted for an element that is not finite, unless it is not among the CPU's outputs either, if it has any.

@@ -148,8 +148,8 @@ def test_a_recipe_holds_on_other_inputs_and_reports_its_error(hexcast, exported,
     assert (report["measured_with"], target["measured_on"], len(target["graphs"])) == ("held-out", "emulator", 1)
     assert {node["op"] for node in target["cpu_nodes"]} <= {"Gather", "Cast"}
     assert snr_of(hexcast, model, bundle, draw(99), tmp_path) > least_db
-    if quant != "fp16":  # the last sample was held out
-        held_out = snr_of(hexcast, model, bundle, draw(7), tmp_path)
+    if quant != "fp16":  # the last three samples were held out
+        held_out = min(snr_of(hexcast, model, bundle, draw(seed), tmp_path) for seed in (5, 6, 7))
         assert held_out == pytest.approx(target["outputs"][0]["snr_db"], abs=0.5)
     assert least_db < snr_of(hexcast, model, bundle, draw(99), tmp_path, "sim") < 80
 
@@ -263,13 +263,16 @@ def test_a_node_that_qnn_itself_refuses_goes_to_the_cpu(hexcast, faulty, tmp_pat
     assert snr_of(hexcast, model, tmp_path / "b", inputs, tmp_path) > 50
 
 
-def test_a_ruined_output_is_refused_and_the_earlier_bundle_kept(hexcast, tmp_path):
-    model, _ = chain(tmp_path, ("Add", "large"), ("Abs",), ("Sub", "large"), constants={"large": np.float32(30000)})
+def test_a_ruined_output_is_mended_or_else_refused_and_the_earlier_bundle_kept(hexcast, tmp_path):
+    model, inputs = chain(tmp_path, ("Add", "large"), ("Abs",), ("Sub", "large"), constants={"large": np.float32(30000)})
     hexcast("compile", model, "-o", tmp_path / "b")
-    message = hexcast.error("compile", model, "--soc", "SM8650", "-o", tmp_path / "b")
+    command = ("compile", model, "--soc", "SM8650", "-o", tmp_path / "b")
+    assert "Add_0 (Add)" in hexcast.error(*command, "--strict")
+    message = hexcast.error(*command, "--min-snr", 201)
     assert "the output y has a signal-to-noise ratio" in message and "--min-snr" in message
     assert hexcast.json("inspect", tmp_path / "b")["targets"] == []
-    assert "warning" in hexcast("compile", model, "--soc", "SM8650", "--min-snr", -100, "-o", tmp_path / "b").stderr
+    hexcast(*command)
+    assert snr_of(hexcast, model, tmp_path / "b", inputs, tmp_path) > 60
 
 
 def test_a_chip_is_added_without_the_onnx_file_and_gives_the_same_bundle(hexcast, exported, tmp_path):

@@ -102,11 +102,18 @@ def masked_inputs(s, scale, lengths):
     return s.inputs | {"x": np.float32(np.where(seen, -1, 1) * ranks * scale), "seen": seen.astype(np.int64)}
 
 
+def attentions_on_cpu(compiled):
+    ops = [node["op"] for node in compiled.report["targets"][0]["cpu_nodes"]]
+    assert "MatMul" not in ops
+    return ops.count("Attention")
+
+
 def test_masks_hide_scores_of_any_size(hexcast, tmp_path):
     s = masked_softmaxes()
-    samples = [masked_inputs(s, scale, (16, 5, 0)) for scale in (0.25, 1024)]
-    compiled = Compiled(hexcast, s.model(), tmp_path, *NPU, "--quant", "fp16", samples=samples)
-    assert compiled.ops["Attention"] == 5
+    samples = [masked_inputs(s, scale, (16, 5, 0)) for scale in (0.25, 1024) * 2]
+    compiled = Compiled(hexcast, s.model(), tmp_path, "--soc", "SM8650", "--quant", "fp16", samples=samples)
+    # Under a causal mask, a score of -16,384 and the mask's own depth may overflow together.
+    assert compiled.ops["Attention"] == 5 and attentions_on_cpu(compiled) <= 2
     for scale in (0.25, 2048, 2**20):
         assert compiled.under(100, masked_inputs(s, scale, (16, 5, 0)), "cpu") == {}, scale
     for scale, lengths in ((0.25, (16, 5, 0)), (4, (16, 5, 0)), (1024, (9, 5, 1))):
@@ -118,10 +125,11 @@ def test_masks_hide_scores_of_any_size(hexcast, tmp_path):
 )
 def test_masks_hide_scores_in_fixed_point(scale, calibrated, lengths, hexcast, tmp_path):
     s = masked_softmaxes()
-    samples = [masked_inputs(s, scale, calibrated) for _ in range(2)]
+    samples = [masked_inputs(s, scale, calibrated) for _ in range(4)]
     samples[0]["x"][0, 0, 0, 0] = 16 * scale  # so that the shares reach 1
-    compiled = Compiled(hexcast, s.model(), tmp_path, *NO_FP16, samples=samples)
+    compiled = Compiled(hexcast, s.model(), tmp_path, "--soc", "SM8635", samples=samples)
     # In fixed point, a row that is all hidden does not tell one mask from two.
+    assert attentions_on_cpu(compiled) <= 1
     assert set(compiled.under(30, masked_inputs(s, scale, lengths), "htp")) <= ({"two_masks"} if 0 in lengths else set())
 
 
@@ -135,7 +143,7 @@ def test_hidden_keys_of_any_size_are_not_seen_through_their_projection(hexcast, 
     s.output("y", s.MatMul(s.Softmax(s.Add(s.MatMul(q, k), s.Mul(s.Sub(1.0, seen), LEAST))), v))
     s.inputs["seen"][0, ..., 5:] = s.inputs["seen"][1] = 0
     s.inputs["memory"][:, 5:] *= 8000
-    compiled = Compiled(hexcast, s.model(), tmp_path, *NPU, "--quant", "fp16", samples=[s.inputs])
+    compiled = Compiled(hexcast, s.model(), tmp_path, *NPU, "--quant", "fp16", samples=[s.inputs] * 4)
     assert compiled.under(35, s.inputs, "htp") == {}
 
 

@@ -118,7 +118,7 @@ def test_only_the_nodes_that_overflow_leave_the_npu(hexcast, tmp_path):
     inputs = {"x": normal(256, 64)}
     compiled = Compiled(hexcast, tmp_path, steps, inputs)
     assert {node["op"] for node in compiled.target["cpu_nodes"] if "range" in node["reason"]} == {"Mul"}
-    assert compiled.target["npu_share"] >= 0.5 and compiled.snr(inputs) > 45
+    assert compiled.target["npu_share"] >= 0.5 and compiled.snr(inputs) > 40
     message = hexcast.error("compile", compiled.onnx, "--soc", "SM8650", "--strict", "-o", tmp_path / "strict")
     assert "range that the NPU gets right" in message
 

@@ -116,12 +116,12 @@ def test_shapes_that_depend_on_values(compiled, name):
 
 
 def test_a_detectors_body_runs_on_the_npu_and_its_tail_on_the_cpu(compiled, hexcast):
-    body = """h = MatMul(x, w4) corners = Sigmoid(h) boxes = Unsqueeze(corners, l0) first = Gather<axis=1>(h, l0)
+    body = """h = MatMul(x, w6) corners = Sigmoid(h) boxes = Unsqueeze(corners, l0) first = Gather<axis=1>(h, l0)
         to = Concat<axis=0>(l1, l1, back) scores = Reshape(first, to)
         kept = NonMaxSuppression(boxes, scores, l5, half, half) which = Gather<axis=1>(kept, i2)
         found = Gather(corners, which) classes = Slice(kept, l1, l2, l1) labels = Cast<to=1>(classes)
         y = Concat<axis=1>(found, labels)"""
-    inputs = {"x": noise(6, 4) * 2}
+    inputs = {"x": noise(6, 6) * 2}
     model = compiled(body, inputs, "--soc", "SM8650")
     assert "Linear" not in model.cpu_ops()
     expected = onnx_runtime_outputs(model.model, inputs)["y"]
@@ -129,7 +129,7 @@ def test_a_detectors_body_runs_on_the_npu_and_its_tail_on_the_cpu(compiled, hexc
     light = type(hexcast)(hexcast.path.with_name("hexcast-run"))
     assert snr(expected, model.run(inputs, "--device", "htp")["y"]) > 40
     assert snr(expected, model.run(inputs, "--device", "cpu", program=light)["y"]) > 100
-    assert model.run({"x": np.zeros((6, 4), F)}, "--device", "htp")["y"].shape == (0, 5)
+    assert model.run({"x": np.zeros((6, 6), F)}, "--device", "htp")["y"].shape == (0, 5)
 
 
 def test_what_a_length_is_rounded_from_stays_exact(compiled):

@@ -7,6 +7,7 @@
 #include "graph/builder.h"
 #include "graph/checks.h"
 #include "graph/flow.h"
+#include "quantize/network/masks.h"
 #include "runtime/guard.h"
 
 namespace hexcast {
@@ -52,7 +53,8 @@ Blame::Blame(const Graph& graph, Judge& judge, const Trial& trial, std::vector<V
   for (const auto& [id, tensor] : exact_) wanted.push_back(id);
   const std::vector<Tensor> values = cpu::Evaluator(subgraph(graph, graph.inputs(), wanted), threads).run(trial.inputs);
   const std::vector<bool> is_mask = only_hides_scores(graph);
-  for (size_t i = 0; i < wanted.size(); ++i) exact_[wanted[i]] = is_mask[wanted[i]] ? tamed_mask(values[i]) : values[i];
+  for (size_t i = 0; i < wanted.size(); ++i)
+    exact_[wanted[i]] = is_mask[wanted[i]] || is_masked(graph, wanted[i]) ? tamed_mask(values[i]) : values[i];
 }
 
 std::vector<Tensor> Blame::operands(ValueId node) const {

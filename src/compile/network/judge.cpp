@@ -9,6 +9,7 @@
 #include "graph/fitting_sizes.h"
 #include "graph/flow.h"
 #include "graph/indexing.h"
+#include "quantize/network/masks.h"
 #include "runtime/guard.h"
 #include "runtime/signal_to_noise.h"
 
@@ -78,6 +79,7 @@ Judge::Judge(const Graph& reference, ThreadPool& threads) : reference_(reference
     const Node* node = reference.find_producer(before_views(reference, seen.value));
     if (node == nullptr || !is_filled(reference.shape(seen.value))) continue;
     if (node->op != Op::Sigmoid && node->op != Op::Clip && node->op != Op::Softmax) continue;
+    if (is_masked(reference, node->inputs[0])) continue;
     const size_t operand = see(node->inputs[0], seen.outputs);
     seen_[i].silenced_by = node->op;
     seen_[i].operand = operand;

@@ -9,6 +9,7 @@
 #include "graph/builder.h"
 #include "graph/flow.h"
 #include "graph/open_shapes.h"
+#include "quantize/network/masks.h"
 
 namespace hexcast {
 namespace {
@@ -81,6 +82,16 @@ Obstacles hosts_share(const Graph& graph) {
   return share;
 }
 
+// The NPU's masks are not deep enough for the CPU's sums, though they are for its softmax.
+void keep_masks_with_readers(const Graph& graph, Obstacles& on_cpu) {
+  for (auto node = graph.nodes().rbegin(); node != graph.nodes().rend(); ++node) {
+    if (!on_cpu.contains(node->output) || node->op == Op::Softmax) continue;
+    for (const ValueId id : node->inputs) {
+      if (id != kAbsent && is_masked(graph, id)) on_cpu.try_emplace(id, "a node on the CPU reads this mask");
+    }
+  }
+}
+
 // Each node goes into the earliest call that can have its inputs.
 std::vector<Part> group(const Graph& graph, const Obstacles& on_cpu) {
   std::vector<size_t> calls_before(graph.values().size());  // that must have ended for the CPU to have the value
@@ -129,6 +140,7 @@ Partition partition(const Graph& graph, const Obstacles& obstacles) {
   by_choice.merge(kept_exact(graph));
   Obstacles on_cpu = by_choice;
   on_cpu.insert(obstacles.begin(), obstacles.end());
+  keep_masks_with_readers(graph, on_cpu);
 
   // The best call is kept even at a loss, since the NPU was asked for; but none is for a sliver of the work.
   const std::vector<int> uses = count_uses(graph);

@@ -250,7 +250,7 @@ class Preparation {
         }
         for (const std::vector<Tensor>& inputs : stand_ins[size]) visit(inputs);
       };
-      calibrate_ranges(sizes[size], walks[size], sorted_[size].size(), bits, threads_);
+      calibrate_ranges(sizes[size], walks[size], stand_ins[size].empty() ? sorted_[size].size() : 0, bits, threads_);
     }
     pool_ranges(sizes);
     for (size_t size = 0; size < sizes.size(); ++size) {

@@ -11,7 +11,7 @@ namespace hexcast {
 namespace {
 
 constexpr size_t kMostGroups = 4;
-constexpr InputRange kGenerated{{-3, 3}, 1, false}, kGeneratedWholes{{-100, 100}, 0, true};
+constexpr InputRange kGenerated{{-kGeneratedPeak, kGeneratedPeak}, 1, false}, kGeneratedWholes{{-100, 100}, 0, true};
 constexpr double kLoudest = 1e9, kQuietest = 1e-8, kNearLargestHalf = 65000;
 // Other inputs of the same peak may overflow sooner.
 constexpr double kOverflowMargin = 3;

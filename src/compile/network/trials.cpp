@@ -118,13 +118,23 @@ std::vector<std::vector<Tensor>> Trials::stand_ins(const Graph& graph, size_t si
   for (const Texture texture : {Texture::kNoise, Texture::kBlocks, Texture::kGaps}) {
     std::vector<Tensor>& inputs = made.emplace_back(generate_inputs(graph, seed + made.size(), texture));
     for (size_t i = 0; i < inputs.size(); ++i) {
-      if (is_silent(i)) continue;
+      if (is_silent(i)) {
+        inputs[i] = with_peak(inputs[i], kGeneratedPeak);
+        continue;
+      }
       const bool varies = uses[i].kind == InputUse::kIndex || (is_signal(i) && inputs[i].size() > kFewNumbers);
       if (!samples.empty() && (has_enough || !varies)) {
         inputs[i] = samples[made.size() % samples.size()].inputs[i];
       } else if (is_signal(i)) {
         inputs[i] = stretched(inputs[i], envelope(i)->values);
       }
+    }
+  }
+  // Nothing says which sign a silent input will take.
+  for (size_t index = 0, count = has_silent_input ? made.size() : 0; index < count; ++index) {
+    std::vector<Tensor>& mirrored = made.emplace_back(std::vector(made[index]));
+    for (size_t i = 0; i < mirrored.size(); ++i) {
+      if (is_silent(i)) mirrored[i] = with_peak(mirrored[i], -kGeneratedPeak);
     }
   }
   return made;

@@ -9,6 +9,9 @@
 
 namespace hexcast {
 
+// No made-up number is larger.
+inline constexpr float kGeneratedPeak = 3;
+
 // Inputs to measure a model's error on.
 struct Trial {
   std::vector<Tensor> inputs;

@@ -6,6 +6,7 @@
 #include <map>
 #include <numeric>
 
+#include "graph/flow.h"
 #include "graph/rules.h"
 
 namespace hexcast {
@@ -263,5 +264,10 @@ class MaskMarker {
 }  // namespace
 
 Graph with_marked_masks(const Graph& graph) { return MaskMarker(graph).run(); }
+
+bool is_masked(const Graph& graph, ValueId id) {
+  const Node* node = graph.find_producer(before_views(graph, id));
+  return node != nullptr && node->op != Op::Attention && node->attributes.contains(mask::kLimit);
+}
 
 }  // namespace hexcast

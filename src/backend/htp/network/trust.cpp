@@ -148,7 +148,7 @@ constexpr auto kTrust = std::to_array<Trust>({
     {.op = Op::Pow,      .in_16_bits = {2e-2F, 500}, .in_8_bits = {0, 1e8F},              .safe_form = safe_pow},
     {.op = Op::Conv,                                                                      .safe_form = safe_conv},
     {.op = Op::AveragePool,                                                               .safe_form = safe_mean},
-    {.op = Op::Softmax,  .in_16_bits = {0.2F, 1e5F}, .in_8_bits = {1e-4F}},
+    {.op = Op::Softmax,  .domain = {.error = 5e-4F}, .in_16_bits = {0.2F, 1e5F}, .in_8_bits = {1e-4F}},
     {.op = Op::LogSoftmax, .domain = {.low = -32, .high = 32},
                          .in_16_bits = {0, 6e4F}, .in_8_bits = {0, 6e4F},                 .safe_form = safe_log_softmax},
     {.op = Op::LayerNorm, .in_16_bits = {0, 1e7F}, .in_8_bits = {0, 5e3F}},
