@@ -182,6 +182,11 @@ class Cases {
   void products() {
     const Shape image{1, 9, 10, 8};
     add(Op::Linear, {reals({4, 64}), weights({32, 64})});
+    Operand fading = weights({32, 64});
+    fading.number = [](Random& random, double /*size*/, int64_t i) {
+      return std::ldexp(either_sign(random), -static_cast<int>(i / 64));
+    };
+    add(Op::Linear, {reals({4, 64}), fading}, {}, "with rows of next to nothing");
     // QNN fuses these.
     for (const Op op :
          {Op::Tanh, Op::Sigmoid, Op::Gelu, Op::HardSwish, Op::Softplus, Op::Exp, Op::Abs, Op::Neg, Op::Softmax}) {

@@ -8,12 +8,10 @@
 #include "compile/network/blame.h"
 #include "graph/checks.h"
 #include "graph/indexing.h"
+#include "runtime/signal_to_noise.h"
 
 namespace hexcast {
 namespace {
-
-// The activations need their share of the error too.
-constexpr double kWeightsShare = 0.7;
 
 bool has_rounded_filter(const Graph& graph, const Node& node) {
   const auto is_fixed = [&](ValueId id) { return id == kAbsent || is_filled(graph.shape(id)); };
@@ -51,6 +49,7 @@ Noise restore_sensitive_filters(const std::vector<Graph>& exact, std::vector<Gra
       }
     };
     const auto mend = [&](const Trial& trial, double noise) {
+      reporter.detail(fmt::format("a trial has {:.1f} dB with the rounded weights", snr_db_of(noise)));
       std::vector<ValueId> suspects;
       for (const Node& node : graph.nodes()) {
         if (has_rounded_filter(graph, node)) suspects.push_back(node.output);
@@ -69,7 +68,7 @@ Noise restore_sensitive_filters(const std::vector<Graph>& exact, std::vector<Gra
       });
     };
     for (const Trial& trial : own) {
-      for (double noise = noise_in(trial).worst(); noise > kWeightsShare * tolerance.most && mend(trial, noise);)
+      for (double noise = noise_in(trial).worst(); noise > tolerance.most && mend(trial, noise);)
         noise = noise_in(trial).worst();
     }
     for (const Trial& trial : own) left.take_worse(noise_in(trial));

@@ -158,8 +158,9 @@ class Preparation {
     const std::vector<Graph> exact = result_.sizes;
     if (bits != 0) quantize(bits);
     for (Graph& graph : result_.sizes) graph = with_marked_masks(graph);
-    const Noise noise = restore_sensitive_filters(exact, result_.sizes, result_.trials,
-                                                  Tolerance(bits, options_.min_snr), threads_, reporter_);
+    const Noise noise = bits == 0 ? Noise{std::vector<double>(exact.front().outputs().size())}
+                                  : restore_sensitive_filters(exact, result_.sizes, result_.trials,
+                                                              Tolerance(bits, options_.min_snr), threads_, reporter_);
     for (const Output& output : exact.front().outputs())
       manifest.cpu_errors.push_back({output.name, snr_db_of(noise.ratios[manifest.cpu_errors.size()])});
     manifest.inner_errors = inner_errors(exact.front(), bits);

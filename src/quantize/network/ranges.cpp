@@ -116,8 +116,12 @@ void calibrate_ranges(Graph& graph, const SampleWalk& samples, size_t real_sampl
   const std::vector<InnerValue> inner_values = expose_scores(exposed);
   const std::vector<int> uses = count_uses(exposed);
   std::vector<bool> is_score(uses.size());
+  std::vector<bool> has_floor(uses.size());  // not a model's last scores, whose least shares are wanted too
+  const std::vector<bool> is_inner = precedes_heavy(exposed);
   for (const Node& node : exposed.nodes()) {
-    if (node.op == Op::Softmax && uses[node.inputs[0]] == 1) is_score[node.inputs[0]] = true;
+    if (node.op != Op::Softmax || uses[node.inputs[0]] != 1) continue;
+    is_score[node.inputs[0]] = true;
+    has_floor[node.inputs[0]] = is_inner[node.output] || node.output >= std::ssize(graph.values());
   }
 
   std::vector<Tally> tallies(uses.size());
@@ -125,7 +129,7 @@ void calibrate_ranges(Graph& graph, const SampleWalk& samples, size_t real_sampl
   const auto observe = [&](ValueId id, std::span<const float> values) {
     if (counts) return tallies[id].count(values);
     tallies[id].add(values);
-    if (is_score[id] && exposed.width(id) > 0) tallies[id].add_rows(values, exposed.width(id));
+    if (has_floor[id] && exposed.width(id) > 0) tallies[id].add_rows(values, exposed.width(id));
   };
   cpu::Evaluator evaluator(exposed, threads, observe);
   const auto run = [&](const std::vector<Tensor>& inputs) {
@@ -139,7 +143,7 @@ void calibrate_ranges(Graph& graph, const SampleWalk& samples, size_t real_sampl
   const std::vector<ValueId> outputs = output_ids(graph);
   const auto choose = [&](ValueId id) -> std::optional<Range> {
     const Tally& tally = tallies[id];
-    Range range{is_score[id] ? std::max(tally.low, std::min(tally.floor, 0.F)) : tally.low, tally.high};
+    Range range{has_floor[id] ? std::max(tally.low, std::min(tally.floor, 0.F)) : tally.low, tally.high};
     const Node* node = exposed.find_producer(id);
     const bool is_unsure = bits == 16 && real_samples < kFewSamples;
     // A logit that a few samples left below zero may rise above it.

@@ -46,6 +46,10 @@ Trust trust_of(Op op);
 // The NPU's sums of integers are exact up to here.
 inline constexpr double kLargestExactSum = 1 << 24;
 
+// In fixed point a product's sums are multiplied by its input's step times its row's, over its result's. Much below
+// this, that factor wraps around, so a filter's row of next to nothing gives nonsense.
+inline constexpr float kLeastMultiplier = 0x1p-21F;
+
 bool is_trusted_in_fixed_point(const Graph& graph, const Node& node, int bits);
 
 // Throws an Obstacle if the node is too long for its op, or has no safe form.

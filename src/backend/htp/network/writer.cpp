@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "backend/htp/network/trust.h"
 #include "graph/indexing.h"
 
 namespace hexcast::htp::network {
@@ -27,6 +28,20 @@ bool alike(Encoding a, Encoding b) {
   const bool has_same_scale = std::abs(a.scale - b.scale) <= 1e-6F * a.scale;
   b.scale = a.scale;
   return has_same_scale && a == b;
+}
+
+// Finer rows are rounded again, which moves a result by a small part of its step.
+Weight with_least_scale(const Weight& filter, float least) {
+  if (!filter.scales.present() || std::ranges::min(filter.scales.as<float>()) >= least) return filter;
+  std::vector<float> scales = filter.scales.to_floats(), steps = filter.values.to_floats();
+  const size_t columns = steps.size() / scales.size();
+  for (size_t row = 0; row < scales.size(); ++row) {
+    if (scales[row] >= least) continue;
+    for (float& step : std::span(steps).subspan(row * columns, columns)) step = std::round(step * scales[row] / least);
+    scales[row] = least;
+  }
+  return {Tensor(DType::F32, filter.values.shape(), std::move(steps)).cast(DType::I8),
+          Tensor(DType::F32, filter.scales.shape(), std::move(scales))};
 }
 
 }  // namespace
@@ -125,7 +140,8 @@ TensorId Writer::filter(size_t index, Shape shape) {
     return reshape(emit({"Transpose", {}, {{"perm", {1, 0}}}}, {rows}, turned, encoding(rows)), shape);
   }
   if (!is_fixed_) encodings[node_->output].operands[index] = Encoding::half();
-  const Filter rows{{weight, 0, shape.back()}};
+  const float least_scale = is_fixed_ ? kLeastMultiplier * natural(output()).scale / natural(input(0)).scale : 0;
+  const Filter rows{{with_least_scale(weight, least_scale), 0, shape.back()}};
   return add_tensor(
       {.kind = Kind::Weights, .shape = shape, .encoding = is_fixed_ ? Encoding{} : Encoding::half(), .filter = rows});
 }
