@@ -105,6 +105,25 @@ def measure_emulator() -> str:
     return table(*rows)
 
 
+def measure_sinks() -> str:
+    prose = WIKITEXT.read_text(encoding="utf-8")
+    texts = {
+        "Ten zeros, then prose": "0000000000 " + prose[:1000],
+        "Paragraphs between separators": "<|endoftext|>".join(line[:300] for line in prose.splitlines()[:40]),
+        "One word, repeated": "the " * 400,
+    }
+    rows = [["KL over 160 tokens, 16a8w", "CPU", "`--device sim`", "Emulator", "Tokens recomputed"]]
+    file = BUNDLES["16a8w"].with_name("sinks.txt")
+    for name, text in texts.items():
+        file.write_text(text, encoding="utf-8")
+        results = [
+            hexcast("eval", BUNDLES["16a8w"], "--text", file, "--tokens", 160, "--device", device)
+            for device in ("cpu", "sim", "htp")
+        ]
+        rows.append([name, *(f"{result['kl']:.4f}" for result in results), str(results[-1]["recomputed_tokens"])])
+    return table(*rows)
+
+
 def measure_guessing() -> str:
     rows = [["Estimated cycles a token", "Tokens", "Plain", "Guessing", "Plain ÷ guessing", "Equal answers"]]
     for name, prompts in guessing.tasks(WIKITEXT).items():
@@ -155,6 +174,7 @@ PARTS: dict[str, Callable[[], str]] = {
     "cycles": measure_cycles,
     "accuracy": measure_accuracy,
     "guessing": measure_guessing,
+    "sinks": measure_sinks,
     "emulator": measure_emulator,
     "cpu": measure_cpu,
     "serving": measure_serving,

@@ -21,11 +21,26 @@ ValueId before_rounding(Rewriter& r, ValueId steps, ValueId scale, ValueId zero,
   return quotient && quotient->inputs[1] == scale ? quotient->inputs[0] : kAbsent;
 }
 
+// An older quantizer counts a bias in the steps of the sums, as floor(bias / (scale * the weights' scale)).
+ValueId bias_in_floats(Rewriter& r, const Node& floor, ValueId scale) {
+  const std::optional<Node> quotient = r.made_by(floor.inputs[0], Op::Div);
+  const std::optional<Node> scales = quotient ? r.made_by(quotient->inputs[1], Op::Mul) : std::nullopt;
+  if (!scales || !r.is_constant(quotient->inputs[0]) || std::ranges::count(scales->inputs, scale) != 1) return kAbsent;
+  return r.add(Op::Div, {quotient->inputs[0], scales->inputs[scales->inputs[0] == scale ? 1 : 0]});
+}
+
 // `counted` times `scale`, if it is linear in the steps of a dynamic grid of that scale.
 ValueId in_floats(Rewriter& r, ValueId counted, ValueId scale, int depth = kLongestWay) {
   const std::optional<Node> node = depth > 0 ? r.maker(counted) : std::nullopt;
   if (!node) return kAbsent;
   if (node->op == Op::Sub) return before_rounding(r, node->inputs[0], scale, node->inputs[1], depth);
+  if (node->op == Op::Floor) return bias_in_floats(r, *node, scale);
+  if (node->op == Op::Cast) return in_floats(r, node->inputs[0], scale, depth - 1);
+  if (node->op == Op::Add) {
+    const ValueId sums = in_floats(r, node->inputs[0], scale, depth - 1);
+    const ValueId bias = sums == kAbsent ? kAbsent : in_floats(r, node->inputs[1], scale, depth - 1);
+    return bias == kAbsent ? kAbsent : r.add(Op::Add, {sums, bias});
+  }
   const bool has_two_factors = node->op == Op::MatMul || node->op == Op::Mul;
   const bool is_filter = (node->op == Op::Linear || node->op == Op::Conv) && node->inputs[2] == kAbsent;
   if (!has_two_factors && !is_filter && node->op != Op::Reshape && node->op != Op::Transpose) return kAbsent;

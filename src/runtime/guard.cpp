@@ -60,6 +60,7 @@ class PortGuard {
   explicit PortGuard(const Plan& plan)
       : graph_(plan.graph), is_mask_(only_hides_scores(graph_)), may_clip_(graph_.values().size()) {
     for (size_t call = 0; call < plan.calls.size(); ++call) {
+      has_headroom_.push_back(htp::network::Form::from(plan.calls[call].graph.form).bits == 16);
       const Graph part = nodes_of(graph_, plan.calls[call]);
       for (const Node& node : part.nodes()) {
         if (node.op < Op::Gather || node.op > Op::ScatterND) continue;
@@ -88,7 +89,8 @@ class PortGuard {
                                   name_for_user(graph_, id), found.low, found.high),
                       id);
     }
-    if (!enters && port.dtype == "u16") check_saturation(htp::Encoding::of(port), id, value, found);
+    if (!enters && port.dtype == "u16" && has_headroom_[call])
+      check_saturation(htp::Encoding::of(port), id, value, found);
   }
 
  private:
@@ -126,6 +128,7 @@ class PortGuard {
 
   Graph graph_;
   std::vector<bool> is_mask_, may_clip_;
+  std::vector<bool> has_headroom_;  // by call; not where a node of an 8-bit recipe was widened
   std::multimap<std::pair<size_t, ValueId>, IndexUse> index_uses_;  // by call and value
 };
 

@@ -264,7 +264,9 @@ def test_a_node_that_qnn_itself_refuses_goes_to_the_cpu(hexcast, faulty, tmp_pat
 
 
 def test_a_ruined_output_is_mended_or_else_refused_and_the_earlier_bundle_kept(hexcast, tmp_path):
-    model, inputs = chain(tmp_path, ("Add", "large"), ("Abs",), ("Sub", "large"), constants={"large": np.float32(30000)})
+    model, inputs = chain(
+        tmp_path, ("Add", "large"), ("Abs",), ("Sub", "large"), constants={"large": np.float32(30000)}
+    )
     hexcast("compile", model, "-o", tmp_path / "b")
     command = ("compile", model, "--soc", "SM8650", "-o", tmp_path / "b")
     assert "Add_0 (Add)" in hexcast.error(*command, "--strict")

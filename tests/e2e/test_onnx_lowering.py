@@ -181,6 +181,10 @@ HALF_STEPS = {
         sampling_ratio=2,
     ),
 }
+HOSTS = re.compile("a cast|a lookup")
+# Of a model's own inputs, these never reach the NPU. tests/sweep holds their lowerings against the CPU.
+KEPT_EXACT = {"ArgMax", "ArgMin", "TopK", "TopK_smallest", "Greater", "Less", "LessOrEqual", "Cast_index", "Cast_whole"}
+KEPT_EXACT |= {"Ceil", "Floor", "Round", "Sign", "Mod", "Sin", "Cos", "Tan", "Log", "Neg"}
 
 
 def model_of(steps, inputs):
@@ -210,13 +214,18 @@ def test_each_lowering_agrees_with_onnx_runtime(hexcast, tmp_path, quant, soc, l
     inputs = draw_inputs()
     model = model_of(STEPS | ({} if soc == "SM8350" else HALF_STEPS), inputs)
     case = onnx_cases.Case("all", model, inputs, onnx_cases.onnx_runtime_outputs(model, inputs))
-    np.savez(tmp_path / "inputs.npz", **inputs)
+    # With fewer samples, made-up ones would join them.
+    (tmp_path / "calib").mkdir()
+    for index in range(4):
+        np.savez(tmp_path / "calib" / f"{index}.npz", **inputs)
     bundle = tmp_path / "all.hexcast"
-    options = ("--soc", soc, "--quant", quant, "--calib", tmp_path / "inputs.npz", "--min-snr", -200)
+    options = ("--soc", soc, "--quant", quant, "--calib", tmp_path / "calib", "--strict")
     report = hexcast.json("compile", onnx_cases.save_model(case, tmp_path), *options, "-o", bundle)
 
-    left = {node["node"]: node["reason"] for node in report["targets"][0]["cpu_nodes"]}
-    assert {name: reason for name, reason in left.items() if not re.match("a cast|a lookup", reason)} == {}
+    left = {node["node"].split(".")[0] for node in report["targets"][0]["cpu_nodes"] if not HOSTS.match(node["reason"])}
+    assert left <= KEPT_EXACT
+    widened = [key for key in report["targets"][0]["graphs"][0]["form"] if key.startswith("bits of")]
+    assert len(widened) <= (8 if quant == "8a8w" else 1), widened
     outputs = onnx_cases.run_case(hexcast, case, tmp_path, "--device", "htp", model=bundle)
     ratios = {name: round(snr(case.expected[name], outputs[name])) for name in outputs}
     assert {name: ratio for name, ratio in ratios.items() if ratio < least_db} == {}

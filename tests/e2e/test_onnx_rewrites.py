@@ -130,14 +130,18 @@ def test_masks_hide_scores_in_fixed_point(scale, calibrated, lengths, hexcast, t
     compiled = Compiled(hexcast, s.model(), tmp_path, "--soc", "SM8635", samples=samples)
     # In fixed point, a row that is all hidden does not tell one mask from two.
     assert attentions_on_cpu(compiled) <= 1
-    assert set(compiled.under(30, masked_inputs(s, scale, lengths), "htp")) <= ({"two_masks"} if 0 in lengths else set())
+    assert set(compiled.under(30, masked_inputs(s, scale, lengths), "htp")) <= (
+        {"two_masks"} if 0 in lengths else set()
+    )
 
 
 def test_hidden_keys_of_any_size_are_not_seen_through_their_projection(hexcast, tmp_path):
     s = Sketch()
     x, seen = s.input("x", s.noise(2, 16, 32)), s.input("seen", np.ones((2, 1, 1, 16), np.float32))
     q, k, v = (
-        s.Transpose(s.Reshape(s.Add(s.MatMul(rows, s.noise(32, 32, scale=0.2)), s.noise(32)), [2, 16, 4, 8]), perm=order)
+        s.Transpose(
+            s.Reshape(s.Add(s.MatMul(rows, s.noise(32, 32, scale=0.2)), s.noise(32)), [2, 16, 4, 8]), perm=order
+        )
         for rows, order in ((x, [0, 2, 1, 3]), (s.input("memory", s.noise(2, 16, 32)), [0, 2, 3, 1]), (x, [0, 2, 1, 3]))
     )
     s.output("y", s.MatMul(s.Softmax(s.Add(s.MatMul(q, k), s.Mul(s.Sub(1.0, seen), LEAST))), v))
@@ -227,6 +231,17 @@ def test_what_quantize_dynamic_writes_becomes_float_products(weights, per_channe
     assert not {"Round", "ReduceMin", "Cast"} & set(compiled.ops)
     assert "the file rounds its activations" in compiled.stderr
     assert compiled.under(60, s.inputs, "file") == compiled.under(30, s.inputs, "htp") == {}
+
+
+def test_a_bias_that_an_older_quantizer_counts_at_run_time(hexcast, tmp_path):
+    s = Sketch()
+    steps, scale, zero = s.DynamicQuantizeLinear(s.input("x", s.noise(1, 32, 6, 6)), results=3)
+    sums = s.ConvInteger(steps, s.random.integers(0, 255, (16, 32, 3, 3), np.uint8), zero, np.uint8(128))
+    scales = s.Mul(scale, 0.001)
+    bias = s.Reshape(s.Cast(s.Floor(s.Div(s.noise(16), scales)), to=TensorProto.INT32), [1, -1, 1, 1])
+    s.output("y", s.Mul(s.Cast(s.Add(sums, bias), to=TensorProto.FLOAT), scales))
+    compiled = Compiled(hexcast, s.model(), tmp_path, *NPU)
+    assert not {"Round", "Floor", "Cast"} & set(compiled.ops) and compiled.under(35, s.inputs, "htp") == {}
 
 
 def test_onnx_runtimes_fused_dynamic_products(hexcast, tmp_path):

@@ -62,7 +62,9 @@ def samples(folder, *feeds):
 @pytest.mark.parametrize(("soc", "bits"), [("SM8650", 0), ("SM8550", 16), ("SM8350", 8)])
 def test_the_table_of_trust_foresees_what_the_emulator_gets_wrong(hexcast, soc, bits):
     result = subprocess.run([hexcast.path.parent / "sweep", soc, str(bits), "quick"], capture_output=True, text=True)
-    assert result.returncode == 0, [line for line in result.stdout.splitlines() if "UNFORESEEN" in line] or result.stderr
+    assert result.returncode == 0, [
+        line for line in result.stdout.splitlines() if "UNFORESEEN" in line
+    ] or result.stderr
     if bits == 0:
         sources = "".join(path.read_text() for path in (REPOSITORY / "src/backend/htp/network").glob("*.cpp"))
         lowered = set(re.findall(r"^ +(?:\{|case )Op::(\w+)", sources, re.MULTILINE))
@@ -177,7 +179,9 @@ def test_an_input_outside_its_range_is_refused_and_then_right_with_one_sample(he
     odd = {"sound": normal(16, 128, scale=scale)}
     for device in ("htp", "sim"):
         message = compiled.refusal(odd, device)
-        assert all(word in message for word in ("the input sound", f"{odd['sound'].max():.4g}", f"{high:.4g}", "--calib"))
+        assert all(
+            word in message for word in ("the input sound", f"{odd['sound'].max():.4g}", f"{high:.4g}", "--calib")
+        )
     assert compiled.snr(odd, "cpu") > 90
 
     calibrated = Compiled(hexcast, tmp_path, steps, odd, *samples(tmp_path, odd))
@@ -215,7 +219,9 @@ def test_weights_that_8_bits_would_spoil_get_more(hexcast, tmp_path, soc):
     weights = normal(64, 16, scale=0.01)
     weights[0] = 10  # it meets an input that is always 0, and takes up its rows' steps
     feeds = [{"x": normal(32, 64) * (np.arange(64) > 0).astype(F)} for _ in range(9)]
-    compiled = Compiled(hexcast, tmp_path, {"y": step("MatMul", "x", weights)}, feeds[0], *samples(tmp_path, *feeds[1:]), soc=soc)
+    compiled = Compiled(
+        hexcast, tmp_path, {"y": step("MatMul", "x", weights)}, feeds[0], *samples(tmp_path, *feeds[1:]), soc=soc
+    )
     assert compiled.target["npu_share"] == 1 and compiled.snr(feeds[0]) > 35 and compiled.snr(feeds[0], "cpu") > 90
 
 
@@ -243,7 +249,9 @@ def bad_values(hexcast, tmp_path_factory):
 
 def test_an_infinity_of_the_models_own_is_handed_on(hexcast, tmp_path):
     inputs = {"x": normal(4, 16)}
-    compiled = Compiled(hexcast, tmp_path, {"y": step("Log", step("Mul", step("Abs", dense("x", 16, 4)), F([1, 0, 1, 1])))}, inputs)
+    compiled = Compiled(
+        hexcast, tmp_path, {"y": step("Log", step("Mul", step("Abs", dense("x", 16, 4)), F([1, 0, 1, 1])))}, inputs
+    )
     expected, found = compiled.run(inputs)["y"]
     assert np.all(found[:, 1] == -np.inf) and snr(expected[:, ::2], found[:, ::2]) > 35
 

@@ -76,15 +76,15 @@ def test_a_released_bundle_takes_another_chip(bundle, hexcast, tmp_path):
         assert onnx_cases.snr(released_results(bundle)["htp"], found) >= LEAST_DB, soc
 
 
-# QNN 2.51's estimates for the SA8255, of the graphs that release b89acaa wrote.
+# QNN 2.51's estimates for the SA8255, with the probes for overflow and the masks that hide scores of any size.
 DECODER_CYCLES = {
-    "ar1_cl128_1_of_1": 65_361,
-    "ar8_cl128_1_of_1": 72_765,
-    "ar32_cl128_1_of_1": 100_770,
+    "ar1_cl128_1_of_1": 68_438,
+    "ar8_cl128_1_of_1": 74_929,
+    "ar32_cl128_1_of_1": 103_047,
     "head_ar1": 5_970,
     "head_ar8": 6_714,
 }
-NETWORK_CYCLES = {"fp16": 57_681, "16a8w": 66_304}
+NETWORK_CYCLES = {"fp16": 72_075, "16a8w": 66_304}
 MOST_GROWTH = 1.03
 
 
@@ -95,8 +95,8 @@ def cycles_of(description):
 
 def test_a_tiny_decoder_takes_no_more_cycles_than_it_did(hexcast, tiny_bundle):
     cycles = cycles_of(hexcast.json("inspect", tiny_bundle("qwen3", "--soc", "SA8255")))
-    for name, released in DECODER_CYCLES.items():
-        assert 0 < cycles[name] <= released * MOST_GROWTH, name
+    for name, pinned in DECODER_CYCLES.items():
+        assert 0 < cycles[name] <= pinned * MOST_GROWTH, cycles
 
 
 def encoder_layer():

@@ -90,7 +90,7 @@ def test_scalars_vectors_and_empty_arrays(shape, through, tmp_path):
 
 def test_harmless_conversions_are_made(through, tmp_path):
     for array, dtype in [
-        ([0.1, np.inf], "float32"),
+        ([0.1, 1e30], "float32"),
         ([-(2**31), 5], "int32"),
         ([3.0, -4.0], "int64"),
         ([0, 1], "bool"),
@@ -154,8 +154,10 @@ def test_output_names_stay_in_the_folder_and_apart(hexcast, tmp_path):
 
 
 def test_a_summary_without_a_folder(hexcast, tmp_path):
-    model = mirror(tmp_path / "m.onnx", a=("float32", [10]), b=("int64", [2]))
-    np.savez(tmp_path / "in.npz", a=[np.nan, 1, 2, 3, 4, 9, 5, 6, 7, 8], b=[-1, 2**40])
+    a, b = ("float32", [10]), ("int64", [2])
+    nodes = [helper.make_node("Sqrt", ["a"], ["a_out"]), helper.make_node("Identity", ["b"], ["b_out"])]
+    model = save_model(tmp_path / "m.onnx", nodes, {"a": a, "b": b}, {"a_out": a, "b_out": b})
+    np.savez(tmp_path / "in.npz", a=[-1, 1, 4, 9, 16, 81, 25, 36, 49, 64], b=[-1, 2**40])
     assert hexcast("run", model, "-i", tmp_path / "in.npz").stdout.splitlines() == [
         "a_out float32 [10]: min 1, mean 5, max 9 at 5, 1 NaN",
         "b_out int64 [2]: [-1, 1099511627776]",

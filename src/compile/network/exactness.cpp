@@ -141,11 +141,14 @@ class Exactness {
 
   void keep_outputs() {
     std::vector<ValueId> ends = output_ids(graph_);
-    for (const Output& output : graph_.outputs()) {
-      const Node* join = joined_output(graph_, output.value);
+    // A part may be joined in turn, as each level of a detector is.
+    for (size_t i = 0; i < ends.size(); ++i) {
+      const Node* join = joined_output(graph_, ends[i]);
       if (join == nullptr) continue;
-      keep_with_views(output.value, "the host joins an output's parts, so that each keeps its own scale");
-      ends.insert(ends.end(), join->inputs.begin(), join->inputs.end());
+      keep_with_views(ends[i], "the host joins an output's parts, so that each keeps its own scale");
+      for (const ValueId part : join->inputs) {
+        if (std::ranges::count(ends, part) == 0) ends.push_back(part);
+      }
     }
     for (const ValueId id : ends) {
       const Node* node = graph_.find_producer(before_views(graph_, id));

@@ -70,6 +70,7 @@ Judge::Judge(const Graph& reference, ThreadPool& threads) : reference_(reference
   see_decisions();
   for (size_t i = 0; i < seen_.size(); ++i) {
     const Seen seen = seen_[i];
+    if (!seen.counts) continue;
     if (const Node* join = joined_output(reference, seen.value)) {
       seen_[i].counts = false;
       for (const ValueId part : join->inputs) {
@@ -80,7 +81,9 @@ Judge::Judge(const Graph& reference, ThreadPool& threads) : reference_(reference
     if (node == nullptr || !is_filled(reference.shape(seen.value))) continue;
     if (node->op != Op::Sigmoid && node->op != Op::Clip && node->op != Op::Softmax) continue;
     if (is_masked(reference, node->inputs[0])) continue;
-    const size_t operand = see(node->inputs[0], seen.outputs);
+    const size_t known = seen_.size(), operand = see(node->inputs[0], seen.outputs);
+    // In fixed point, what goes into a clip is already clipped, so it only sets the scale.
+    if (node->op == Op::Clip && operand == known) seen_[operand].counts = false;
     seen_[i].silenced_by = node->op;
     seen_[i].operand = operand;
   }

@@ -16,6 +16,7 @@ namespace hexcast {
 namespace {
 
 constexpr int kMostRounds = 16;
+constexpr double kPlainlyWrong = 0.03;  // of noise over signal
 
 }  // namespace
 
@@ -297,7 +298,9 @@ bool PrecisionSearch::mend_by_emulator(size_t index, const Noise& noise, const h
     });
   };
   // What single nodes do not explain is no reason to move them.
-  if (blame.noise_of(blame.suspects()) < noise.worst() / 10 && mend_after_neighbours(trial, qnn)) return true;
+  if (noise.worst() > kPlainlyWrong && blame.noise_of(blame.suspects()) < noise.worst() / 10 &&
+      mend_after_neighbours(trial, qnn))
+    return true;
   return mend_by(trial, noise, mend_all);
 }
 
@@ -317,7 +320,6 @@ double PrecisionSearch::departure(const Probe& probe) const {
 
 // QNN gets some nodes wrong only when it fuses them. The one that ends a part's shortest wrong start takes the blame.
 bool PrecisionSearch::mend_after_neighbours(const Trial& trial, const htp::Qnn& qnn) {
-  constexpr double kPlainlyWrong = 0.03;
   for (const Part& part : partition(graph_, obstacles).parts) {
     const auto is_right = [&](const ValueId& last) {
       const Border border = border_of(graph_, {part.data(), &last + 1});
