@@ -2,7 +2,6 @@
 
 import numpy as np
 import onnx
-import onnx_cases
 import pytest
 from onnx import TensorProto
 from onnx_sketch import Compiled, Sketch

@@ -51,7 +51,7 @@ inline Manifest manifest(const std::string& name = "model") {
           .context = 64,
           .prefill = 16,
           .cpu_accuracy = {0.01, 0.9, 256},
-          .targets = {{"SM8650", 75, "v2.51", true, "SA8255", {0.02, 0.8, 128}, {}, {kBinary}, {compiled}}}};
+          .targets = {{"SM8650", 75, "v2.51", true, "SA8255", {0.02, 0.8, 128}, {}, {}, {kBinary}, {compiled}}}};
 }
 
 inline TextAssets text() { return {"{\"model\": {}}", "{{ messages }}", {{"bos_token", "<s>"}}, {2, 0}}; }
