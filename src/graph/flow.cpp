@@ -73,7 +73,8 @@ std::vector<bool> only_hides_scores(const Graph& graph) {
       --other_uses[node->inputs[3]];
       meets_scores[node->inputs[3]] = true;
     }
-    const bool adds = node->op == Op::Add || node->op == Op::Where || node->op == Op::Max || node->op == Op::Clip;
+    const bool adds = node->op == Op::Add || node->op == Op::Where || node->op == Op::Max || node->op == Op::Clip ||
+                      node->flag(kLevelsBias);
     if (node->op != Op::Softmax && !(other_uses[node->output] == 0 && (adds || only_moves(node->op)))) continue;
     for (const ValueId id : node->inputs) {
       if (id == kAbsent) continue;

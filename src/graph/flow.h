@@ -23,6 +23,9 @@ std::vector<bool> precedes_heavy(const Graph& graph);
 using PassesOn = std::function<bool(const Node& node, size_t input)>;
 std::vector<bool> downstream_of(const Graph& graph, const std::vector<ValueId>& sources, const PassesOn& passes = {});
 
+// An attribute of the nodes that rules::level_bias adds.
+inline constexpr const char* kLevelsBias = "levels_bias";
+
 // By value: whether it is no score itself, and does nothing but hide scores from a softmax.
 std::vector<bool> only_hides_scores(const Graph& graph);
 

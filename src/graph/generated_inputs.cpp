@@ -37,7 +37,7 @@ std::vector<int64_t> table_sizes(const Graph& graph) {
 bool serves_as_mask(const Graph& graph, ValueId input) {
   std::string name = graph.value(input).name;
   std::ranges::transform(name, name.begin(), [](unsigned char letter) { return std::tolower(letter); });
-  if (name.find("mask") != std::string::npos || graph.value(input).dtype == DType::Bool) return true;
+  if (name.ends_with("mask") || name.ends_with("masks") || graph.value(input).dtype == DType::Bool) return true;
   if (is_float(graph.value(input).dtype)) return false;
   const std::vector<bool> is_it = downstream_of(graph, {input}, [&](const Node& node, size_t /*input*/) {
     return node.op == Op::Cast || (node.op >= Op::Reshape && node.op <= Op::Expand) ||

@@ -25,6 +25,9 @@ ValueId spell_out_guard(Rewriter& r, const Node& node, int bits);
 // A node that with_marked_masks() has marked, with numbers that the NPU can hold, and the same shares after the
 // softmax.
 Function tame_mask;
+// A bias of scores that is a model's input, less the greatest of each row, which leaves the shares as they were. So
+// fp16 keeps the scores' digits beside positions in the thousands, or on a row that is all hidden.
+Function level_bias;
 
 // The marks are attributes, which the CPU ignores. An Attention has those of the Add that it stands for.
 namespace mask {
@@ -38,6 +41,8 @@ inline constexpr const char* kHiddenBelow = "mask_hidden_below";  // of a Snap: 
 
 // From here on a constant is huge.
 inline constexpr float kLeast = 1e4F;
+// A float has no digits left for a score beside this, so a row that is all hidden comes out even.
+inline constexpr float kAbsorbing = 3e6F;
 // In fp16: the depth of a mask, of which three may be summed, and what a hidden score becomes.
 inline constexpr float kHalfLimit = 16384, kHiddenHalf = -64256;
 

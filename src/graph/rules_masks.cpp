@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "graph/flow.h"
 #include "graph/rules.h"
 
 namespace hexcast::rules {
@@ -84,7 +85,33 @@ ValueId attention_with_zeros(Rewriter& r, const Node& node, std::vector<ValueId>
   return r.add(Op::Attention, inputs, {{"scale", attribute(node.attributes, "scale")}});
 }
 
+ValueId levelled(Rewriter& r, ValueId bias, int64_t keys) {
+  if (bias == kAbsent || r.rank(bias) == 0 || r.shape(bias).back() != keys || keys < 2) return kAbsent;
+  const ValueId source = before_views(r.graph(), bias);
+  if (r.is_constant(source) || r.maker(source) || r.dtype(source) != DType::F32) return kAbsent;
+  const Attributes mark{{kLevelsBias, 1}};
+  const ValueId top = r.add(Op::ReduceMax, {bias}, {{"axes", Shape{r.rank(bias) - 1}}, {kLevelsBias, 1}});
+  const ValueId absorbs = r.add(Op::Less, {top, r.scalar(-mask::kAbsorbing)}, mark);
+  return r.add(Op::Sub, {bias, r.add(Op::Where, {absorbs, r.scalar(0), top}, mark)}, mark);
+}
+
 }  // namespace
+
+ValueId level_bias(Rewriter& r, const Node& node, const Shape& shape) {
+  if (node.op == Op::Attention) {
+    std::vector<ValueId> inputs = node.inputs;
+    inputs[3] = levelled(r, inputs[3], r.shape(inputs[1])[2]);
+    return inputs[3] == kAbsent ? kAbsent : r.redo(node, inputs);
+  }
+  std::optional<Node> sum = node.op == Op::Softmax ? r.private_maker(node.inputs[0], Op::Add) : std::nullopt;
+  for (size_t side = 0; side < 2 && sum; ++side) {
+    const ValueId scores = sum->inputs[1 - side];
+    const ValueId bias =
+        r.maker(before_views(r.graph(), scores)) ? levelled(r, sum->inputs[side], shape.back()) : kAbsent;
+    if (bias != kAbsent) return r.redo(node, {r.add(Op::Add, {scores, bias})});
+  }
+  return kAbsent;
+}
 
 float mask::limited(float number, float limit) {
   return std::abs(number) >= kLeast ? std::clamp(number, -limit, limit) : number;

@@ -11,6 +11,7 @@
 #include "backend/htp/network/form.h"
 #include "graph/checks.h"
 #include "graph/flow.h"
+#include "graph/rules.h"
 
 namespace hexcast {
 namespace {
@@ -73,6 +74,7 @@ class PortGuard {
     for (const Node& node : graph_.nodes()) {
       if (node.op == Op::Clip || node.op == Op::Snap || node.op == Op::Softmax)
         may_clip_[before_views(graph_, node.inputs[0])] = true;
+      if (node.attributes.contains(rules::mask::kLimit) && node.op != Op::Attention) may_clip_[node.output] = true;
     }
   }
 
@@ -89,6 +91,7 @@ class PortGuard {
                                   name_for_user(graph_, id), found.low, found.high),
                       id);
     }
+    if (const std::optional<Range> range = graph_.value(id).range; enters && range) check_room(*range, id, found);
     if (!enters && port.dtype == "u16" && has_headroom_[call])
       check_saturation(htp::Encoding::of(port), id, value, found);
   }
@@ -107,15 +110,27 @@ class PortGuard {
     }
   }
 
-  // A product's 16 bits have room to spare, so its numbers end up at the range's end only if they went past it.
+  // The CPU may make something loud of an input that is within its range, such as one column of it.
+  void check_room(Range ends, ValueId id, Range found) const {
+    constexpr float kFarPast = 3;
+    const ValueId source = before_views(graph_, id);
+    const bool is_meant = is_mask_[id] || may_clip_[source] || graph_.find_producer(source) == nullptr;
+    if (is_meant || found.magnitude() <= kFarPast * ends.magnitude()) return;
+    throw Untrusted(fmt::format("{} spans {:.4g} to {:.4g}, but the NPU was calibrated for {:.4g} to {:.4g}",
+                                name_for_user(graph_, id), found.low, found.high, ends.low, ends.high),
+                    id);
+  }
+
+  // A product's or a sum's 16 bits have room to spare, so its numbers end up at the range's end only if they went past
+  // it.
   void check_saturation(htp::Encoding encoding, ValueId id, const Tensor& value, Range found) const {
     constexpr double kMostShare = 0.01;
     const Range ends = encoding.range();
     const float high = ends.high - encoding.scale / 2, low = ends.low + encoding.scale / 2;
     const ValueId source = before_views(graph_, id);
     const Node* node = graph_.find_producer(source);
-    if ((found.low > low && found.high < high) || may_clip_[source] || node == nullptr || !is_heavy(graph_, *node))
-      return;
+    if ((found.low > low && found.high < high) || may_clip_[source] || node == nullptr) return;
+    if (!is_heavy(graph_, *node) && node->op != Op::Add && node->op != Op::Sub) return;
     const std::vector<float> numbers = value.to_floats();
     const auto at_an_end = [&](float number) { return number != 0 && (number <= low || number >= high); };
     if (static_cast<double>(std::ranges::count_if(numbers, at_an_end)) <=

@@ -181,7 +181,7 @@ HALF_STEPS = {
         sampling_ratio=2,
     ),
 }
-HOSTS = re.compile("a cast|a lookup")
+HOSTS = re.compile("a cast|a lookup|columns of an input")
 # Of a model's own inputs, these never reach the NPU. tests/sweep holds their lowerings against the CPU.
 KEPT_EXACT = {"ArgMax", "ArgMin", "TopK", "TopK_smallest", "Greater", "Less", "LessOrEqual", "Cast_index", "Cast_whole"}
 KEPT_EXACT |= {"Ceil", "Floor", "Round", "Sign", "Mod", "Sin", "Cos", "Tan", "Log", "Neg"}

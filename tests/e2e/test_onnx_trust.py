@@ -99,6 +99,64 @@ def test_integers_and_what_is_made_of_them_stay_exact(hexcast, tmp_path):
     assert pairs["packed"][1][0, 1] == 65900 and snr(*pairs["turned"]) > 45
 
 
+@pytest.mark.parametrize("calibrated", [False, True])
+def test_an_index_that_a_product_packs_from_bits_is_exact(hexcast, tmp_path, calibrated):
+    bits = as_float(step("Greater", dense("x", 16, 13), F(0)))
+    calib = samples(tmp_path, *({"x": normal(32, 16)} for _ in range(6))) if calibrated else ()
+    steps = {"index": whole(step("MatMul", bits, F(2 ** np.arange(13))))}
+    inputs = {"x": normal(32, 16)}
+    expected, found = Compiled(hexcast, tmp_path, steps, inputs, *calib).run(inputs)["index"]
+    assert expected.max() > 4096 and np.count_nonzero(expected != found) <= 2  # near ties among the bits
+
+
+def test_a_difference_of_nearly_equal_inputs_keeps_its_digits(hexcast, tmp_path):
+    inputs = {"now": 200 + normal(8, 16, scale=0.05), "before": 200 + normal(8, 16, scale=0.05)}
+    steps = {
+        "change": dense(step("Sub", "now", "before"), 16, 16),
+        "offset": step("MatMul", step("Sub", "now", F(200)), np.abs(normal(16, 16))),
+    }
+    compiled = Compiled(hexcast, tmp_path, steps, inputs)
+    assert compiled.target["npu_share"] == 1 and compiled.snr(inputs) > 45
+
+
+def biased_attention():
+    scores = step("MatMul", dense("x", 16, 16, scale=0.5), step("Transpose", "x", perm=[0, 2, 1]))
+    return {"y": step("MatMul", step("Softmax", step("Add", scores, "bias")), "x")}
+
+
+def test_a_bias_of_scores_may_have_any_level(hexcast, tmp_path):
+    x, seen = normal(1, 16, 16), np.arange(16) < 11
+    compiled = Compiled(hexcast, tmp_path, biased_attention(), {"x": x, "bias": np.zeros((1, 16, 16), F)})
+    padded = np.where(seen[:, None] & seen, 0, -1e4)
+    two_levels = np.where(np.tri(16) > 0, 0, -1e9) + np.where(seen[::-1], 0, -1e5)
+    for bias in (padded, two_levels, np.tile(np.arange(5000, 5016) / 2, (16, 1))):
+        assert compiled.snr({"x": x, "bias": F(bias[None])}) > 40
+
+
+def test_a_mask_that_no_sample_uses_still_hides(hexcast, tmp_path):
+    feeds = [{"x": normal(1, 16, 16), "bias": np.zeros((1, 1, 16), F)} for _ in range(7)]
+    compiled = Compiled(hexcast, tmp_path, biased_attention(), feeds[0], *samples(tmp_path, *feeds[1:]))
+    assert compiled.snr(feeds[0] | {"bias": F([[[0] * 9 + [-1e9] * 7]])}) > 30
+
+
+def test_columns_of_one_input_are_guarded_apart(hexcast, tmp_path):
+    def rows(scale):
+        return {"x": np.concatenate([F(RANDOM.integers(0, 5000, (8, 1))), normal(8, 16, scale=scale)], axis=1)}
+
+    ids = whole(step("Slice", "x", ints(0), ints(1), ints(1)))
+    features = dense(step("Slice", "x", ints(1), ints(17), ints(1)), 16, 8)
+    steps = {"y": step("Add", step("Gather", normal(5000), ids), features)}
+    compiled = Compiled(hexcast, tmp_path, steps, rows(1), *samples(tmp_path, *(rows(1) for _ in range(6))))
+    assert compiled.snr(rows(1)) > 35 and "was calibrated for" in compiled.refusal(rows(20))
+
+
+def test_bytes_are_guarded_in_fixed_point(hexcast, tmp_path):
+    dark = [{"image": RANDOM.integers(0, 32, (8, 16), np.uint8)} for _ in range(7)]
+    steps = {"y": dense(as_float("image"), 16, 16)}
+    compiled = Compiled(hexcast, tmp_path, steps, dark[0], *samples(tmp_path, *dark[1:]))
+    assert compiled.snr(dark[0]) > 35 and "the input image" in compiled.refusal({"image": dark[0]["image"] * 8})
+
+
 def test_ops_with_narrow_domains_take_safe_forms_on_the_npu(hexcast, tmp_path):
     wide = step("Mul", "x", F(60))
     steps = {

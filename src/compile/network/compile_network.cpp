@@ -76,9 +76,11 @@ Manifest start_from_onnx(const CompileOptions& options, const std::vector<const 
   PreparedNetwork model = prepare_network(options, socs, threads, reporter);
   std::vector<OutputError>& errors = model.manifest.cpu_errors;
   check_errors(errors, "CPU", model.manifest, options, reporter);
-  // The file's own noise is reported, but is no reason to refuse it.
+  // The file's own noise is reported, but refuses it only where the user has asked for more than usual.
   for (size_t i = 0; i < model.file_noise.ratios.size(); ++i)
     errors[i].snr_db = std::min(errors[i].snr_db, snr_db_of(model.file_noise.ratios[i]));
+  if (options.min_snr > CompileOptions().min_snr && !model.file_noise.ratios.empty())
+    check_errors(errors, "CPU", model.manifest, options, reporter);
   if (text) {
     for (const Graph& size : model.sizes) check_embedding_model(signature_of(size), options.source.model);
   } else if (std::ranges::all_of(model.sizes, seems_to_embed_text, signature_of)) {

@@ -5,6 +5,7 @@
 #include "backend/htp/network/trust.h"
 #include "graph/bounds.h"
 #include "graph/builder.h"
+#include "graph/counting.h"
 #include "graph/flow.h"
 #include "graph/indexing.h"
 #include "graph/rewriter.h"
@@ -39,7 +40,9 @@ class Exactness {
  private:
   void keep_integers() {
     constexpr double kMost = htp::network::kLargestExactSum;
+    const std::vector<bool> counts = counts_in_floats(graph_);
     for (const Node& node : graph_.nodes()) {
+      if (counts[node.output]) kept_.try_emplace(node.output, "whole numbers would be rounded on the NPU");
       if (is_integer(graph_.value(node.output)) && !bounds_[node.output].within(-kMost, kMost))
         kept_.try_emplace(node.output, "its integers may be too large for the NPU");
       if (!is_indexed(node.op) || graph_.find_producer(node.inputs[1]) == nullptr) continue;
@@ -99,9 +102,33 @@ class Exactness {
     return precedes;
   }
 
+  // Such as two frames, or a coordinate and its mean. What is left of them may be far smaller than either.
+  [[nodiscard]] bool subtracts_inputs(const Node& node) const {
+    constexpr float kLeastOffset = 4;
+    if ((node.op != Op::Sub && node.op != Op::Add) || !is_float(graph_.value(node.output).dtype)) return false;
+    const auto is_input = [&](ValueId id) {
+      const Node* maker = graph_.find_producer(id = before_views(graph_, id));
+      return maker == nullptr ? !graph_.value(id).is_constant() : maker->op == Op::Slice && is_of_an_input(*maker);
+    };
+    const auto is_offset = [&](ValueId id) {
+      if (!graph_.value(id).is_constant()) return false;
+      const auto [least, most] = std::ranges::minmax(graph_.value(id).constant.to_floats());
+      return std::max(-least, most) >= kLeastOffset;
+    };
+    const ValueId a = node.inputs[0], b = node.inputs[1];
+    if (!precedes_heavy_[node.output]) return false;
+    return (is_input(a) && (is_offset(b) || (node.op == Op::Sub && is_input(b)))) || (is_input(b) && is_offset(a));
+  }
+
+  [[nodiscard]] bool is_of_an_input(const Node& node) const {
+    return graph_.find_producer(before_views(graph_, node.inputs[0])) == nullptr;
+  }
+
   [[nodiscard]] const char* why_sensitive(const Node& node, bool precedes_a_float) const {
     const bool is_of_inputs = !follows_heavy_[node.output];
     if (is_periodic(node.op) && is_of_inputs) return "angles would be rounded on the NPU";
+    if (node.flag(kLevelsBias) || subtracts_inputs(node))
+      return "a difference of inputs would lose its digits on the NPU";
     if (node.op == Op::Log && bounds_[node.inputs[0]].low < kLeastNormalHalf)
       return "a logarithm needs numbers that are too small for the NPU";
     if (!is_decision(graph_, node)) return nullptr;

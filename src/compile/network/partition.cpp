@@ -75,6 +75,10 @@ Obstacles hosts_share(const Graph& graph) {
     if (inputs_at_hand && node.op == Op::Cast) share[node.output] = "a cast of an input";
     if (!inputs_at_hand && node.op == Op::Cast && other_uses[node.output] == 0)
       share[node.output] = "a cast of an output";
+    // Columns may be of any two scales, such as ids and features.
+    if (node.op == Op::Slice && graph.find_producer(node.inputs[0]) == nullptr && result == DType::F32 &&
+        rank_of(first.shape) <= 3 && graph.shape(node.output).back() != first.shape.back())
+      share[node.output] = "columns of an input each get a range of their own";
     if (node.op == Op::Check) share[node.output] = "a check of the inputs";
     if (node.op == Op::Random) share[node.output] = "random numbers are drawn on the host";
     is_at_hand[node.output] = inputs_at_hand && share.contains(node.output);

@@ -235,7 +235,7 @@ bool PrecisionSearch::mend_by(const Trial& trial, const Noise& noise, const std:
 bool PrecisionSearch::mend_cheaply(const Trial& trial, const Noise& noise) {
   std::vector<ValueId> at_the_ends = npu_nodes();
   std::erase_if(at_the_ends, [&](ValueId id) {
-    return is_heavy(graph_, graph_.producer(id)) || (follows_heavy_[id] && precedes_heavy_[id]);
+    return multiply_adds(graph_, graph_.producer(id)) > 0 || (follows_heavy_[id] && precedes_heavy_[id]);
   });
   if (at_the_ends.empty() || multiply_adds(graph_) == 0) return false;
   Blame blame(graph_, judge, trial, at_the_ends, threads_);

@@ -11,6 +11,7 @@
 #include "compile/network/float_weights.h"
 #include "compile/network/layer_probe.h"
 #include "graph/checks.h"
+#include "graph/rules.h"
 #include "graph/simplify.h"
 #include "import/model_place.h"
 #include "import/onnx/onnx_model.h"
@@ -175,9 +176,10 @@ class Preparation {
       throw Error(fmt::format("{} is an EPContext model, which is already compiled", options_.source.model),
                   "run it as it is, or compile the model that it was made from");
     }
-    if (!has_dynamic_grids(imported.graph)) return simplify(imported.graph);
-    if (result_.sizes.empty()) as_written_ = imported.graph;
-    return simplify(without_dynamic_grids(imported.graph));
+    const bool is_dynamic = has_dynamic_grids(imported.graph);
+    if (is_dynamic && result_.sizes.empty()) as_written_ = imported.graph;
+    return Rewriter::rewrite(simplify(is_dynamic ? without_dynamic_grids(imported.graph) : imported.graph),
+                             {rules::level_bias});
   }
 
   // The rounding that is left out is noise in the file's results. No other arithmetic could follow it, since the least

@@ -5,6 +5,7 @@
 
 #include "graph/flow.h"
 #include "graph/generated_inputs.h"
+#include "graph/rules.h"
 #include "runtime/guard.h"
 
 namespace hexcast {
@@ -27,6 +28,21 @@ bool reaches(const Graph& graph, ValueId input, const std::vector<ValueId>& npu_
   return std::ranges::any_of(npu_nodes, [&](ValueId id) { return reached[id]; });
 }
 
+// Of an input that cannot be scaled, though the NPU may work on its numbers: bytes, a bias, or floats with ids among
+// them.
+std::optional<InputRange> range_as_it_is(const Value& input, InputUse use, std::optional<InputRange> seen, int bits) {
+  const bool is_byte = bits_of(input.dtype) == 8;
+  if (use.kind == InputUse::kIndex && is_float(input.dtype)) {
+    const auto most = static_cast<float>(use.count);
+    return InputRange{seen ? seen->values : Range{-most, most}};
+  }
+  if (!seen || bits == 0) return std::nullopt;
+  if (use.kind == InputUse::kIndex && is_byte) return InputRange{{std::min(seen->values.low, 0.F), seen->values.high}};
+  // One that hides scores, or was calibrated as if it did, may do so at any depth.
+  const bool hides = seen->values.low <= -rules::mask::kLeast || seen->values.low == seen->values.high;
+  return use.kind == InputUse::kBias && !hides ? std::optional(InputRange{seen->values}) : std::nullopt;
+}
+
 }  // namespace
 
 RangeLadder::RangeLadder(const Graph& graph, const Trials& trials, PrecisionSearch& search)
@@ -36,7 +52,12 @@ RangeLadder::RangeLadder(const Graph& graph, const Trials& trials, PrecisionSear
   for (size_t i = 0; i < uses.size() && !search.trials().empty(); ++i) {
     const ValueId id = graph.inputs()[i];
     const bool is_real = is_float(graph.value(id).dtype), is_mask = uses[i].kind == InputUse::kMask;
-    if ((uses[i].kind != InputUse::kQuantity && !is_mask) || !reaches(graph, id, npu_nodes)) continue;
+    if (!reaches(graph, id, npu_nodes)) continue;
+    if (uses[i].kind != InputUse::kQuantity && !is_mask) {
+      if (const auto range = range_as_it_is(graph.value(id), uses[i], trials.envelope(i), search.form.bits))
+        usual_[i] = *range;
+      continue;
+    }
     InputRange& usual = usual_[i] = trials.envelope(i).value_or(is_mask   ? InputRange()
                                                                 : is_real ? kGenerated
                                                                           : kGeneratedWholes);

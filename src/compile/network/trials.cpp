@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <ranges>
 
 #include "graph/generated_inputs.h"
 #include "runtime/guard.h"
@@ -109,10 +110,14 @@ std::vector<std::vector<Tensor>> Trials::stand_ins(const Graph& graph, size_t si
     return uses[i].kind == InputUse::kQuantity && is_float(graph.value(graph.inputs()[i]).dtype);
   };
   const auto is_silent = [&](size_t i) { return is_signal(i) && envelope(i)->values.magnitude() == 0; };
-  bool has_silent_input = false;
-  for (size_t i = 0; i < uses.size(); ++i) has_silent_input = has_silent_input || is_silent(i);
+  const auto never_hides = [&](size_t i) {
+    const Range seen = envelope(i)->values;
+    return (uses[i].kind == InputUse::kMask || uses[i].kind == InputUse::kBias) && seen.low == seen.high;
+  };
+  const auto inputs_of_graph = std::views::iota(size_t{0}, uses.size());
+  const bool has_silent_input = std::ranges::any_of(inputs_of_graph, is_silent);
   const bool has_enough = sample_count() >= kEnoughSamples && !samples.empty();
-  if (has_enough && !has_silent_input) return {};
+  if (has_enough && !has_silent_input && std::ranges::none_of(inputs_of_graph, never_hides)) return {};
 
   std::vector<std::vector<Tensor>> made;
   for (const Texture texture : {Texture::kNoise, Texture::kBlocks, Texture::kGaps}) {
@@ -122,6 +127,7 @@ std::vector<std::vector<Tensor>> Trials::stand_ins(const Graph& graph, size_t si
         inputs[i] = with_peak(inputs[i], kGeneratedPeak);
         continue;
       }
+      if (never_hides(i)) continue;
       const bool varies = uses[i].kind == InputUse::kIndex || (is_signal(i) && inputs[i].size() > kFewNumbers);
       if (!samples.empty() && (has_enough || !varies)) {
         inputs[i] = samples[made.size() % samples.size()].inputs[i];

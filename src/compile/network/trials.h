@@ -35,7 +35,7 @@ class Trials {
 
   // Of one input, over all samples. None without samples.
   [[nodiscard]] std::optional<InputRange> envelope(size_t input) const;
-  // Inputs like the samples, where those are too few to show what else may come, or leave an input at zero.
+  // Inputs like the samples, where those are too few to show what else may come, or leave an input or a mask idle.
   [[nodiscard]] std::vector<std::vector<Tensor>> stand_ins(const Graph& graph, size_t size, uint64_t seed) const;
   // The samples, as loud and as quiet as any, and their stand-ins; or else an input of each texture.
   [[nodiscard]] std::vector<Trial> of(const Graph& graph, size_t size) const;

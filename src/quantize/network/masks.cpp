@@ -16,8 +16,6 @@ namespace mask = rules::mask;
 
 // A score this far below the greatest of its row has a share of about 1e-7.
 constexpr float kHiddenGap = 16;
-// A float has no digits left for a score beside this, so a row that is all hidden comes out even.
-constexpr float kAbsorbing = 3e6F;
 
 // By value: whether it comes from a product, as scores do and masks do not.
 std::vector<bool> find_scores(const Graph& graph) {
@@ -245,7 +243,7 @@ class MaskMarker {
       const Masked& added = masked_.at(node.inputs[node.op == Op::Attention ? 3 : *side]);
       marks[mask::kSide] = *side;
       if (added.is_pure) marks[mask::kPure] = 1;
-      if (added.is_pure && added.magnitude < kAbsorbing) marks[mask::kShifts] = 1;
+      if (added.is_pure && added.magnitude < mask::kAbsorbing) marks[mask::kShifts] = 1;
       if (!depth && added.magnitude > mask::kHalfLimit) marks[mask::kDeep] = 1;
     }
     if (node.op == Op::Snap && !masked_.at(node.output).is_pure) {

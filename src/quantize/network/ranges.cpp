@@ -141,6 +141,8 @@ void calibrate_ranges(Graph& graph, const SampleWalk& samples, size_t real_sampl
   if (counts) samples(run);
 
   const std::vector<ValueId> outputs = output_ids(graph);
+  // Scores are products of two activations, and a clipped one changes its whole row.
+  const auto has_wide_tail = [&](ValueId id) { return is_score[id] || id >= std::ssize(graph.values()); };
   const auto choose = [&](ValueId id) -> std::optional<Range> {
     const Tally& tally = tallies[id];
     Range range{has_floor[id] ? std::max(tally.low, std::min(tally.floor, 0.F)) : tally.low, tally.high};
@@ -148,7 +150,7 @@ void calibrate_ranges(Graph& graph, const SampleWalk& samples, size_t real_sampl
     const bool is_unsure = bits == 16 && real_samples < kFewSamples;
     // A logit that a few samples left below zero may rise above it.
     if (is_unsure && node != nullptr && is_heavy(exposed, *node)) range = range.mirrored();
-    if (bits == 16) range = range.times(is_unsure ? kHeadroomOfFew : kHeadroom);
+    if (bits == 16) range = range.times(is_unsure || has_wide_tail(id) ? kHeadroomOfFew : kHeadroom);
     // An output's extremes, and a score's, are what matters most in it.
     if (bits == 8 && !is_score[id] && std::ranges::count(outputs, id) == 0) range = tally.best_for_8_bits();
     return range.suits_fixed_point() ? std::optional(range) : std::nullopt;

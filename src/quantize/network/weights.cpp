@@ -7,8 +7,9 @@
 #include <set>
 
 #include "backend/cpu/evaluator.h"
-#include "graph/rewriter.h"
+#include "graph/counting.h"
 #include "graph/open_shapes.h"
+#include "graph/rewriter.h"
 #include "quantize/gptq.h"
 #include "quantize/linear_algebra.h"
 
@@ -39,12 +40,14 @@ bool is_fixed_product(const Graph& graph, const Node& node) {
 std::vector<bool> has_other_readers(const Graph& graph) {
   std::vector<bool> is_read(graph.values().size());
   for (const Output& output : graph.outputs()) is_read[output.value] = true;
-  // Rounding would change a length that is worked out from a product, and gains nothing where the NPU never runs.
+  // Rounding would change a length or an index that is worked out from a product, and gains nothing where the NPU never
+  // runs.
   const std::map<ValueId, std::string> on_cpu = bound_to_cpu(graph);
+  const std::vector<bool> counts = counts_in_floats(graph);
   for (const Node& node : graph.nodes()) {
+    const bool may_round = is_fixed_product(graph, node) && !on_cpu.contains(node.output) && !counts[node.output];
     for (size_t i = 0; i < node.inputs.size(); ++i) {
-      if (node.inputs[i] != kAbsent && !(i == 1 && is_fixed_product(graph, node) && !on_cpu.contains(node.output)))
-        is_read[node.inputs[i]] = true;
+      if (node.inputs[i] != kAbsent && !(i == 1 && may_round)) is_read[node.inputs[i]] = true;
     }
   }
   return is_read;
