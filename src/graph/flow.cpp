@@ -63,6 +63,19 @@ std::vector<bool> precedes_heavy(const Graph& graph) {
   return precedes;
 }
 
+std::vector<ValueId> last_differences(const Graph& graph) {
+  const std::vector<bool> follows = follows_heavy(graph), precedes = precedes_heavy(graph);
+  std::vector<ValueId> differences;
+  for (const Node& node : graph.nodes()) {
+    const ValueId id = node.output;
+    if (node.op != Op::Sub || !follows[id] || precedes[id] || graph.value(id).dtype != DType::F32) continue;
+    // 1 less a probability is one too, and no worse for being small.
+    const Node* taken = graph.find_producer(before_views(graph, node.inputs[1]));
+    if (taken == nullptr || (taken->op != Op::Sigmoid && taken->op != Op::Softmax)) differences.push_back(id);
+  }
+  return differences;
+}
+
 std::vector<bool> only_hides_scores(const Graph& graph) {
   const std::vector<bool> is_score = follows_heavy(graph);
   // Each value's uses, less those on the way to a softmax; and whether that way meets scores.

@@ -23,6 +23,9 @@ std::vector<bool> precedes_heavy(const Graph& graph);
 using PassesOn = std::function<bool(const Node& node, size_t input)>;
 std::vector<bool> downstream_of(const Graph& graph, const std::vector<ValueId>& sources, const PassesOn& passes = {});
 
+// The subtractions after a model's last heavy node, as in a distance or a reconstruction error. They may cancel.
+std::vector<ValueId> last_differences(const Graph& graph);
+
 // An attribute of the nodes that rules::level_bias adds.
 inline constexpr const char* kLevelsBias = "levels_bias";
 

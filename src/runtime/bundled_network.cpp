@@ -86,6 +86,8 @@ class BundledNetwork : public Network {
     const Graph& graph = sizes_.at(size);
     check_ranges(graph, target_->input_ranges, inputs);
     std::vector<Tensor> outputs = runner_of(size).run(inputs);
+    if (const auto guard = cancellations_.find(size); guard != cancellations_.end())
+      guard->second.check(graph, outputs);
     if (std::ranges::all_of(outputs, is_all_finite)) return outputs;
     // An infinity may be the model's own answer, as in the logarithm of a share of 0.
     check_finite_outputs(graph, outputs, bundle_.has_cpu_weights() ? on_cpu(size, inputs) : std::vector<Tensor>());
@@ -119,7 +121,11 @@ class BundledNetwork : public Network {
 
   PlanRunner& runner_of(size_t size) {
     if (!runners_.contains(size)) {
-      const Plan plan = plan_of(sizes_.at(size), *target_, size);
+      Graph graph = sizes_.at(size);
+      // With samples, the compile has seen for itself what cancels.
+      if (bundle_.manifest().measured_with == "generated")
+        cancellations_.insert_or_assign(size, CancellationGuard(graph, *target_));
+      const Plan plan = plan_of(graph, *target_, size);
       if (device == Device::Sim) simulators_.push_back(make_simulator(plan, find_soc(target_->soc), threads_));
       htp::Executor* executor = device == Device::Sim ? simulators_.back().get() : executor_.get();
       runners_.try_emplace(size, plan, executor, threads_, guard_ports(plan));
@@ -138,6 +144,7 @@ class BundledNetwork : public Network {
   std::vector<std::unique_ptr<htp::Executor>> simulators_;
   std::map<size_t, PlanRunner> runners_;
   std::map<size_t, cpu::Evaluator> evaluators_;
+  std::map<size_t, CancellationGuard> cancellations_;
   std::set<ValueId> mentioned_;
 };
 

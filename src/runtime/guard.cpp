@@ -6,6 +6,7 @@
 #include <bit>
 #include <cmath>
 #include <map>
+#include <ranges>
 
 #include "backend/htp/encoding.h"
 #include "backend/htp/network/form.h"
@@ -208,6 +209,33 @@ Tensor fitted_to(const InputRange& range, const Tensor& input) {
     number = std::lerp(range.values.low, range.values.high, place);
   }
   return Tensor(DType::F32, input.shape(), std::move(numbers)).cast(input.dtype());
+}
+
+CancellationGuard::CancellationGuard(Graph& graph, const Target& target) {
+  for (const ValueId id : last_differences(graph)) {
+    const Node& node = graph.producer(id);
+    const auto is_it = [&](const CpuNode& each) {
+      return each.op == info_of(Op::Sub).name && each.node == htp::network::name_in_model(node.name);
+    };
+    if (target.graphs.empty() || std::ranges::none_of(target.cpu_nodes, is_it)) continue;
+    differences_.push_back(id);
+    const ValueId operand = node.inputs[graph.value(node.inputs[0]).is_constant() ? 1 : 0];
+    for (const ValueId shown : {operand, id}) graph.add_output(graph.value(shown).name, shown);
+  }
+}
+
+void CancellationGuard::check(const Graph& graph, std::vector<Tensor>& outputs) const {
+  // It would cost over 30 of the 60 dB that fp16 has.
+  constexpr float kLeastShare = 1.F / 32;
+  for (const ValueId id : differences_ | std::views::reverse) {
+    const float difference = extent_of(outputs.back()).magnitude(), operand = extent_of(outputs.end()[-2]).magnitude();
+    outputs.resize(outputs.size() - 2);
+    if (!(difference < kLeastShare * operand)) continue;
+    throw Untrusted(
+        fmt::format("{} is a difference of only {:.3g} between numbers of {:.3g}, which the NPU was not verified for",
+                    name_for_user(graph, id), difference, operand),
+        id);
+  }
 }
 
 Tensor tamed_mask(const Tensor& mask) {

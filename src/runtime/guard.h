@@ -32,6 +32,19 @@ Tensor fitted_to(const InputRange& range, const Tensor& input);
 // for an index out of range, which the NPU would not notice.
 PortWatcher guard_ports(const Plan& plan);
 
+// Made-up inputs never make two results nearly equal. Where real ones do, their difference is mostly the NPU's noise.
+class CancellationGuard {
+ public:
+  // Gives the graph further outputs, for the last differences that the CPU takes of the target's results.
+  CancellationGuard(Graph& graph, const Target& target);
+
+  // Takes those outputs off again, and throws Untrusted if a difference is far smaller than its operand.
+  void check(const Graph& graph, std::vector<Tensor>& outputs) const;
+
+ private:
+  std::vector<ValueId> differences_;
+};
+
 // With nothing in it so far from zero that fp16 could not add a score to it.
 Tensor tamed_mask(const Tensor& mask);
 

@@ -16,6 +16,11 @@ RANDOM = np.random.default_rng(3)
 F = np.float32
 
 
+@pytest.fixture(autouse=True)
+def same_numbers_in_any_order():
+    RANDOM.bit_generator.state = np.random.default_rng(3).bit_generator.state
+
+
 def normal(*shape, scale=1.0):
     return (RANDOM.normal(size=shape) * scale).astype(F)
 
@@ -117,6 +122,17 @@ def test_a_difference_of_nearly_equal_inputs_keeps_its_digits(hexcast, tmp_path)
     }
     compiled = Compiled(hexcast, tmp_path, steps, inputs)
     assert compiled.target["npu_share"] == 1 and compiled.snr(inputs) > 45
+
+
+def test_a_distance_that_cancels_is_refused_and_then_right_with_one_sample(hexcast, tmp_path):
+    weights = normal(32, 32)
+    steps = {"y": step("Abs", step("Sub", step("MatMul", "a", weights), step("MatMul", "b", weights)))}
+    far = {"a": normal(4, 32), "b": normal(4, 32)}
+    near = far | {"b": far["a"] + normal(4, 32, scale=1e-3)}
+    compiled = Compiled(hexcast, tmp_path, steps, far)
+    assert compiled.target["npu_share"] == 1 and compiled.snr(far) > 45
+    assert "a difference of only" in compiled.refusal(near)
+    assert Compiled(hexcast, tmp_path, steps, near, *samples(tmp_path, near)).snr(near) > 30
 
 
 def biased_attention():

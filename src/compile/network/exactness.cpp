@@ -167,6 +167,11 @@ class Exactness {
   }
 
   void keep_outputs() {
+    const std::vector<bool> is_after = downstream_of(graph_, last_differences(graph_));
+    for (const Node& node : graph_.nodes()) {
+      if (is_after[node.output])
+        kept_.try_emplace(node.output, "the host sees to it that a last difference keeps its digits");
+    }
     std::vector<ValueId> ends = output_ids(graph_);
     // A part may be joined in turn, as each level of a detector is.
     for (size_t i = 0; i < ends.size(); ++i) {

@@ -15,8 +15,8 @@ namespace {
 // A score this far below the greatest of its row has a share of under 1e-7.
 constexpr float kNegligibleScore = 16;
 // Other inputs reach a little further than the samples, and 16 bits can spare the room.
-constexpr float kHeadroom = 1.25F, kHeadroomOfFew = 2;
-constexpr size_t kFewSamples = 4;
+constexpr float kHeadroom = 1.25F, kHeadroomOfSome = 1.6F, kHeadroomOfFew = 2;
+constexpr size_t kFewSamples = 4, kManySamples = 16;
 constexpr int kBins = 1024;
 
 struct Tally {
@@ -141,6 +141,7 @@ void calibrate_ranges(Graph& graph, const SampleWalk& samples, size_t real_sampl
   if (counts) samples(run);
 
   const std::vector<ValueId> outputs = output_ids(graph);
+  const float headroom = real_samples < kManySamples ? kHeadroomOfSome : kHeadroom;
   // Scores are products of two activations, and a clipped one changes its whole row.
   const auto has_wide_tail = [&](ValueId id) { return is_score[id] || id >= std::ssize(graph.values()); };
   const auto choose = [&](ValueId id) -> std::optional<Range> {
@@ -150,7 +151,7 @@ void calibrate_ranges(Graph& graph, const SampleWalk& samples, size_t real_sampl
     const bool is_unsure = bits == 16 && real_samples < kFewSamples;
     // A logit that a few samples left below zero may rise above it.
     if (is_unsure && node != nullptr && is_heavy(exposed, *node)) range = range.mirrored();
-    if (bits == 16) range = range.times(is_unsure || has_wide_tail(id) ? kHeadroomOfFew : kHeadroom);
+    if (bits == 16) range = range.times(is_unsure || has_wide_tail(id) ? kHeadroomOfFew : headroom);
     // An output's extremes, and a score's, are what matters most in it.
     if (bits == 8 && !is_score[id] && std::ranges::count(outputs, id) == 0) range = tally.best_for_8_bits();
     return range.suits_fixed_point() ? std::optional(range) : std::nullopt;
