@@ -291,7 +291,7 @@ def test_eval_gives_the_true_error_on_the_users_inputs(hexcast, loudness):
 @pytest.mark.parametrize("soc", ["SM8650", "SM8635"])
 def test_weights_that_8_bits_would_spoil_get_more(hexcast, tmp_path, soc):
     weights = normal(64, 16, scale=0.01)
-    weights[0] = 10  # it meets an input that is always 0, and takes up its rows' steps
+    weights[0] = 1  # it meets an input that is always 0, and takes up its rows' steps
     feeds = [{"x": normal(32, 64) * (np.arange(64) > 0).astype(F)} for _ in range(9)]
     compiled = Compiled(
         hexcast, tmp_path, {"y": step("MatMul", "x", weights)}, feeds[0], *samples(tmp_path, *feeds[1:]), soc=soc

@@ -13,6 +13,10 @@
 namespace hexcast {
 namespace {
 
+// Once filters are chosen by the trials, those flatter the rest. So they must do better than is wanted, and what is
+// reported is no better than the limit.
+constexpr double kMarginOfFitted = 2, kSlack = 1.1, kNoRounding = 1e-10;
+
 bool has_rounded_filter(const Graph& graph, const Node& node) {
   const auto is_fixed = [&](ValueId id) { return id == kAbsent || is_filled(graph.shape(id)); };
   return node.inputs.size() > 1 && node.inputs[1] != kAbsent && graph.value(node.inputs[1]).constant.scales.present() &&
@@ -32,12 +36,15 @@ void restore(const Weight& floats, const std::vector<Graph>& exact, std::vector<
 }  // namespace
 
 Noise restore_sensitive_filters(const std::vector<Graph>& exact, std::vector<Graph>& rounded, const Trials& trials,
-                                const Tolerance& usual, ThreadPool& threads, Reporter& reporter) {
+                                const std::vector<std::vector<Trial>>& calibrated, const Tolerance& usual,
+                                ThreadPool& threads, Reporter& reporter) {
   Noise left{std::vector<double>(exact.front().outputs().size())};
   for (size_t size = 0; size < exact.size(); ++size) {
     const Graph& graph = rounded[size];
     Judge judge(exact[size], threads);
-    const std::vector<Trial> own = judge.prepared(trials.of(exact[size], size));
+    std::vector<Trial> own = trials.of(exact[size], size);
+    own.insert(own.end(), calibrated[size].begin(), calibrated[size].end());
+    own = judge.prepared(std::move(own));
     const Tolerance tolerance = usual.for_model(exact[size], judge, own, threads);
     std::optional<cpu::Evaluator> evaluator;
     const auto noise_in = [&](const Trial& trial) {
@@ -60,18 +67,27 @@ Noise restore_sensitive_filters(const std::vector<Graph>& exact, std::vector<Gra
         blame.set_result(id, alone.run(blame.operands(id)).front());
       }
       evaluator.reset();
-      return blame.mend_worst(noise, {tolerance.wanted}, [&](ValueId id, double /*noise*/) {
+      return blame.mend_worst(noise, {tolerance.wanted / kMarginOfFitted / 2}, [&](ValueId id, double /*noise*/) {
         reporter.detail(fmt::format("the weights of {} stay floats", graph.value(id).name));
         restore(*exact[size].weight(graph.producer(id), 1), exact, rounded);
         blame.clear(id);
         return true;
       });
     };
-    for (const Trial& trial : own) {
-      for (double noise = noise_in(trial).worst(); noise > tolerance.most && mend(trial, noise);)
-        noise = noise_in(trial).worst();
+    // The worst trial first, since mending it may mend the others.
+    std::vector<Noise> noises(own.size());
+    bool is_fitted = false;
+    while (!own.empty()) {
+      std::ranges::transform(own, noises.begin(), noise_in);
+      const auto worst = std::ranges::max_element(noises, {}, &Noise::worst);
+      const double limit = is_fitted ? tolerance.wanted / kMarginOfFitted : tolerance.most;
+      if (worst->worst() <= limit || !mend(own[worst - noises.begin()], worst->worst())) break;
+      is_fitted = true;
     }
-    for (const Trial& trial : own) left.take_worse(noise_in(trial));
+    for (const Noise& noise : noises) left.take_worse(noise);
+    for (double& ratio : left.ratios) {
+      if (is_fitted && ratio > kNoRounding) ratio = std::max(ratio, tolerance.most / kSlack);
+    }
   }
   return left;
 }

@@ -159,9 +159,10 @@ class Preparation {
     const std::vector<Graph> exact = result_.sizes;
     if (bits != 0) quantize(bits);
     for (Graph& graph : result_.sizes) graph = with_marked_masks(graph);
-    const Noise noise = bits == 0 ? Noise{std::vector<double>(exact.front().outputs().size())}
-                                  : restore_sensitive_filters(exact, result_.sizes, result_.trials,
-                                                              Tolerance(bits, options_.min_snr), threads_, reporter_);
+    const Noise noise = bits == 0
+                            ? Noise{std::vector<double>(exact.front().outputs().size())}
+                            : restore_sensitive_filters(exact, result_.sizes, result_.trials, calibration_trials(),
+                                                        Tolerance(bits, options_.min_snr), threads_, reporter_);
     for (const Output& output : exact.front().outputs())
       manifest.cpu_errors.push_back({output.name, snr_db_of(noise.ratios[manifest.cpu_errors.size()])});
     manifest.inner_errors = inner_errors(exact.front(), bits);
@@ -232,6 +233,18 @@ class Preparation {
     std::string& label = result_.manifest.measured_with;
     if (label.empty() || label == "generated")
       label = count == 0 ? "generated" : calibrates && spare == 0 ? "calibration" : "held-out";
+  }
+
+  // Spread over the samples that calibrate, unless those are the trials already.
+  [[nodiscard]] std::vector<std::vector<Trial>> calibration_trials() const {
+    constexpr size_t kMost = 12;
+    std::vector<std::vector<Trial>> trials(sorted_.size());
+    for (size_t size = 0; size < sorted_.size() && result_.manifest.measured_with == "held-out"; ++size) {
+      const size_t all = sorted_[size].size(), count = std::min(kMost, all);
+      for (size_t i = 0; i < count; ++i)
+        trials[size].push_back({.inputs = samples_->read(sorted_[size][i * all / count]), .is_sample = true});
+    }
+    return trials;
   }
 
   void quantize(int bits) {
