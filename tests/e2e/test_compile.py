@@ -50,7 +50,7 @@ def test_given_text_calibrates_however_it_was_saved(hexcast, tiny_model, tiny_bu
 @pytest.mark.parametrize(
     ("options", "expected"),
     [
-        (("--soc", "SM8560"), "SM8650"),
+        (("--soc", "SM8560"), "hexcast socs"),
         (("--context", 4096), "1024"),
         (("--soc", "SM8650", "--shards", 3), "--shards from 1 to 2"),
         (("--soc", "SM8635", "--quant", "fp16"), "no fp16"),

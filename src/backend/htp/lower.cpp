@@ -44,11 +44,8 @@ Range branch_range(const Graph& graph, const Node& branch) {
 }
 
 TensorId lower_norm(Lowering& l, const Node& node) {
-  if (sum_reading(l.graph, node) == nullptr || l.graph.weight(node, 1) == nullptr) {
-    return lower_rms_norm(l, node, l.encoding_of(node, inner::kOutput));
-  }
-  const TensorId result = lower_rms_norm(l, node, l.with_headroom(branch_range(l.graph, node).mirrored()));
-  probe_post_norm(l, node, result);
+  const TensorId result = lower_rms_norm(l, node);
+  if (sum_reading(l.graph, node) != nullptr && l.graph.weight(node, 1) != nullptr) probe_post_norm(l, node, result);
   return result;
 }
 

@@ -57,10 +57,11 @@ TensorId norm_with_gains(Lowering& lowering, TensorId x, std::vector<float> gain
   return times_gains(npu, unit, std::move(gains), 1, result);
 }
 
-TensorId lower_rms_norm(Lowering& lowering, const Node& node, Encoding result) {
+TensorId lower_rms_norm(Lowering& lowering, const Node& node) {
   NpuBuilder& npu = lowering.npu;
   const TensorId x = lowering.input(node, 0);
   const float epsilon = node.number("epsilon");
+  const Encoding result = lowering.encoding_of(node, inner::kOutput);
   const Range mean_square = range_of(lowering.graph.producer(node.inputs[0]), inner::kMeanSquare);
 
   // A form that would lose accuracy on this node's values gives way to QNN's own op.

@@ -43,7 +43,7 @@ Filter fixed_filter(int64_t outputs, std::vector<int8_t> values, float scale);
 
 // QNN's own norm, times the gains.
 TensorId norm_with_gains(Lowering& lowering, TensorId x, std::vector<float> gains, float epsilon, Encoding result);
-TensorId lower_rms_norm(Lowering& lowering, const Node& node, Encoding result);
+TensorId lower_rms_norm(Lowering& lowering, const Node& node);
 TensorId lower_attention(Lowering& lowering, const Node& node, int layer);
 
 struct MlpTensors {

@@ -105,7 +105,7 @@ std::optional<Noise> RangeLadder::try_step(const Group& group, double factor, bo
     scale(trial, group, factor, factor > 1);
     // What the float model answers with NaN shows nothing.
     if (!search_.judge.prepare(trial)) return Noise();
-    const Noise noise = search_.simulate(trial);
+    Noise noise = search_.simulate(trial);
     if (!search_.holds(trial, noise) && !(mends && search_.mend_cheaply(trial, noise))) return noise;
   }
   return std::nullopt;
