@@ -29,12 +29,16 @@ std::vector<int64_t> largest_first(std::span<const float> sizes) {
   return order;
 }
 
-std::vector<int64_t> loudest_channels(const Node& node, std::string_view inner_name) {
+std::vector<float> channel_sizes(const Node& node, std::string_view inner_name) {
   const Tensor& range = node.ranges.find(inner_name)->second;
   const std::span<const float> ends = range.as<float>();
   std::vector<float> sizes(range.columns());
   for (size_t c = 0; c < sizes.size(); ++c) sizes[c] = std::max(-ends[c], ends[sizes.size() + c]);
-  return largest_first(sizes);
+  return sizes;
+}
+
+std::vector<int64_t> loudest_channels(const Node& node, std::string_view inner_name) {
+  return largest_first(channel_sizes(node, inner_name));
 }
 
 class ProbeFilter {
@@ -51,12 +55,13 @@ class ProbeFilter {
   }
 
   // Reads the first `count` of these channels as they are.
-  void copy_channels(std::span<const int64_t> channels, int64_t count, float limit) {
+  void copy_channels(std::span<const int64_t> channels, int64_t count, std::span<const float> limits) {
     for (int64_t i = 0; i < count; ++i) {
+      const int64_t channel = channels[i % std::ssize(channels)];
       const size_t first = values_.size();
       values_.resize(first + channels.size());
-      values_[first + channels[i % std::ssize(channels)]] = 127;
-      scales_.push_back(1 / (127 * limit));
+      values_[first + channel] = 127;
+      scales_.push_back(1 / (127 * limits[channel]));
     }
   }
 
@@ -110,12 +115,16 @@ void probe_mlp(Lowering& lowering, const Node& node, const MlpTensors& tensors) 
 }
 
 void probe_post_norm(Lowering& lowering, const Node& node, TensorId result) {
-  constexpr float kNearlySaturated = 0.95F;
+  constexpr float kNearlySaturated = 0.95F, kQuiet = 1.1F;
   std::vector<float> gains = lowering.graph.weight(node, 1)->to_floats();
   for (float& gain : gains) gain = std::abs(gain);
+  const Range ends = lowering.npu.encoding(result).range();
+  const float nearer = std::min(-ends.low, ends.high);
+  // A channel that is loud anyway sets the further end. The others may saturate at either.
+  std::vector<float> limits = channel_sizes(node, inner::kOutput);
+  for (float& limit : limits) limit = kNearlySaturated * (kQuiet * limit < nearer ? nearer : ends.magnitude());
   ProbeFilter loudest;
-  loudest.copy_channels(largest_first(gains), kTileChannels,
-                        kNearlySaturated * lowering.npu.encoding(result).range().magnitude());
+  loudest.copy_channels(largest_first(gains), kTileChannels, limits);
   lowering.probes.push_back(loudest.apply(lowering.npu, result));
 }
 
