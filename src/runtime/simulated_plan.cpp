@@ -42,7 +42,8 @@ struct Effect {
 // The lowered graph, with a node of its own wherever an operand changes on its way to an op.
 class Simulation {
  public:
-  explicit Simulation(const htp::network::Lowered& lowered) : source_(lowered.graph), copies_(source_.values().size()) {
+  Simulation(const htp::network::Lowered& lowered, const Soc& soc)
+      : source_(lowered.graph), soc_(soc), copies_(source_.values().size()) {
     for (const ValueId id : source_.inputs())
       copies_[id] = graph.add_input(source_.value(id).name, source_.shape(id), source_.value(id).dtype);
     one_ = graph.add_constant("one", {Tensor(DType::F32, {}, std::vector{1.F})});
@@ -72,7 +73,10 @@ class Simulation {
     const ValueId made = copies_[node.output] = graph.add_node(snaps ? Op::Clip : node.op, node.name, inputs,
                                                                snaps ? ends_of_grid(node.attributes) : node.attributes);
     const bool picks = only_moves(node.op) || node.op == Op::Where || node.op == Op::Max || node.op == Op::Min;
-    effects[made] = {.held = encodings.result, .error = is_half ? trust.error : 0, .computes = is_half && !picks};
+    const bool is_coarse =
+        soc_.arch < 73 && encodings.result.is_fixed() && encodings.result.bits == 16 && is_heavy(source_, node);
+    const float error = is_half ? trust.error : is_coarse ? htp::network::kOldProductSteps * encodings.result.scale : 0;
+    effects[made] = {.held = encodings.result, .error = error, .computes = is_half && !picks};
   }
 
   ValueId operand(ValueId id, Effect effect) {
@@ -107,6 +111,7 @@ class Simulation {
   }
 
   const Graph& source_;
+  const Soc& soc_;
   std::vector<ValueId> copies_;
   ValueId one_;
 };
@@ -142,7 +147,7 @@ class Simulator : public htp::Executor {
 
 cpu::Evaluator simulate(const Graph& graph, const Soc& soc, const FormChoices& form, ThreadPool& threads) {
   const htp::network::Lowered lowered = htp::network::lower_in_full(graph, soc, {.name = "the model", .form = form});
-  Simulation simulation(lowered);
+  Simulation simulation(lowered, soc);
   return {std::move(simulation.graph), threads,
           [effects = std::move(simulation.effects)](ValueId id, std::span<float> numbers) {
             if (const auto effect = effects.find(id); effect != effects.end()) effect->second.apply(numbers);

@@ -126,7 +126,8 @@ TEST_P(Overflow, NearSinksShareAPassUpToTheLastCell) {
   for (const int32_t position : {2, 5, 30, kSinkCells - 1}) text[position] = kSinkToken;
   EXPECT_GT(error_on(open(nullptr), text), 3 * kTolerance);
   EXPECT_LT(error_on(open(counted_on_cpu()), text), kTolerance);
-  EXPECT_THAT(recomputed, testing::ElementsAre(4, 1, 1));
+  // Under a gain of 300 an ordinary row nears the end of its range too, and joins the last pass.
+  EXPECT_THAT(recomputed, testing::ElementsAre(4, 1, testing::Le(GetParam() ? 6 : 1)));
 }
 
 TEST_P(Overflow, AnyMixOfSequencesCallsAndRollBacksIsRight) {

@@ -50,6 +50,9 @@ inline constexpr double kLargestExactSum = 1 << 24;
 // this, that factor wraps around, so a filter's row of next to nothing gives nonsense.
 inline constexpr float kLeastMultiplier = 0x1p-21F;
 
+// Before v73 a product in 16 bits is off by about this many of its result's steps.
+inline constexpr float kOldProductSteps = 4;
+
 bool is_trusted_in_fixed_point(const Graph& graph, const Node& node, int bits);
 
 // Throws an Obstacle if the node is too long for its op, or has no safe form.
