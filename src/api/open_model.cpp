@@ -42,7 +42,7 @@ UsageError model_is_not_open() {
 
 OpenModel::Engine::Engine(const OpenSettings& settings, Reporter& reporter)
     : bundle(settings.bundle), threads(settings.options.threads != 0 ? settings.options.threads : available_threads()) {
-  if (bundle.manifest().is_language_model()) {
+  if (bundle.component().is_decoder()) {
     conversation.emplace(model.emplace(bundle, settings.model, threads, reporter), reporter);
   } else if (settings.model.context != 0) {
     throw UsageError(fmt::format("a context is for language models, and {} takes tensors", bundle.manifest().name),

@@ -11,11 +11,13 @@ namespace hexcast {
 
 // One token of a call.
 struct Row {
-  int32_t token = 0;
+  int32_t token = 0;  // or, below 0, the key of `embedding`: rows with the same key are the same
   int32_t position = 0;
   int32_t sequence = 0;
   bool wants_output = false;
-  int32_t cell = 0;  // where its state goes, from CellPool::claim
+  int32_t cell = 0;                  // where its state goes, from CellPool::claim
+  const float* embedding = nullptr;  // enters the residual stream in place of a token's
+  bool saves_state = false;          // see Decoder::take_saved_states
 };
 
 // Says which token each cell of the KV cache holds. The keys and values themselves are the back end's.

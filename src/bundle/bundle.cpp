@@ -49,8 +49,7 @@ struct Bundle::State {
   std::set<std::string, std::less<>> checked;
   std::optional<WatchedFile> manifest_file;
   std::map<std::string, WatchedFile, std::less<>> watched;
-  std::optional<Graph> graph;
-  std::vector<Graph> sizes;
+  std::map<size_t, std::vector<Graph>> graphs;  // by component
 };
 
 bool Bundle::is_bundle(const fs::path& folder) {
@@ -80,8 +79,21 @@ const Manifest& Bundle::manifest() const { return state_->contents.manifest; }
 
 const ManifestFile& Bundle::contents() const { return state_->contents; }
 
-void Bundle::require_language_model() const {
-  if (manifest().is_language_model()) return;
+fs::path Bundle::component_folder() const { return component_ == 0 ? folder_ : folder_ / component().name; }
+
+Bundle Bundle::open_component(size_t index) const {
+  if (index >= manifest().components.size()) throw internal_error("the bundle has no such component");
+  Bundle other = *this;
+  other.component_ = index;
+  return other;
+}
+
+std::string Bundle::path_of(std::string_view name) const {
+  return (manifest().folder_of(component_) / name).generic_string();
+}
+
+void Bundle::require_decoder() const {
+  if (component().is_decoder()) return;
   throw Error(fmt::format("{} holds an ONNX model, which takes tensors and not text", folder_.string()),
               "give it to hexcast run with --input NAME=FILE.npy");
 }
@@ -94,29 +106,23 @@ void Bundle::require_cpu_weights(std::string_view what) const {
 
 const std::vector<Graph>& Bundle::sizes() const {
   const std::lock_guard lock(state_->mutex);
-  if (state_->sizes.empty()) {
+  if (!state_->graphs.contains(component_)) {
     watch_graph_files();
-    std::vector<Graph> sizes = read_sizes(folder_, has_cpu_weights() ? Weights::All : Weights::Hosts);
+    const Weights held = has_cpu_weights() ? Weights::All : Weights::Hosts;
+    std::vector<Graph> graphs = read_graphs(component_folder(), component().kind, held);
     check_in_place();
-    state_->sizes = std::move(sizes);
+    state_->graphs[component_] = std::move(graphs);
   }
-  return state_->sizes;
+  return state_->graphs[component_];
 }
 
 const Graph& Bundle::graph() const {
-  require_language_model();
-  const std::lock_guard lock(state_->mutex);
-  if (!state_->graph) {
-    watch_graph_files();
-    Graph graph = read_graph(folder_, has_cpu_weights() ? Weights::All : Weights::Hosts);
-    check_in_place();
-    state_->graph = std::move(graph);
-  }
-  return *state_->graph;
+  require_decoder();
+  return sizes().front();
 }
 
 TextAssets Bundle::text() const {
-  require_language_model();
+  require_decoder();
   return {.tokenizer_json = read_file(file(bundle_file::kTokenizer)),
           .chat_template = has(bundle_file::kChatTemplate) ? read_file(file(bundle_file::kChatTemplate)) : "",
           .special_tokens = state_->contents.special_tokens,
@@ -130,19 +136,19 @@ std::vector<std::string> Bundle::names() const {
   return all;
 }
 
-bool Bundle::has(std::string_view name) const { return state_->contents.files.contains(name); }
+bool Bundle::has(std::string_view name) const { return state_->contents.files.contains(path_of(name)); }
 
-uint64_t Bundle::size_of(std::string_view name) const { return record_of(name).bytes; }
+uint64_t Bundle::size_of(std::string_view name) const { return record_of(path_of(name)).bytes; }
 
 fs::path Bundle::file(std::string_view name) const {
-  check(name);
-  return folder_ / name;
+  check(path_of(name));
+  return component_folder() / name;
 }
 
 fs::path Bundle::watched_file(std::string_view name) const {
   const std::lock_guard lock(state_->mutex);
   check_in_place();
-  state_->watched.try_emplace(std::string(name), folder_ / name);
+  state_->watched.try_emplace(path_of(name), component_folder() / name);
   return file(name);
 }
 

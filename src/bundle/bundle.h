@@ -32,21 +32,26 @@ class Bundle {
   [[nodiscard]] const fs::path& folder() const { return folder_; }
   [[nodiscard]] const Manifest& manifest() const;
   [[nodiscard]] const ManifestFile& contents() const;
+  // The one that this object is open on: the first, unless it came from open_component. The graphs and the names of
+  // files below are that component's.
+  [[nodiscard]] const Component& component() const { return manifest().components[component_]; }
+  [[nodiscard]] fs::path component_folder() const;
+  [[nodiscard]] Bundle open_component(size_t index) const;
   // Read on first use.
   [[nodiscard]] const Graph& graph() const;
   [[nodiscard]] TextAssets text() const;
-  // Those two are a language model's. An ONNX model has a graph for each of its sizes instead.
+  // Those two are a decoder's. A network has a graph for each of its sizes instead.
   [[nodiscard]] const std::vector<Graph>& sizes() const;
 
   // False after deploy --npu-only. Its graphs then have every shape, but only the weights that the host needs while
   // the stored binaries run: cpu, hybrid, sim, rebuilt binaries and first tokens that are not stored are out.
-  [[nodiscard]] bool has_cpu_weights() const { return !manifest().npu_only; }
+  [[nodiscard]] bool has_cpu_weights() const { return !component().npu_only; }
   // Without them, an Error that says that `what`, such as "--device cpu", needs them.
   void require_cpu_weights(std::string_view what) const;
 
-  // Every file but the manifest.
+  // Every file of the whole bundle but the manifest.
   [[nodiscard]] std::vector<std::string> names() const;
-  // `name` is a path in the bundle.
+  // `name` is a path in the component's folder.
   [[nodiscard]] bool has(std::string_view name) const;
   [[nodiscard]] uint64_t size_of(std::string_view name) const;
   // The file's full path. On first use it is checked against its checksum.
@@ -64,11 +69,13 @@ class Bundle {
  private:
   [[nodiscard]] const FileRecord& record_of(std::string_view name) const;
   void check(std::string_view name) const;
-  void require_language_model() const;
+  [[nodiscard]] std::string path_of(std::string_view name) const;
+  void require_decoder() const;
   void watch_graph_files() const;
 
   struct State;
   fs::path folder_;
+  size_t component_ = 0;
   std::shared_ptr<State> state_;
 };
 

@@ -150,12 +150,12 @@ void BundleWriter::commit(const Manifest& manifest, const TextAssets& text) {
   if (!lock_.is_held()) throw internal_error("a bundle was committed twice");
   try {
     fs::remove_all(scratch());
-    if (manifest.is_language_model()) write_file(folder_ / bundle_file::kTokenizer, text.tokenizer_json);
+    if (!text.tokenizer_json.empty()) write_file(folder_ / bundle_file::kTokenizer, text.tokenizer_json);
     if (!text.chat_template.empty()) write_file(folder_ / bundle_file::kChatTemplate, text.chat_template);
 
     const fs::path manifest_path = folder_ / bundle_file::kManifest;
     fs::remove(manifest_path);
-    ManifestFile contents{manifest, text.special_tokens, text.stop_tokens, text.sampling};
+    ManifestFile contents{kBundleFormat, manifest, text.special_tokens, text.stop_tokens, text.sampling};
     for (const fs::directory_entry& entry : fs::recursive_directory_iterator(folder_)) {
       if (!entry.is_directory())
         contents.files[entry.path().lexically_relative(folder_).generic_string()] = measure_file(entry.path());

@@ -212,16 +212,6 @@ OrderedJson graph_json(const Graph& graph, const std::function<OrderedJson(Value
 
 }  // namespace
 
-int oldest_format_for(const Graph& graph) {
-  if (std::ranges::count(graph.nodes(), Op::ShortConv, &Node::op) != 0) return 5;
-  const auto is_newer = [](const Node& node) {
-    return node.attributes.contains("window") || node.attributes.contains("activation") ||
-           (node.op == Op::SelfAttention && node.inputs[attention::Angles] == kAbsent);
-  };
-  const bool has_two_tables = std::ranges::count(graph.nodes(), Op::RotaryAngles, &Node::op) > 1;
-  return has_two_tables || std::ranges::any_of(graph.nodes(), is_newer) ? 2 : 1;
-}
-
 void write_graph(const Graph& graph, const fs::path& folder) {
   OrderedJson document{{"type", bundle_file::kGraphType}};
   document.update(graph_json(graph, [&](ValueId id) {
@@ -306,6 +296,13 @@ Graph read_graph(const fs::path& folder, Weights weights) {
       throw root["nodes"].refuse("holds " + node.name + ", which no language model has");
   }
   return graph;
+}
+
+std::vector<Graph> read_graphs(const fs::path& folder, Component::Kind kind, Weights weights) {
+  if (kind == Component::Kind::Network) return read_sizes(folder, weights);
+  std::vector<Graph> one;
+  one.push_back(read_graph(folder, weights));
+  return one;
 }
 
 void write_weights(const Graph& graph, const fs::path& file) {

@@ -1,12 +1,10 @@
 #pragma once
 
 #include "base/files.h"
+#include "bundle/manifest.h"
 #include "graph/graph.h"
 
 namespace hexcast {
-
-// A reader of format 1 would pass over what format 2 adds, and answer wrongly.
-int oldest_format_for(const Graph& graph);
 
 // Which constants a file holds. With only the host's, each other one has its shape, and reading it is an Error.
 enum class Weights : uint8_t { All, Hosts };
@@ -19,6 +17,8 @@ Graph read_graph(const fs::path& folder, Weights weights = Weights::All);
 // All three files, for the sizes of an ONNX model. A constant that several of them have is stored once.
 void write_sizes(const std::vector<Graph>& sizes, const fs::path& folder);
 std::vector<Graph> read_sizes(const fs::path& folder, Weights weights = Weights::All);
+// A decoder's one graph, or a network's sizes.
+std::vector<Graph> read_graphs(const fs::path& folder, Component::Kind kind, Weights weights = Weights::All);
 
 // Each constant becomes the tensor of its name, and its scales NAME.scales. Pages are released as they are written.
 void write_weights(const Graph& graph, const fs::path& file);

@@ -11,6 +11,7 @@
 #include "base/json.h"
 #include "bundle/field.h"
 #include "bundle/layout.h"
+#include "bundle/migration.h"
 
 namespace hexcast {
 namespace {
@@ -94,14 +95,30 @@ OrderedJson layer_errors_json(const std::vector<LayerError>& errors) {
   });
 }
 
-std::vector<LayerError> read_layer_errors(const BundleField& parent, const std::string& key) {
-  std::vector<LayerError> errors;
-  if (!parent.has(key)) return errors;
-  for (const BundleField& field : parent[key].items()) {
-    errors.push_back({static_cast<int>(errors.size()), field["added_db"].number(), field["stream_db"].number()});
+// The CPU's keys have a prefix.
+void add_measurement(OrderedJson& json, const std::string& prefix, const Measurement& measured,
+                     const Component& component) {
+  if (!component.is_decoder()) {
+    json[prefix + "errors"] = errors_json(measured.errors);
+    return;
   }
-  return errors;
+  json[prefix + "accuracy"] = accuracy_json(measured.accuracy);
+  json[prefix + "layer_errors"] = layer_errors_json(measured.layer_errors);
+  if (measured.sink_kl) json[prefix + "sink_kl"] = *measured.sink_kl;
 }
+
+Measurement read_measurement(const BundleField& parent, const std::string& prefix, const Component& component) {
+  if (!component.is_decoder()) return {.errors = read_errors(parent[prefix + "errors"])};
+  Measurement measured{read_accuracy(parent[prefix + "accuracy"])};
+  if (const BundleField kl = parent[prefix + "sink_kl"]) measured.sink_kl = kl.number(kLeastKl);
+  for (const BundleField& field : parent[prefix + "layer_errors"].items()) {
+    measured.layer_errors.push_back(
+        {static_cast<int>(measured.layer_errors.size()), field["added_db"].number(), field["stream_db"].number()});
+  }
+  return measured;
+}
+
+std::string text_if_any(const BundleField& field) { return field ? field.text() : ""; }
 
 OrderedJson compiled_graph_json(const CompiledGraph& graph) {
   OrderedJson json{{"name", graph.name},
@@ -119,49 +136,21 @@ OrderedJson compiled_graph_json(const CompiledGraph& graph) {
   return json;
 }
 
-CompiledGraph read_compiled_graph(const BundleField& field, const Target& target, const Manifest& manifest) {
+CompiledGraph read_compiled_graph(const BundleField& field, const Target& target, const Component& component) {
   const int32_t shards = field["shards"].int32(1);
   CompiledGraph graph{.name = field["name"].text(),
                       .binary = field["binary"].int32(0, static_cast<int32_t>(target.binaries.size()) - 1),
-                      .tokens = field["tokens"].int32(manifest.is_language_model() ? 1 : 0, manifest.context),
-                      .context = field["context"].int32(0, manifest.context),
+                      .tokens = field["tokens"].int32(component.is_decoder() ? 1 : 0, component.context),
+                      .context = field["context"].int32(0, component.context),
                       .shard = field["shard"].int32(0, shards - 1),
                       .shards = shards,
                       .inputs = read_ports(field["inputs"]),
                       .outputs = read_ports(field["outputs"]),
                       .cycles = read_estimate(field["cycles"]),
                       .microseconds = read_estimate(field["microseconds"])};
-  if (!manifest.is_language_model()) graph.size = field["size"].int32(0);
+  if (!component.is_decoder()) graph.size = field["size"].int32(0);
   for (const auto& [name, choice] : field["form"].members()) graph.variant[name] = choice.int32(INT32_MIN);
   return graph;
-}
-
-OrderedJson target_json(const Target& target, const Manifest& manifest) {
-  OrderedJson json{{"soc", target.soc},
-                   {"arch", target.arch},
-                   {"qnn_build", target.qnn_build},
-                   {"shared_weights", target.shared_weights},
-                   {"forms_from", target.variants_from},
-                   {"accuracy", accuracy_json(target.accuracy)},
-                   {"layer_errors", layer_errors_json(target.layer_errors)},
-                   {"binaries", target.binaries},
-                   {"graphs", list_json(target.graphs, compiled_graph_json)}};
-  if (target.sink_kl) json["sink_kl"] = *target.sink_kl;
-  if (manifest.is_language_model()) return json;
-  json.erase("accuracy");
-  json.erase("layer_errors");
-  json["errors"] = errors_json(target.errors);
-  json["measured_on"] = target.measured_on;
-  json["cpu_nodes"] = list_json(target.cpu_nodes, [](const CpuNode& each) {
-    return OrderedJson{{"node", each.node}, {"op", each.op}, {"reason", each.reason}};
-  });
-  for (const auto& [input, range] : target.input_ranges) {
-    json["input_ranges"][input] = {{"low", range.values.low},
-                                   {"high", range.values.high},
-                                   {"least_peak", range.least_peak},
-                                   {"takes_zeros", range.takes_zeros}};
-  }
-  return json;
 }
 
 InputRanges read_input_ranges(const BundleField& all) {
@@ -172,70 +161,6 @@ InputRanges read_input_ranges(const BundleField& all) {
     ranges[input] = {{low, number("high", low)}, number("least_peak", 0), field["takes_zeros"].flag()};
   }
   return ranges;
-}
-
-Target read_target(const BundleField& field, const ManifestFile& file) {
-  Target target{.soc = field["soc"].text(),
-                .arch = field["arch"].int32(1),
-                .qnn_build = field["qnn_build"].text(),
-                .shared_weights = field["shared_weights"].flag(),
-                .variants_from = field["forms_from"].text(),
-                .binaries = field["binaries"].texts()};
-  if (file.manifest.is_language_model()) {
-    target.accuracy = read_accuracy(field["accuracy"]);
-    if (field.has("sink_kl")) target.sink_kl = field["sink_kl"].number(kLeastKl);
-    target.layer_errors = read_layer_errors(field, "layer_errors");
-  } else {
-    target.errors = read_errors(field["errors"]);
-    target.measured_on = field["measured_on"].text();
-    for (const BundleField& each : field["cpu_nodes"].items()) {
-      target.cpu_nodes.push_back({each["node"].text(), each["op"].text(), each["reason"].text()});
-    }
-    if (field.has("input_ranges")) target.input_ranges = read_input_ranges(field["input_ranges"]);
-  }
-  for (const std::string& binary : target.binaries) {
-    if (!file.files.contains(binary)) throw field["binaries"].refuse("names the unlisted file " + binary);
-  }
-  for (const BundleField& graph : field["graphs"].items()) {
-    target.graphs.push_back(read_compiled_graph(graph, target, file.manifest));
-  }
-  return target;
-}
-
-Manifest read_model(const BundleField& root) {
-  const std::optional<Recipe> recipe = find_recipe(root["quant"].text());
-  if (!recipe) throw root["quant"].mismatch("a recipe");
-  Manifest manifest{.format = root["format"].int32(1),
-                    .name = root["name"].text(),
-                    .hub_id = root["hub_id"].text(),
-                    .family = root["family"].text(),
-                    .parameters = root["parameters"].integer(0),
-                    .recipe = *recipe};
-  manifest.takes_tensors = root["takes_tensors"].flag(manifest.family == kOnnxFamily);
-  manifest.npu_only = root["npu_only"].flag(false);
-  if (root.has("hub_commit")) manifest.hub_commit = root["hub_commit"].text();
-  if (!manifest.is_language_model()) {
-    manifest.cpu_errors = read_errors(root["cpu_errors"]);
-    if (root.has("inner_errors")) manifest.inner_errors = read_errors(root["inner_errors"]);
-    manifest.measured_with = root["measured_with"].text();
-    if (root.has("samples_hash")) manifest.samples_hash = root["samples_hash"].text();
-    if (root.has("dimension_names")) {
-      for (const auto& [input, names] : root["dimension_names"].members())
-        manifest.dimension_names[input] = names.texts();
-    }
-    if (root.has("pooling")) {
-      manifest.pooling = root["pooling"].text();
-      if (std::ranges::count(kPoolings, manifest.pooling) == 0)
-        throw root["pooling"].refuse("is not a kind of pooling");
-    }
-    return manifest;
-  }
-  manifest.kept_at_8_bits = root["widened"].texts();
-  manifest.context = root["context"].int32(1);
-  manifest.prefill = root["prefill"].int32(1, manifest.context);
-  manifest.cpu_accuracy = read_accuracy(root["cpu_accuracy"]);
-  manifest.cpu_layer_errors = read_layer_errors(root, "cpu_layer_errors");
-  return manifest;
 }
 
 SamplingChoices read_sampling(const BundleField& field) {
@@ -255,17 +180,31 @@ bool stays_inside(const std::string& name) {
          std::ranges::none_of(path, [](const fs::path& part) { return part == ".." || part == "."; });
 }
 
-auto read_files(const BundleField& list, const Manifest& manifest) {
+auto read_files(const BundleField& list) {
   decltype(ManifestFile::files) files;
   for (const auto& [name, field] : list.members()) {
     if (!stays_inside(name)) throw list.refuse(fmt::format("names {}, which is not a path inside the bundle", name));
     files[name] = {.bytes = static_cast<uint64_t>(field["bytes"].integer(0)), .xxh3 = field["xxh3"].text()};
   }
-  for (const std::string_view name : bundle_file::kRequired) {
-    if (name == bundle_file::kTokenizer && !manifest.is_language_model()) continue;
-    if (!files.contains(name)) throw list.refuse(fmt::format("lacks {}", name));
-  }
   return files;
+}
+
+void add_component(const BundleField& field, const BundleField& files, ManifestFile& file) {
+  std::vector<Component>& components = file.manifest.components;
+  const Component& added = components.emplace_back(read_component(field));
+  if (std::ranges::count(components, added.name, &Component::name) > 1) throw field["component"].refuse("is repeated");
+  const auto lists = [&](std::string_view name) {
+    return file.files.contains((file.manifest.folder_of(components.size() - 1) / name).generic_string());
+  };
+  for (const std::string_view name : bundle_file::kRequired) {
+    if (!lists(name) && (name != bundle_file::kTokenizer || added.is_decoder()))
+      throw files.refuse(fmt::format("lacks {}", name));
+  }
+  for (const Target& target : added.targets) {
+    for (const std::string& binary : target.binaries) {
+      if (!lists(binary)) throw field["targets"].refuse("names the unlisted file " + binary);
+    }
+  }
 }
 
 // The type and the format are all that a later format promises to keep, so they are read before anything else.
@@ -310,56 +249,136 @@ OrderedJson sampling_json(const SamplingChoices& sampling) {
   return json;
 }
 
+OrderedJson target_json(const Target& target, const Component& component) {
+  OrderedJson json{{"soc", target.soc},
+                   {"arch", target.arch},
+                   {"qnn_build", target.qnn_build},
+                   {"shared_weights", target.shared_weights},
+                   {"forms_from", target.variants_from}};
+  add_measurement(json, "", target.npu, component);
+  json.update({{"binaries", target.binaries}, {"graphs", list_json(target.graphs, compiled_graph_json)}});
+  if (component.is_decoder()) return json;
+  json["measured_on"] = target.measured_on;
+  json["cpu_nodes"] = list_json(target.cpu_nodes, [](const CpuNode& each) {
+    return OrderedJson{{"node", each.node}, {"op", each.op}, {"reason", each.reason}};
+  });
+  json["input_ranges"] = OrderedJson::object();
+  for (const auto& [input, range] : target.input_ranges) {
+    json["input_ranges"][input] = {{"low", range.values.low},
+                                   {"high", range.values.high},
+                                   {"least_peak", range.least_peak},
+                                   {"takes_zeros", range.takes_zeros}};
+  }
+  return json;
+}
+
+Target read_target(const BundleField& field, const Component& component) {
+  Target target{.soc = field["soc"].text(),
+                .arch = field["arch"].int32(1),
+                .qnn_build = field["qnn_build"].text(),
+                .shared_weights = field["shared_weights"].flag(),
+                .variants_from = field["forms_from"].text(),
+                .binaries = field["binaries"].texts()};
+  target.npu = read_measurement(field, "", component);
+  for (const BundleField& graph : field["graphs"].items())
+    target.graphs.push_back(read_compiled_graph(graph, target, component));
+  if (component.is_decoder()) return target;
+  target.measured_on = field["measured_on"].text();
+  for (const BundleField& each : field["cpu_nodes"].items())
+    target.cpu_nodes.push_back({each["node"].text(), each["op"].text(), each["reason"].text()});
+  target.input_ranges = read_input_ranges(field["input_ranges"]);
+  return target;
+}
+
+OrderedJson component_json(const Component& component) {
+  OrderedJson json{{"component", component.name},
+                   {"takes_tensors", !component.is_decoder()},
+                   {"quant", component.recipe.name},
+                   {"widened", component.kept_at_8_bits}};
+  if (component.npu_only) json["npu_only"] = true;
+  add_measurement(json, "cpu_", component.cpu, component);
+  if (component.is_decoder()) {
+    json.update({{"context", component.context}, {"prefill", component.prefill}});
+  } else {
+    json.update({{"inner_errors", errors_json(component.inner_errors)},
+                 {"measured_with", component.measured_with},
+                 {"dimension_names", component.dimension_names}});
+    if (!component.samples_hash.empty()) json["samples_hash"] = component.samples_hash;
+    if (!component.pooling.empty()) json["pooling"] = component.pooling;
+  }
+  json["targets"] = list_json(component.targets, [&](const Target& target) { return target_json(target, component); });
+  return json;
+}
+
+Component read_component(const BundleField& field) {
+  const std::optional<Recipe> recipe = find_recipe(field["quant"].text());
+  if (!recipe) throw field["quant"].mismatch("a recipe");
+  Component component{.name = field["component"].text(),
+                      .kind = field["takes_tensors"].flag() ? Component::Kind::Network : Component::Kind::Decoder,
+                      .recipe = *recipe,
+                      .kept_at_8_bits = field["widened"].texts(),
+                      .npu_only = field["npu_only"].flag(false)};
+  if (component.is_decoder()) {
+    component.context = field["context"].int32(1);
+    component.prefill = field["prefill"].int32(1, component.context);
+  } else {
+    component.inner_errors = read_errors(field["inner_errors"]);
+    component.measured_with = field["measured_with"].text();
+    component.samples_hash = text_if_any(field["samples_hash"]);
+    for (const auto& [input, names] : field["dimension_names"].members())
+      component.dimension_names[input] = names.texts();
+    component.pooling = text_if_any(field["pooling"]);
+    if (field.has("pooling") && std::ranges::count(kPoolings, component.pooling) == 0)
+      throw field["pooling"].refuse("is not a kind of pooling");
+  }
+  component.cpu = read_measurement(field, "cpu_", component);
+  for (const BundleField& target : field["targets"].items())
+    component.targets.push_back(read_target(target, component));
+  return component;
+}
+
 std::string format_manifest(const ManifestFile& file) {
-  OrderedJson files = OrderedJson::object();
-  for (const auto& [name, record] : file.files) files[name] = {{"bytes", record.bytes}, {"xxh3", record.xxh3}};
   const Manifest& manifest = file.manifest;
   OrderedJson json{
-      {"type", bundle_file::kManifestType}, {"format", manifest.format}, {"name", manifest.name},
-      {"hub_id", manifest.hub_id},          {"family", manifest.family}, {"parameters", manifest.parameters},
-      {"quant", manifest.recipe.name}};
-  if (manifest.is_language_model()) {
-    json.update({{"widened", manifest.kept_at_8_bits},
-                 {"context", manifest.context},
-                 {"prefill", manifest.prefill},
-                 {"cpu_accuracy", accuracy_json(manifest.cpu_accuracy)},
-                 {"cpu_layer_errors", layer_errors_json(manifest.cpu_layer_errors)},
-                 {"special_tokens", file.special_tokens},
-                 {"stop_tokens", file.stop_tokens}});
-    if (file.sampling != SamplingChoices()) json["sampling"] = sampling_json(file.sampling);
-  } else {
-    if (!manifest.samples_hash.empty()) json["samples_hash"] = manifest.samples_hash;
-    json.update({{"takes_tensors", true},
-                 {"cpu_errors", errors_json(manifest.cpu_errors)},
-                 {"inner_errors", errors_json(manifest.inner_errors)},
-                 {"measured_with", manifest.measured_with},
-                 {"dimension_names", manifest.dimension_names}});
-    if (!manifest.pooling.empty()) json["pooling"] = manifest.pooling;
-  }
+      {"type", bundle_file::kManifestType}, {"format", kBundleFormat},   {"name", manifest.name},
+      {"hub_id", manifest.hub_id},          {"family", manifest.family}, {"parameters", manifest.parameters}};
   if (!manifest.hub_commit.empty()) json["hub_commit"] = manifest.hub_commit;
-  if (manifest.npu_only) json["npu_only"] = true;
-  json["files"] = files;
-  json["targets"] = list_json(manifest.targets, [&](const Target& target) { return target_json(target, manifest); });
+  if (manifest.components.front().is_decoder()) {
+    json.update({{"special_tokens", file.special_tokens}, {"stop_tokens", file.stop_tokens}});
+    if (file.sampling != SamplingChoices()) json["sampling"] = sampling_json(file.sampling);
+  }
+  json["files"] = OrderedJson::object();
+  for (const auto& [name, record] : file.files) json["files"][name] = {{"bytes", record.bytes}, {"xxh3", record.xxh3}};
+  json.update(component_json(manifest.components.front()));
+  json["further_components"] =
+      list_json(std::vector(manifest.components.begin() + 1, manifest.components.end()), component_json);
   json["checksum"] = "";
   std::string text = format_bundle_json(json);
   return text.insert(text.rfind('"'), own_checksum(text));
 }
 
 ManifestFile parse_manifest(std::string_view text, const fs::path& source) {
-  const Json document = parse_bundle_json(text, source);
+  Json document = parse_bundle_json(text, source);
   const BundleField root(document, source);
   check_envelope(root, text, source);
+  migrate_manifest(document);
 
   // Not one nested initializer: g++ 12 destroys the inner aggregate twice if a later member throws.
   ManifestFile file;
-  file.manifest = read_model(root);
-  file.files = read_files(root["files"], file.manifest);
-  if (file.manifest.is_language_model()) {
+  file.format = root["format"].int32(1);
+  file.manifest = {.name = root["name"].text(),
+                   .hub_id = root["hub_id"].text(),
+                   .hub_commit = text_if_any(root["hub_commit"]),
+                   .family = root["family"].text(),
+                   .parameters = root["parameters"].integer(0)};
+  file.files = read_files(root["files"]);
+  add_component(root, root["files"], file);
+  for (const BundleField& further : root["further_components"].items()) add_component(further, root["files"], file);
+  if (file.manifest.components.front().is_decoder()) {
     for (const auto& [name, token] : root["special_tokens"].members()) file.special_tokens[name] = token.text();
     for (const BundleField& token : root["stop_tokens"].items()) file.stop_tokens.push_back(token.int32(0));
     if (root.has("sampling")) file.sampling = read_sampling(root["sampling"]);
   }
-  for (const BundleField& target : root["targets"].items()) file.manifest.targets.push_back(read_target(target, file));
   return file;
 }
 

@@ -11,16 +11,15 @@
 #include "backend/compiled_graph.h"
 #include "base/files.h"
 #include "base/json_fwd.h"
-#include "bundle/recipe.h"
+#include "graph/recipe.h"
 #include "text/sampling_choices.h"
 
 namespace hexcast {
 
-// The newest that this program reads.
+class BundleField;
+
+// What this program writes. Earlier formats are migrated as they are read.
 inline constexpr int kBundleFormat = 5;
-// The first that may lack the CPU's weights, and that of an ONNX model, whose ranges an older reader would pass over.
-inline constexpr int kNpuOnlyFormat = 4;
-inline constexpr int kOnnxFormat = 5;
 inline constexpr std::string_view kOnnxFamily = "onnx";
 inline constexpr std::array kPoolings{"mean", "cls", "last"};
 
@@ -63,52 +62,71 @@ struct InputRange {
 };
 using InputRanges = std::map<std::string, InputRange, std::less<>>;
 
-// The model as compiled for one chip.
+// How far a component is from the float model, on one device.
+struct Measurement {
+  Accuracy accuracy;                     // this and the next two are a decoder's
+  std::optional<double> sink_kl;         // on texts with attention sinks
+  std::vector<LayerError> layer_errors;  // the CPU's are the weights' rounding, and a chip's are against the CPU
+  std::vector<OutputError> errors;       // a network's, by output
+};
+
+// A component as compiled for one chip.
 struct Target {
   std::string soc;
   int arch = 0;
   std::string qnn_build;
   bool shared_weights = false;
   std::string variants_from;  // the SoC whose estimates chose the variants, or empty
-  Accuracy accuracy;
-  std::optional<double> sink_kl;         // on texts with attention sinks; older bundles have none
-  std::vector<LayerError> layer_errors;  // against the CPU, so the chip's own; older bundles have none
-  std::vector<std::string> binaries;     // paths in the bundle
+  Measurement npu;
+  std::vector<std::string> binaries;  // paths in the component's folder
   std::vector<CompiledGraph> graphs;
 
-  // An ONNX model has these in the place of `accuracy`.
-  std::vector<OutputError> errors;
+  // Only a network has these.
   std::string measured_on;  // "emulator", "chip" or "sim"
   std::vector<CpuNode> cpu_nodes;
   InputRanges input_ranges;  // of the inputs whose size matters to the NPU
 };
 
-struct Manifest {
-  int format = 1;
+// A part of a model that has its own graphs, weights and recipe.
+struct Component {
+  enum class Kind : uint8_t {
+    Decoder,  // continues a text, and keeps a cache
+    Network,  // takes tensors and gives tensors: an ONNX model or an encoder
+  };
+
   std::string name;
-  std::string hub_id;      // empty if the model came from a folder
-  std::string hub_commit;  // of that model; older bundles have none
-  std::string family;
-  bool takes_tensors = false;  // an ONNX model or a text encoder, and not a language model
-  int64_t parameters = 0;
+  Kind kind = Kind::Decoder;
   Recipe recipe = k16a8w;
-  std::vector<std::string> kept_at_8_bits;  // the weights kept at 8 bits
+  std::vector<std::string> kept_at_8_bits;  // the names of weights, in a 4-bit recipe
+  bool npu_only = false;                    // of the weights, it holds only those that the host needs beside the NPU
+  Measurement cpu;
+  std::vector<Target> targets;
+
+  // A decoder's.
   int32_t context = 0;
   int32_t prefill = 0;
-  Accuracy cpu_accuracy;
-  std::vector<LayerError> cpu_layer_errors;  // the weights' rounding; older bundles have none
-  std::vector<Target> targets;
-  // An ONNX model has these in the place of `kept_at_8_bits` to `cpu_layer_errors`.
-  std::vector<OutputError> cpu_errors;
-  std::vector<OutputError> inner_errors;  // of what reaches each layer, by the layer's name; older bundles have none
-  std::string measured_with;              // "calibration" or "generated" inputs
+
+  // A network's.
+  std::vector<OutputError> inner_errors;  // of what reaches each layer, by the layer's name
+  std::string measured_with;              // "calibration", "held-out" or "generated" inputs
   std::string pooling;                    // one of kPoolings if it embeds text, and then it has a tokenizer
   std::string samples_hash;               // of what --calib gave, by which a later compile knows the same samples
-  bool npu_only = false;                  // of the weights, it holds only those that the host needs beside the NPU
   // By input and axis: what the model calls its open dimensions.
   std::map<std::string, std::vector<std::string>> dimension_names;
 
-  [[nodiscard]] bool is_language_model() const { return !takes_tensors; }
+  [[nodiscard]] bool is_decoder() const { return kind == Kind::Decoder; }
+};
+
+struct Manifest {
+  std::string name;
+  std::string hub_id;      // empty if the model came from a folder
+  std::string hub_commit;  // of that model, or empty
+  std::string family;
+  int64_t parameters = 0;
+  // The first gives the model's answers. Its files lie at the bundle's top, and each other's in a folder of its name.
+  std::vector<Component> components;
+
+  [[nodiscard]] fs::path folder_of(size_t component) const { return component == 0 ? "" : components[component].name; }
 };
 
 struct FileRecord {
@@ -123,6 +141,7 @@ FileRecord measure_file(const fs::path& path);
 
 // All that manifest.json holds.
 struct ManifestFile {
+  int format = kBundleFormat;  // in which it was found
   Manifest manifest;
   std::map<std::string, std::string> special_tokens;
   std::vector<int32_t> stop_tokens;
@@ -132,6 +151,12 @@ struct ManifestFile {
 
 // Only the parts that are set, under transformers' names.
 OrderedJson sampling_json(const SamplingChoices& sampling);
+
+// As the manifest holds them, for a compile's journal.
+OrderedJson component_json(const Component& component);
+Component read_component(const BundleField& field);
+OrderedJson target_json(const Target& target, const Component& component);
+Target read_target(const BundleField& field, const Component& component);
 
 // The last field, "checksum", is the XXH3 of the text from the opening brace up to that key, less carriage returns.
 std::string format_manifest(const ManifestFile& file);

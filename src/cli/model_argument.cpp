@@ -35,7 +35,7 @@ Bundle open_or_compile(const fs::path& model, const ModelOptions& options, const
 
 Bundle open_language_bundle(const fs::path& path) {
   if (!takes_tensors(path)) return open_bundle(path);
-  if (Bundle::is_bundle(path) && !Bundle(path).manifest().pooling.empty()) {
+  if (Bundle::is_bundle(path) && !Bundle(path).component().pooling.empty()) {
     throw Error(fmt::format("{} is a text encoder, which takes tensors or texts to embed or rerank, and writes none",
                             Bundle(path).manifest().name),
                 "use it with hexcast embed or serve, or give run its tensors with --input");

@@ -86,7 +86,7 @@ std::vector<size_t> choose_signatures(const std::vector<Signature>& signatures, 
 bool takes_tensors(const fs::path& model) {
   const FileKind kind = kind_of(model);
   return kind == FileKind::Pte || kind == FileKind::ContextBinary || is_onnx(model) ||
-         (Bundle::is_bundle(model) && !Bundle(model).manifest().is_language_model());
+         (Bundle::is_bundle(model) && !Bundle(model).component().is_decoder());
 }
 
 OpenNetwork open_model_as_network(const fs::path& model, const ModelOptions& device, const NetworkOptions& options,

@@ -2,194 +2,144 @@
 
 #include <fmt/format.h>
 
-#include <algorithm>
-#include <optional>
+#include <deque>
 #include <set>
 
 #include "base/error.h"
-#include "bundle/bundle_writer.h"
 #include "bundle/graph_file.h"
 #include "bundle/layout.h"
-#include "compile/compile_network.h"
-#include "compile/fingerprint.h"
-#include "compile/open_checkpoint.h"
-#include "compile/precision/quantize_model.h"
 #include "compile/settings.h"
-#include "compile/target/target_builder.h"
+#include "compile/target/chip_builder.h"
 #include "compile/tensor_source.h"
+#include "graph/draws.h"
 
 namespace hexcast {
 namespace {
 
-constexpr double kWorryingKl = 0.2;
 // After an error, less work than this is not worth the disk space.
 constexpr std::chrono::seconds kWorkWorthKeeping{60};
 
-class Compilation {
+// Takes each of a bundle's components through the steps, whatever its kind.
+class Driver {
  public:
-  Compilation(const CompileOptions& options, ThreadPool& threads, Reporter& reporter)
-      : options_(options), threads_(threads), reporter_(reporter), socs_(chips_of(options)), writer_(options.output) {
-    check_options(options, socs_, reporter);
-    if (!socs_.empty()) qnn_ = htp::Qnn::open(options.qnn, reporter);
-  }
+  Driver(const CompileOptions& options, ThreadPool& threads, Reporter& reporter)
+      : compilation_{options, threads, reporter, chips_of(options), BundleWriter(options.output)} {}
 
-  // `place` is none for a bundle.
-  void run(std::optional<ModelPlace> place) {
+  // `start` is one of the next two.
+  void run(const std::function<void()>& start) {
+    const std::optional<Journal>& journal = compilation_.journal;
     try {
-      place ? from_checkpoint(std::move(*place)) : from_bundle();
+      start();
+      add_chips();
+      commit();
     } catch (const Error&) {
-      if (journal_) keep_stages_if(journal_->work() >= kWorkWorthKeeping);
+      if (journal) keep_stages_if(journal->work() >= kWorkWorthKeeping);
       throw;
     } catch (...) {
-      if (journal_) keep_stages_if(!journal_->empty());
+      if (journal) keep_stages_if(!journal->empty());
       throw;
     }
+  }
+
+  void start_from_model(Component::Kind kind, std::optional<ModelPlace> place) {
+    ComponentCompiler& compiler = add_compiler(kind, {});
+    open_journal(compiler.import(std::move(place), manifest_));
+    compiler.quantize();
+  }
+
+  void start_from_bundle() {
+    const Bundle bundle(compilation_.options.source.model);
+    manifest_ = bundle.manifest();
+    for (size_t index = 0; index < manifest_.components.size(); ++index)
+      add_compiler(manifest_.components[index].kind, manifest_.folder_of(index)).adopt(bundle.open_component(index));
+    open_journal(read_file(bundle.folder() / bundle_file::kManifest));
+    copy_kept_files(bundle, compilation_.socs, compilation_.writer.folder());
   }
 
  private:
-  void from_checkpoint(ModelPlace place) {
-    const auto refuse_bad_options = [&](const Checkpoint& outline) { manifest_for(outline, options_); };
-    const Checkpoint checkpoint =
-        open_checkpoint(options_.source, std::move(place), threads_, reporter_, refuse_bad_options);
-    manifest_ = manifest_for(checkpoint, options_);
-    manifest_.format = oldest_format_for(checkpoint.graph);
-    if (options_.check_text) options_.check_text(checkpoint.text, manifest_.context);
-    check_room(checkpoint.graph, manifest_.recipe.weight_bits);
-    const CorpusWriter corpus_writer(checkpoint.text, manifest_.context, options_.calibration_text, reporter_);
-
-    const auto target_kl = !options_.recipe ? std::optional(options_.max_kl) : std::nullopt;
-    journal_.emplace(writer_,
-                     fmt::format("{} {} {} {} {}", fingerprint(checkpoint, reporter_), manifest_.recipe.name,
-                                 manifest_.context, manifest_.recipe == k16a4w ? target_kl.value_or(0) : 0,
-                                 fmt::join(corpus_writer.given_tokens(), ",")),
-                     reporter_);
-    quantize_model(checkpoint, corpus_writer, writer_, *journal_, manifest_, target_kl, threads_, reporter_);
-    add_targets(&checkpoint.graph);
-    writer_.commit(manifest_, checkpoint.text);
+  ComponentCompiler& add_compiler(Component::Kind kind, const fs::path& subfolder) {
+    const auto make = kind == Component::Kind::Decoder ? make_decoder_compiler : make_network_compiler;
+    ComponentCompiler& compiler = *compilers_.emplace_back(make(compilation_));
+    compiler.folder = subfolder.empty() ? compilation_.writer.folder() : compilation_.writer.folder() / subfolder;
+    if (!compilation_.socs.empty() && !compilation_.qnn)
+      compilation_.qnn = htp::Qnn::open(compilation_.options.qnn, compilation_.reporter);
+    return compiler;
   }
 
-  // The bundle is closed before the commit: it may be the destination, and Windows may not move mapped files.
-  void from_bundle() {
-    const TextAssets text = add_to_bundle();
-    writer_.commit(manifest_, text);
-  }
-
-  TextAssets add_to_bundle() {
-    const Bundle bundle(options_.source.model);
-    manifest_ = manifest_for(bundle, options_, socs_);
-    if (options_.check_text) options_.check_text(bundle.text(), manifest_.context);
-    check_room(bundle.graph(), 0);
-    journal_.emplace(writer_, read_file(bundle.folder() / bundle_file::kManifest), reporter_);
-
-    copy_kept_files(bundle, socs_, writer_.folder());
-    add_targets(nullptr);
-    return bundle.text();
-  }
-
-  void keep_stages_if(bool worthwhile) {
-    writer_.keep_stage(worthwhile);
-    if (!worthwhile) return;
-    reporter_.notice(fmt::format("the next compile to this place resumes from {}; delete that if there will be none",
-                                 writer_.folder().parent_path().string()));
-  }
-
-  // An earlier run may have been for other chips or shards.
-  void remove_unlisted_binaries() const {
-    const fs::path chips = writer_.folder() / "htp";
-    if (!fs::exists(chips)) return;
-    std::set<fs::path> listed;
-    for (const Target& target : manifest_.targets) {
-      for (const fs::path binary : target.binaries) listed.insert({binary, binary.parent_path()});
-    }
-    for (const fs::path& path : std::vector<fs::path>(fs::recursive_directory_iterator(chips), {})) {
-      if (!listed.contains(path.lexically_relative(writer_.folder()))) fs::remove_all(path);
-    }
-  }
-
-  void check_room(const Graph& graph, int weight_bits) const {
-    for (const Soc* soc : socs_) {
-      PlanRequest request = plan_request(manifest_, *soc, options_);
-      request.weight_bits = weight_bits;
-      plan_graphs(graph, *soc, request);
-    }
+  void open_journal(std::string_view job) {
+    compilation_.journal.emplace(compilation_.writer, job, compilation_.reporter);
   }
 
   // Every chip's error is known before QNN spends minutes on the first.
-  void add_targets(const Graph* checkpoint) {
-    TargetBuilder builder(writer_.folder(), manifest_, qnn_, *journal_, threads_, reporter_);
-    if (checkpoint != nullptr) {
-      judge(builder, checkpoint, nullptr);
-      manifest_.cpu_layer_errors = builder.record_error(checkpoint, nullptr);
+  void add_chips() {
+    std::deque<std::vector<Graph>> graphs;
+    std::deque<std::pair<ComponentCompiler*, ChipBuilder>> builds;
+    for (const auto& compiler : compilers_) {
+      if (compilation_.socs.empty()) break;
+      const std::span<const Graph> own = graphs.emplace_back(read_graphs(compiler->folder, compiler->component.kind));
+      const bool may_share = compiler->component.is_decoder() || own.size() > 1;
+      for (const Soc* soc : compilation_.socs) {
+        builds.emplace_back(compiler.get(), ChipBuilder(compilation_, compiler->folder, own, *soc, may_share));
+        compiler->design(builds.back().second);
+      }
     }
-    std::vector<Target> targets;
-    for (const Soc* soc : socs_) {
-      const PlanRequest request = plan_request(manifest_, *soc, options_);
-      targets.push_back(builder.design(*soc, plan_graphs(builder.graph(), *soc, request), request.share_weights));
-      judge(builder, checkpoint, &targets.back());
-      judge_sinks(builder, targets.back());
-      // Without the checkpoint, so that a chip that is added later gets the same figures.
-      targets.back().layer_errors = builder.record_error(nullptr, &targets.back());
-    }
-    for (Target& target : targets) {
-      builder.finalize(target, options_.vtcm_mb);
-      manifest_.targets.push_back(std::move(target));
-    }
-    remove_unlisted_binaries();
-  }
-
-  // Without a target, the CPU's error.
-  void judge(const TargetBuilder& builder, const Graph* checkpoint, const Target* target) const {
-    const double kl = (target != nullptr ? target->accuracy : manifest_.cpu_accuracy).kl;
-    const std::string device = target != nullptr ? target->soc : "CPU";
-    if (!(kl <= options_.max_kl)) {
-      throw Error(fmt::format("the error on the {} is a KL of {:.3g}, over the limit of {}; most of it enters in {}",
-                              device, kl, options_.max_kl, name_worst_layers(builder.trace_error(checkpoint, target))),
-                  fmt::format("try {}--calib with text like yours, or raise --max-kl to accept it",
-                              manifest_.recipe == k16a4w ? "--quant 16a8w, or " : ""));
-    }
-    if (kl > kWorryingKl) {
-      reporter_.notice(
-          fmt::format("warning: with a KL of {:.2f} on the {}, answers will be noticeably worse", kl, device));
+    for (auto& [compiler, chip] : builds) {
+      compiler->finalize(chip);
+      compiler->component.targets.push_back(std::move(chip.target));
     }
   }
 
-  // Such texts magnify the weights' rounding too, so the chip is held to account only for what it adds to the CPU's.
-  void judge_sinks(const TargetBuilder& builder, Target& target) const {
-    const std::optional<double> kl = target.sink_kl = builder.sink_error(&target);
-    if (!kl) return;
-    if (*kl <= options_.max_kl) return;
-    const double cpu_kl = builder.sink_error(nullptr).value_or(0);
-    if (*kl <= 2 * cpu_kl) return;
-    throw Error(fmt::format("on repeated tokens and separators the error on the {} is a KL of {:.3g}, over the limit "
-                            "of {}, where the CPU has {:.3g}",
-                            target.soc, *kl, options_.max_kl, cpu_kl),
-                "leave out --soc to run this model on the CPU, or raise --max-kl to accept it");
+  // An earlier run may have been for other chips or shards.
+  static void remove_unlisted_binaries(const ComponentCompiler& compiler) {
+    const fs::path chips = compiler.folder / "htp";
+    if (!fs::exists(chips)) return;
+    std::set<fs::path> listed;
+    for (const Target& target : compiler.component.targets) {
+      for (const fs::path binary : target.binaries) listed.insert({binary, binary.parent_path()});
+    }
+    for (const fs::path& path : std::vector<fs::path>(fs::recursive_directory_iterator(chips), {})) {
+      if (!listed.contains(path.lexically_relative(compiler.folder))) fs::remove_all(path);
+    }
   }
 
-  const CompileOptions& options_;
-  ThreadPool& threads_;
-  Reporter& reporter_;
-  std::vector<const Soc*> socs_;
-  BundleWriter writer_;
-  std::optional<htp::Qnn> qnn_;
-  std::optional<Journal> journal_;
+  void commit() {
+    const TextAssets text = compilers_.front()->text;
+    manifest_.components.clear();
+    for (const auto& compiler : compilers_) {
+      remove_unlisted_binaries(*compiler);
+      manifest_.components.push_back(compiler->component);
+    }
+    compilers_.clear();  // Windows may not move a folder whose files are mapped
+    compilation_.writer.commit(manifest_, text);
+  }
+
+  void keep_stages_if(bool worthwhile) {
+    compilation_.writer.keep_stage(worthwhile);
+    if (!worthwhile) return;
+    compilation_.reporter.notice(
+        fmt::format("the next compile to this place resumes from {}; delete that if there will be none",
+                    compilation_.writer.folder().parent_path().string()));
+  }
+
+  Compilation compilation_;
   Manifest manifest_;
+  std::vector<std::unique_ptr<ComponentCompiler>> compilers_;
 };
 
 }  // namespace
 
 void compile(const CompileOptions& options, ThreadPool& threads, Reporter& reporter) {
+  const DrawScope same_numbers = DrawScope::repeatable();
   const ModelSource& source = options.source;
   const bool is_bundle = Bundle::is_bundle(source.model);
-  if (is_bundle ? Bundle(source.model).manifest().takes_tensors : kind_of(source.model) == FileKind::Onnx)
-    return compile_network(options, nullptr, threads, reporter);
   std::optional<ModelPlace> place;
-  if (!is_bundle) {
+  if (!is_bundle && kind_of(source.model) != FileKind::Onnx) {
     check_before_download(options);
     place = find_model(source.model, reporter, source.hub_commit);
-    if (holds_tensor_model(*place)) return compile_network(options, &*place, threads, reporter);
   }
-  Compilation(options, threads, reporter).run(std::move(place));
+  const auto kind = place && !holds_tensor_model(*place) ? Component::Kind::Decoder : Component::Kind::Network;
+  Driver driver(options, threads, reporter);
+  driver.run([&] { is_bundle ? driver.start_from_bundle() : driver.start_from_model(kind, std::move(place)); });
 }
 
 }  // namespace hexcast

@@ -7,7 +7,7 @@
 #include "base/files.h"
 #include "base/progress.h"
 #include "base/thread_pool.h"
-#include "bundle/recipe.h"
+#include "graph/recipe.h"
 #include "models/model_source.h"
 #include "samples/image.h"
 #include "text/text_assets.h"

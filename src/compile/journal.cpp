@@ -19,6 +19,7 @@ Journal::Journal(BundleWriter& writer, std::string_view job, Reporter& reporter)
   const std::string key = hash_of(measure_file(executable_path()).xxh3 + std::string(job));
   const fs::path key_file = folder_ / "job";
   if (fs::is_regular_file(key_file) && read_file(key_file) == key) return;
+  is_resumed_ = false;
   writer.start_afresh();
   fs::create_directory(folder_);
   write_file(key_file, key);
@@ -38,7 +39,8 @@ std::optional<Json> Journal::recall(const std::string& stage) {
     if (!fs::is_regular_file(file) || checksum != measure_file(file).xxh3) return std::nullopt;
   }
   const std::scoped_lock lock(mutex_);
-  if (!std::exchange(announced_, true)) reporter_.notice("resuming from the finished stages of an earlier compile");
+  if (is_resumed_ && !std::exchange(announced_, true))
+    reporter_.notice("resuming from the finished stages of an earlier compile");
   work_ = std::max(work_, std::chrono::duration<double>(fields.at("work").get<double>()));
   empty_ = false;
   return fields.at("result");

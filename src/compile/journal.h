@@ -41,6 +41,7 @@ class Journal {
   std::chrono::steady_clock::time_point last_finished_ = std::chrono::steady_clock::now();
   std::chrono::duration<double> work_{};
   bool empty_ = true;
+  bool is_resumed_ = true;
   bool announced_ = false;
 };
 

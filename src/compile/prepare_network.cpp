@@ -1,6 +1,7 @@
 #include "compile/prepare_network.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <xxhash.h>
 
 #include <algorithm>
@@ -12,7 +13,8 @@
 #include "bundle/layout.h"
 #include "compile/accuracy/layer_probe.h"
 #include "compile/calibration/text_samples.h"
-#include "compile/precision/float_weights.h"
+#include "compile/fingerprint.h"
+#include "compile/precision/sensitive_filters.h"
 #include "graph/checks.h"
 #include "graph/rewrite/rules.h"
 #include "graph/rewrite/simplify.h"
@@ -34,25 +36,27 @@ constexpr const char* kCalibRemedy = "give --calib a folder of typical inputs: .
 
 // A text encoder needs no samples from the user, and so can suit a chip without fp16 by itself.
 Recipe choose_recipe(const CompileOptions& options, const TensorSource& source, const std::vector<const Soc*>& socs,
-                     std::optional<int> own_bits) {
+                     std::optional<Precision> grid) {
   const bool has_samples = !options.calibration_text.empty();
   const bool needs_fixed_point = source.text && !std::ranges::all_of(socs, &Soc::has_fp16);
-  if (!options.recipe) return own_bits == 8 ? k8a8w : own_bits || has_samples || needs_fixed_point ? k16a8w : kFp16;
-  if (options.recipe->is_fixed_point && !has_samples && !own_bits && !source.text) {
+  if (!options.recipe)
+    return grid == Precision::Fixed8 ? k8a8w : grid || has_samples || needs_fixed_point ? k16a8w : kFp16;
+  if (options.recipe->is_fixed_point() && !has_samples && !grid && !source.text) {
     throw Error(fmt::format("{} needs to know the ranges of the model's values", options.recipe->name), kCalibRemedy);
   }
   return *options.recipe;
 }
 
+uint64_t hash_of(const std::vector<Tensor>& sample) {
+  uint64_t hash = 0;
+  for (const Tensor& input : sample) hash = XXH3_64bits_withSeed(input.bytes().data(), input.bytes().size(), hash);
+  return hash;
+}
+
 // Whatever their order.
 std::string hash_of(const Samples& samples) {
   uint64_t sum = 0;
-  for (size_t index = 0; index < samples.size(); ++index) {
-    uint64_t hash = 0;
-    for (const Tensor& input : samples.read(index))
-      hash = XXH3_64bits_withSeed(input.bytes().data(), input.bytes().size(), hash);
-    sum += hash;
-  }
+  for (size_t index = 0; index < samples.size(); ++index) sum += hash_of(samples.read(index));
   return fmt::format("{:016x}", sum);
 }
 
@@ -153,44 +157,60 @@ bool has_finite_answer(const Graph& graph, const std::vector<Tensor>& inputs, Th
   }
 }
 
-class Preparation {
+class Preparation final : public NetworkPreparation {
  public:
-  Preparation(const TensorSource& source, const CompileOptions& options, ThreadPool& threads, Reporter& reporter)
-      : options_(options), threads_(threads), reporter_(reporter), source_(source) {}
-
-  PreparedNetwork run(const std::vector<const Soc*>& socs) && {
+  Preparation(const TensorSource& source, const CompileOptions& options, const std::vector<const Soc*>& socs,
+              ThreadPool& threads, Reporter& reporter)
+      : options_(options), threads_(threads), reporter_(reporter), source_(source) {
     if (!source_.may_have_grids) check_fp16(choose_recipe(options_, source_, socs, std::nullopt), socs);
     const std::vector<std::vector<Shape>> shapes = source_.sizes();
-    Manifest& manifest = result_.manifest = source_.manifest;
+    Component& component = result_.component;
+    component.kind = Component::Kind::Network;
+    for (const TensorSpec& input : source.signature.inputs) component.dimension_names[input.name] = input.dim_names;
     for (const std::vector<Shape>& size : shapes) {
       check_memory(result_.sizes.emplace_back(import(size)));
-      manifest.recipe = choose_recipe(options_, source_, socs, grid_bits(result_.sizes.front()));
-      check_fp16(manifest.recipe, socs);
+      component.recipe = choose_recipe(options_, source_, socs, grid_precision(result_.sizes.front()));
+      check_fp16(component.recipe, socs);
     }
     sorted_.resize(shapes.size());
     const Signature signature = common_signature(source_.signature, result_.sizes);
     if (!options_.calibration_text.empty()) {
       samples_.emplace(options_.calibration_text, signature, options_.images, reporter_);
-    } else if (source_.text && manifest.recipe.is_fixed_point && !grid_bits(result_.sizes.front())) {
+    } else if (source_.text && component.recipe.is_fixed_point() && !grid_precision(result_.sizes.front())) {
       samples_.emplace(text_samples(result_.sizes, source_.text->tokenizer_json));
     }
     if (samples_) {
       sorted_ = sort_samples(*samples_, signature, result_.sizes, result_.examples);
-      manifest.samples_hash = hash_of(*samples_);
+      component.samples_hash = hash_of(*samples_);
     }
-    const int bits = bits_of_recipe(manifest.recipe);
-    for (size_t size = 0; size < shapes.size(); ++size) add_examples(size, bits != 0);
+  }
+
+  [[nodiscard]] const PreparedNetwork& imported() const override { return result_; }
+
+  // Unlike the samples' hash, it depends on their order, which decides those that are held out.
+  [[nodiscard]] std::string fingerprint() const override {
+    std::string settings =
+        fmt::format("{} {} {}", result_.component.recipe.name, options_.min_snr, result_.component.dimension_names);
+    for (size_t index = 0; samples_ && index < samples_->size(); ++index)
+      settings += std::to_string(hash_of(samples_->read(index)));
+    if (as_written_) settings += hexcast::fingerprint({&*as_written_, 1}, "", reporter_);
+    return hexcast::fingerprint(result_.sizes, settings, reporter_);
+  }
+
+  PreparedNetwork quantize() override {
+    Component& component = result_.component;
+    for (size_t size = 0; size < sorted_.size(); ++size) add_examples(size, component.recipe.is_fixed_point());
     if (as_written_) compare_with_file(*std::exchange(as_written_, std::nullopt));
     const std::vector<Graph> exact = result_.sizes;
-    if (bits != 0) quantize(bits);
-    for (Graph& graph : result_.sizes) graph = with_marked_masks(graph);
-    const Noise noise = bits == 0
-                            ? Noise{std::vector<double>(exact.front().outputs().size())}
-                            : restore_sensitive_filters(exact, result_.sizes, result_.examples, calibration_examples(),
-                                                        Tolerance(bits, options_.min_snr), threads_, reporter_);
+    Noise noise{std::vector<double>(exact.front().outputs().size())};
+    if (component.recipe.is_fixed_point()) {
+      noise = to_fixed_point(exact);
+    } else {
+      mark_masks(result_.sizes);
+    }
     for (const Output& output : exact.front().outputs())
-      manifest.cpu_errors.push_back({output.name, snr_db_of(noise.ratios[manifest.cpu_errors.size()])});
-    manifest.inner_errors = inner_errors(exact.front(), bits);
+      component.cpu.errors.push_back({output.name, snr_db_of(noise.ratios[component.cpu.errors.size()])});
+    component.inner_errors = inner_errors(exact.front(), component.recipe.activations);
     return std::move(result_);
   }
 
@@ -224,10 +244,10 @@ class Preparation {
         snr_db_of(noise.worst())));
   }
 
-  std::vector<OutputError> inner_errors(const Graph& exact, int bits) const {
+  std::vector<OutputError> inner_errors(const Graph& exact, Precision precision) const {
     try {
       const LayerProbe probe(exact, result_.examples.of(exact, 0).front().inputs, threads_);
-      return probe.errors(result_.sizes.front(), bits);
+      return probe.errors(result_.sizes.front(), precision);
     } catch (const InvalidInput& error) {
       // Rounding can spoil an index that the CPU would have worked out exactly.
       reporter_.notice("the error of each layer is not recorded: " + error.cause());
@@ -246,7 +266,7 @@ class Preparation {
       result_.examples.add(size, inputs, evaluator->run(inputs));
     }
     indices.resize(indices.size() - spare);
-    std::string& label = result_.manifest.measured_with;
+    std::string& label = result_.component.measured_with;
     if (label.empty() || label == "generated")
       label = count == 0 ? "generated" : calibrates && spare == 0 ? "calibration" : "held-out";
   }
@@ -255,7 +275,7 @@ class Preparation {
   [[nodiscard]] std::vector<std::vector<Example>> calibration_examples() const {
     constexpr size_t kMost = 12;
     std::vector<std::vector<Example>> examples(sorted_.size());
-    for (size_t size = 0; size < sorted_.size() && result_.manifest.measured_with == "held-out"; ++size) {
+    for (size_t size = 0; size < sorted_.size() && result_.component.measured_with == "held-out"; ++size) {
       const size_t all = sorted_[size].size(), count = std::min(kMost, all);
       for (size_t i = 0; i < count; ++i)
         examples[size].push_back({.inputs = samples_->read(sorted_[size][i * all / count]), .is_sample = true});
@@ -263,11 +283,17 @@ class Preparation {
     return examples;
   }
 
-  void quantize(int bits) {
+  static void mark_masks(std::vector<Graph>& sizes) {
+    for (Graph& graph : sizes) graph = with_marked_masks(graph);
+  }
+
+  // Returns the noise that the weights' rounding leaves.
+  Noise to_fixed_point(const std::vector<Graph>& exact) {
+    const Recipe& recipe = result_.component.recipe;
     std::vector<Graph>& sizes = result_.sizes;
-    // The ranges take a pass over the samples, or two in 8 bits, and the weights one more.
+    // The ranges take a pass over the samples, or two in 8 bits, and each width of weights one more.
     Progress progress(reporter_, "Calibrating",
-                      static_cast<double>(samples_ ? samples_->size() : 1) * (bits == 8 ? 3 : 2));
+                      static_cast<double>(samples_ ? samples_->size() : 1) * (recipe == k16a8w ? 2 : 3));
     std::vector<std::vector<std::vector<Tensor>>> stand_ins(sizes.size());
     std::vector<SampleWalk> walks(sizes.size());
     for (size_t size = 0; size < sizes.size(); ++size) {
@@ -282,7 +308,8 @@ class Preparation {
         }
         for (const std::vector<Tensor>& inputs : stand_ins[size]) visit(inputs);
       };
-      calibrate_ranges(sizes[size], walks[size], stand_ins[size].empty() ? sorted_[size].size() : 0, bits, threads_);
+      calibrate_ranges(sizes[size], walks[size], stand_ins[size].empty() ? sorted_[size].size() : 0, recipe.activations,
+                       threads_);
     }
     pool_ranges(sizes);
     for (size_t size = 0; size < sizes.size(); ++size) {
@@ -294,7 +321,33 @@ class Preparation {
                     "add some of that size to --calib");
       }
     }
-    round_filters(sizes, walks, bits, threads_);
+    std::vector<Graph> four_bit = recipe == k16a4w ? sizes : std::vector<Graph>();
+    const Recipe& eight_bit = recipe == k16a4w ? k16a8w : recipe;
+    round_filters(sizes, walks, eight_bit, threads_);
+    mark_masks(sizes);
+    const auto restore = [&](const std::vector<Graph>& wider, const Tolerance& tolerance) {
+      return restore_sensitive_filters(exact, wider, sizes, result_.examples, calibration_examples(), tolerance,
+                                       threads_, reporter_);
+    };
+    Noise noise = restore(exact, Tolerance(eight_bit, options_.min_snr));
+    if (recipe != k16a4w) return noise;
+
+    round_filters(four_bit, walks, recipe, threads_);
+    const std::vector<Graph> wider = sizes;
+    const auto is_at = [](const Graph& graph, ValueId id, DType type) {
+      return graph.value(id).constant.values.dtype() == type;
+    };
+    for (size_t size = 0; size < sizes.size(); ++size) {
+      for (ValueId id = 0; id < std::ssize(exact[size].values()); ++id) {
+        if (is_at(wider[size], id, DType::I8) && is_at(four_bit[size], id, DType::I4))
+          sizes[size].replace_constant(id, four_bit[size].value(id).constant);
+      }
+    }
+    noise = restore(wider, Tolerance::for_four_bits(options_.min_snr));
+    for (ValueId id = 0; id < std::ssize(exact[0].values()); ++id) {
+      if (is_at(sizes[0], id, DType::I8)) result_.component.kept_at_8_bits.push_back(sizes[0].value(id).name);
+    }
+    return noise;
   }
 
   const CompileOptions& options_;
@@ -311,14 +364,14 @@ class Preparation {
 
 Examples read_examples(const CompileOptions& options, const Bundle& bundle, Reporter& reporter) {
   const std::vector<Graph>& sizes = bundle.sizes();
-  const Manifest& manifest = bundle.manifest();
+  const Component& component = bundle.component();
   const Signature signature = common_signature(signature_of(sizes.front()), sizes);
   const bool is_given = !options.calibration_text.empty();
   const Samples samples = is_given ? Samples(options.calibration_text, signature, options.images, reporter)
-                          : manifest.pooling.empty()
+                          : component.pooling.empty()
                               ? Samples({})
                               : Samples(text_samples(sizes, read_file(bundle.file(bundle_file::kTokenizer))));
-  if (manifest.samples_hash.empty() ? !is_given : hash_of(samples) != manifest.samples_hash) {
+  if (component.samples_hash.empty() ? !is_given : hash_of(samples) != component.samples_hash) {
     throw Error(fmt::format("a new chip is measured on the samples that {} was compiled with, and {}",
                             options.source.model, is_given ? "--calib gives others" : "a bundle holds none"),
                 "give the same --calib again, and for images the same --size, --mean and --std; or compile the model "
@@ -327,25 +380,24 @@ Examples read_examples(const CompileOptions& options, const Bundle& bundle, Repo
   Examples examples;
   const std::vector<std::vector<size_t>> sorted = sort_samples(samples, signature, sizes, examples);
   for (size_t size = 0; size < sizes.size(); ++size) {
-    for (const size_t index : example_samples(sorted[size], manifest.recipe.is_fixed_point))
+    for (const size_t index : example_samples(sorted[size], component.recipe.is_fixed_point()))
       examples.add(size, samples.read(index), {});
   }
   return examples;
 }
 
-int bits_of_recipe(const Recipe& recipe) { return recipe.is_fixed_point ? recipe.activation_bits : 0; }
-
 void check_fp16(const Recipe& recipe, const std::vector<const Soc*>& socs) {
   for (const Soc* soc : socs) {
-    if (recipe.is_fixed_point || soc->has_fp16()) continue;
+    if (recipe.is_fixed_point() || soc->has_fp16()) continue;
     throw Error(fmt::format("the {} has no fp16", soc->name),
                 fmt::format("compile the .onnx as 16a8w or 8a8w: {}", kCalibRemedy));
   }
 }
 
-PreparedNetwork prepare_network(const TensorSource& source, const CompileOptions& options,
-                                const std::vector<const Soc*>& socs, ThreadPool& threads, Reporter& reporter) {
-  return Preparation(source, options, threads, reporter).run(socs);
+std::unique_ptr<NetworkPreparation> import_network(const TensorSource& source, const CompileOptions& options,
+                                                   const std::vector<const Soc*>& socs, ThreadPool& threads,
+                                                   Reporter& reporter) {
+  return std::make_unique<Preparation>(source, options, socs, threads, reporter);
 }
 
 }  // namespace hexcast

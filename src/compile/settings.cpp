@@ -70,59 +70,57 @@ void check_options(const CompileOptions& options, const std::vector<const Soc*>&
   }
 }
 
-Manifest manifest_for(const Checkpoint& checkpoint, const CompileOptions& options) {
-  Manifest manifest{.name = checkpoint.name,
-                    .hub_id = checkpoint.hub_id,
-                    .hub_commit = checkpoint.hub_commit,
-                    .family = checkpoint.family,
-                    .parameters = checkpoint.parameters,
-                    .recipe = options.recipe.value_or(checkpoint.parameters < kParametersFor4Bits ? k16a8w : k16a4w)};
-  manifest.context = options.context != 0 ? options.context : std::min(kDefaultContext, checkpoint.max_context);
-  if (manifest.context > checkpoint.max_context) {
-    throw Error(fmt::format("--context {} is past the model's own {}{}{}", manifest.context, checkpoint.max_context,
+Component component_for(const Checkpoint& checkpoint, const CompileOptions& options) {
+  Component component{.name = "decoder",
+                      .recipe = options.recipe.value_or(checkpoint.parameters < kParametersFor4Bits ? k16a8w : k16a4w)};
+  component.context = options.context != 0 ? options.context : std::min(kDefaultContext, checkpoint.max_context);
+  if (component.context > checkpoint.max_context) {
+    throw Error(fmt::format("--context {} is past the model's own {}{}{}", component.context, checkpoint.max_context,
                             checkpoint.context_reason.empty() ? "" : ": ", checkpoint.context_reason),
                 fmt::format("use --context {} or less", checkpoint.max_context));
   }
-  manifest.prefill = options.prefill != 0 ? options.prefill : std::min(kDefaultPrefill, manifest.context / 2);
-  check_prefill(manifest.prefill, manifest.context);
-  return manifest;
+  component.prefill = options.prefill != 0 ? options.prefill : std::min(kDefaultPrefill, component.context / 2);
+  check_prefill(component.prefill, component.context);
+  return component;
 }
 
-Manifest manifest_for(const Bundle& bundle, const CompileOptions& options, const std::vector<const Soc*>& socs) {
-  Manifest manifest = bundle.manifest();
+Component component_for(const Bundle& bundle, const CompileOptions& options, const std::vector<const Soc*>& socs) {
+  Component component = bundle.component();
   const std::string name = bundle.folder().string();
   if (socs.empty()) throw UsageError(fmt::format("{} is already a bundle", name), "name a chip to add with --soc");
-  if (manifest.is_language_model() ? !bundle.has(bundle_file::kReferenceOutputs) : manifest.npu_only) {
+  if (component.is_decoder() ? !bundle.has(bundle_file::kReferenceOutputs) : component.npu_only) {
     throw Error(fmt::format("{} is a deployed copy, which lacks what adding a chip needs", name),
                 "add the chip to the bundle that it came from, and deploy that");
   }
-  if ((options.recipe && options.recipe != manifest.recipe) ||
-      (manifest.is_language_model() && !options.calibration_text.empty()) ||
-      (options.context != 0 && options.context != manifest.context) ||
-      (options.prefill != 0 && options.prefill != manifest.prefill)) {
-    throw Error(fmt::format("{} is already calibrated as {}{}", name, manifest.recipe.name,
-                            manifest.is_language_model() ? fmt::format(", with a context of {} and a prefill of {}",
-                                                                       manifest.context, manifest.prefill)
-                                                         : ""),
+  if ((options.recipe && options.recipe != component.recipe) ||
+      (component.is_decoder() && !options.calibration_text.empty()) ||
+      (options.context != 0 && options.context != component.context) ||
+      (options.prefill != 0 && options.prefill != component.prefill)) {
+    throw Error(fmt::format("{} is already calibrated as {}{}", name, component.recipe.name,
+                            component.is_decoder() ? fmt::format(", with a context of {} and a prefill of {}",
+                                                                 component.context, component.prefill)
+                                                   : ""),
                 "leave out --quant, --calib, --context and --prefill, or compile the checkpoint again");
   }
-  std::erase_if(manifest.targets,
+  std::erase_if(component.targets,
                 [&](const Target& target) { return std::ranges::count(socs, target.soc, &Soc::name) != 0; });
-  return manifest;
+  return component;
 }
 
 void copy_kept_files(const Bundle& bundle, const std::vector<const Soc*>& socs, const fs::path& folder) {
   for (const std::string& name : bundle.names()) {
-    const auto is_rebuilt = [&](const Soc* soc) { return name.starts_with(fmt::format("htp/{}/", soc->name)); };
-    if (std::ranges::any_of(socs, is_rebuilt)) continue;
+    const auto is_rebuilt = [&](const Soc* soc) { return fs::path(name).parent_path().filename() == soc->name; };
+    // A network's would be the user's own samples.
+    const bool is_private = name == bundle_file::kReferenceOutputs && !bundle.component().is_decoder();
+    if (is_private || std::ranges::any_of(socs, is_rebuilt)) continue;
     fs::create_directories((folder / name).parent_path());
     fs::copy_file(bundle.file(name), folder / name, fs::copy_options::overwrite_existing);
     fs::permissions(folder / name, fs::perms::owner_write, fs::perm_options::add);
   }
 }
 
-PlanRequest plan_request(const Manifest& manifest, const Soc& soc, const CompileOptions& options) {
-  return {manifest.context, manifest.prefill, options.shards, options.share_weights && soc.shares_weights()};
+PlanRequest plan_request(const Component& component, const Soc& soc, const CompileOptions& options) {
+  return {component.context, component.prefill, options.shards, options.share_weights && soc.shares_weights()};
 }
 
 }  // namespace hexcast

@@ -16,14 +16,14 @@ void check_before_download(const CompileOptions& options);
 // What can be judged without the model, which may take long to fetch.
 void check_options(const CompileOptions& options, const std::vector<const Soc*>& socs, Reporter& reporter);
 
-// All of the manifest that is known beforehand.
-Manifest manifest_for(const Checkpoint& checkpoint, const CompileOptions& options);
+// All of the record that is known beforehand.
+Component component_for(const Checkpoint& checkpoint, const CompileOptions& options);
 // The bundle's own, less the targets that are to be built again.
-Manifest manifest_for(const Bundle& bundle, const CompileOptions& options, const std::vector<const Soc*>& socs);
+Component component_for(const Bundle& bundle, const CompileOptions& options, const std::vector<const Soc*>& socs);
 
 // All of a bundle's files but those of these chips.
 void copy_kept_files(const Bundle& bundle, const std::vector<const Soc*>& socs, const fs::path& folder);
 
-PlanRequest plan_request(const Manifest& manifest, const Soc& soc, const CompileOptions& options);
+PlanRequest plan_request(const Component& component, const Soc& soc, const CompileOptions& options);
 
 }  // namespace hexcast

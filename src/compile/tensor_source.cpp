@@ -150,14 +150,11 @@ TensorSource open_tensor_source(const CompileOptions& options, const ModelPlace*
   TensorSource source = place != nullptr ? from_place(options, *place, reporter)
                                          : from_onnx(options, options.source.model, nullptr, reporter);
   Manifest& manifest = source.manifest;
-  manifest.format = kOnnxFormat;
-  manifest.takes_tensors = true;
   if (place != nullptr) {
     const ModelFiles::Identity& identity = place->files->identity();
     std::tie(manifest.name, manifest.hub_id, manifest.hub_commit) =
         std::tie(identity.name, identity.hub_id, identity.hub_commit);
   }
-  for (const TensorSpec& input : source.signature.inputs) manifest.dimension_names[input.name] = input.dim_names;
   return source;
 }
 

@@ -27,7 +27,7 @@ constexpr uint64_t kRunnerMemory = 30'000'000;
 }  // namespace
 
 bool is_compiled_for(const Bundle& bundle, const Soc& soc) {
-  return std::ranges::count(bundle.manifest().targets, soc.name, &Target::soc) != 0;
+  return std::ranges::count(bundle.component().targets, soc.name, &Target::soc) != 0;
 }
 
 Error lacks_chip(const Bundle& bundle, const Soc& soc) {
@@ -38,11 +38,14 @@ Error lacks_chip(const Bundle& bundle, const Soc& soc) {
 
 Shipment::Shipment(Bundle bundle, const std::vector<const Soc*>& socs, bool npu_only, const fs::path& scratch)
     : bundle_(std::move(bundle)), contents_(bundle_.contents()) {
-  std::erase_if(contents_.manifest.targets, [&](const Target& target) {
-    if (std::ranges::count(socs, target.soc, &Soc::name) != 0) return false;
-    for (const std::string& binary : target.binaries) contents_.files.erase(binary);
-    return true;
-  });
+  for (size_t index = 0; index < manifest().components.size(); ++index) {
+    std::erase_if(contents_.manifest.components[index].targets, [&](const Target& target) {
+      if (std::ranges::count(socs, target.soc, &Soc::name) != 0) return false;
+      for (const std::string& binary : target.binaries)
+        contents_.files.erase((manifest().folder_of(index) / binary).generic_string());
+      return true;
+    });
+  }
   // It serves only to add chips, and may hold the user's calibration samples.
   contents_.files.erase(std::string(bundle_file::kReferenceOutputs));
   if (npu_only && bundle_.has_cpu_weights()) leave_out_cpu_weights(scratch);
@@ -53,7 +56,7 @@ Shipment::Shipment(Bundle bundle, const std::vector<const Soc*>& socs, bool npu_
 void Shipment::leave_out_cpu_weights(const fs::path& scratch) {
   const std::string name(bundle_file::kWeights);
   const fs::path& file = rewritten_[name] = scratch / name;
-  if (manifest().is_language_model()) {
+  if (component().is_decoder()) {
     if (attention_sinks().empty()) {
       throw Error(
           fmt::format("{} stores no first token, so each prompt needs the CPU's weights", bundle_.folder().string()),
@@ -62,7 +65,7 @@ void Shipment::leave_out_cpu_weights(const fs::path& scratch) {
     write_host_weights(bundle_.graph(), file);
   } else {
     std::vector<Graph> parts;
-    for (const Target& target : manifest().targets) {
+    for (const Target& target : component().targets) {
       for (size_t size = 0; size < bundle_.sizes().size(); ++size) {
         for (CpuPart& part : cpu_parts(plan_of(bundle_, target, size))) parts.push_back(std::move(part.graph));
       }
@@ -71,8 +74,7 @@ void Shipment::leave_out_cpu_weights(const fs::path& scratch) {
   }
   contents_.files[name] = measure_file(file);
   contents_.files.erase(std::string(bundle_file::kSinkWeights));
-  contents_.manifest.npu_only = true;
-  contents_.manifest.format = std::max(manifest().format, kNpuOnlyFormat);
+  contents_.manifest.components.front().npu_only = true;
 }
 
 fs::path Shipment::file(const std::string& name) const {
@@ -82,13 +84,13 @@ fs::path Shipment::file(const std::string& name) const {
 
 Outcome Shipment::outline() const {
   Outcome outcome;
-  for (const Target& target : manifest().targets) {
+  for (const Target& target : component().targets) {
     outcome.socs.push_back(target.soc);
     outcome.bundle_qnn = std::max(outcome.bundle_qnn, target.qnn_build);
   }
   outcome.npu_memory = npu_memory();
   outcome.cpu_memory = cpu_memory();
-  if (manifest().npu_only) outcome.given_up = what_is_given_up();
+  if (component().npu_only) outcome.given_up = what_is_given_up();
   return outcome;
 }
 
@@ -101,12 +103,12 @@ std::vector<int32_t> Shipment::attention_sinks() const {
 
 uint64_t Shipment::npu_memory() const {
   uint64_t most = 0;
-  for (const Target& target : manifest().targets) {
+  for (const Target& target : component().targets) {
     uint64_t bytes = kRunnerMemory, ports = 0;
     for (const std::string& binary : target.binaries) bytes += bundle_.size_of(binary);
-    if (manifest().is_language_model()) {
+    if (component().is_decoder()) {
       const Layers parts(bundle_.graph());
-      bytes += parts.kv_size() * manifest().context + cpu::history_bytes(parts, manifest().context);
+      bytes += parts.kv_size() * component().context + cpu::history_bytes(parts, component().context);
     } else {
       for (const CompiledGraph& graph : target.graphs) {
         for (const Port& port : graph.inputs) ports += htp::bytes_of(port);
@@ -119,14 +121,14 @@ uint64_t Shipment::npu_memory() const {
 }
 
 uint64_t Shipment::cpu_memory() const {
-  if (manifest().npu_only) return 0;
-  if (!manifest().is_language_model()) return kRunnerMemory + bundle_.size_of(bundle_file::kWeights);
+  if (component().npu_only) return 0;
+  if (!component().is_decoder()) return kRunnerMemory + bundle_.size_of(bundle_file::kWeights);
   return kRunnerMemory + cpu::matrix_bytes(bundle_.graph()) +
-         cpu::cache_bytes(Layers(bundle_.graph()), manifest().context);
+         cpu::cache_bytes(Layers(bundle_.graph()), component().context);
 }
 
 std::string Shipment::what_is_given_up() const {
-  if (!manifest().is_language_model()) return "--device cpu and sim, and the fall-back to the CPU when the NPU fails";
+  if (!component().is_decoder()) return "--device cpu and sim, and the fall-back to the CPU when the NPU fails";
   const Tokenizer tokenizer(bundle_.text().tokenizer_json, "the bundle's tokenizer");
   std::vector<std::string> names;
   for (const int32_t token : attention_sinks()) {

@@ -18,6 +18,7 @@ class Shipment {
 
   [[nodiscard]] const ManifestFile& contents() const { return contents_; }
   [[nodiscard]] const Manifest& manifest() const { return contents_.manifest; }
+  [[nodiscard]] const Component& component() const { return manifest().components.front(); }
   // The manifest, or a file that it lists. A damaged one is an Error.
   [[nodiscard]] fs::path file(const std::string& name) const;
 

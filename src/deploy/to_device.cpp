@@ -108,7 +108,7 @@ class Deployment {
         npu_only || !bundle_->has_cpu_weights() || device_ == Device::Htp || device_ == Device::Hybrid;
     if (soc_ == nullptr || !is_compiled_for(*bundle_, *soc_)) {
       const Error lack = soc_ == nullptr ? unknown_chip() : lacks_chip(*bundle_, *soc_);
-      const bool is_for_other_chips = soc_ != nullptr && !bundle_->manifest().targets.empty();
+      const bool is_for_other_chips = soc_ != nullptr && !bundle_->component().targets.empty();
       if (needs_npu || (purpose_ == Purpose::Deploy && is_for_other_chips)) throw Error(lack);
       if (purpose_ == Purpose::Deploy) {
         link_.reporter().notice(fmt::format("deploying for the CPU alone: {} ({})", lack.cause(), lack.remedy()));
@@ -170,7 +170,7 @@ class Deployment {
   [[nodiscard]] std::optional<QnnLibraries> choose_qnn(const std::vector<Item>& held) const {
     QnnNeeds needs{survey_.platform,
                    {},
-                   shipment_ ? shipment_->manifest().targets : std::vector<Target>(),
+                   shipment_ ? shipment_->component().targets : std::vector<Target>(),
                    purpose_ == Purpose::Doctor || !op_packages_.empty() || survey_.has_any_op_package,
                    qnn_libraries_of(op_packages_)};
     if (soc_ != nullptr) needs.socs.push_back(soc_);

@@ -25,7 +25,7 @@ std::vector<const Soc*> chips_to_serve(const Bundle& bundle, const Options& opti
     if (!is_compiled_for(bundle, *socs.emplace_back(&find_soc(name)))) throw lacks_chip(bundle, *socs.back());
   }
   if (!socs.empty()) return socs;
-  for (const Target& target : bundle.manifest().targets) socs.push_back(&find_soc(target.soc));
+  for (const Target& target : bundle.component().targets) socs.push_back(&find_soc(target.soc));
   if (socs.empty() && (options.npu_only || !options.op_packages.empty())) {
     throw Error(fmt::format("{} is not compiled for any NPU", bundle.folder().string()),
                 "add a chip with hexcast compile --soc, or leave out --npu-only and --op-package");
@@ -102,7 +102,7 @@ void write_bundle(const Shipment& shipment, const Bundle& whole, const fs::path&
     copy_writable(shipment.file(name), writer.folder() / name);
     progress.advance(static_cast<double>(record.bytes));
   }
-  writer.commit(shipment.manifest(), whole.manifest().is_language_model() ? whole.text() : TextAssets());
+  writer.commit(shipment.manifest(), whole.component().is_decoder() ? whole.text() : TextAssets());
   Provenance(place).record({manifest}, origin);
 }
 
@@ -132,7 +132,7 @@ Outcome deploy_to_folder(const fs::path& folder, const Options& options, Reporte
   const std::vector<const Soc*> socs = chips_to_serve(bundle, options);
   const TemporaryFolder scratch;
   const Shipment shipment(bundle, socs, options.npu_only, scratch.path());
-  QnnNeeds needs{kApp, socs, shipment.manifest().targets, !options.op_packages.empty()};
+  QnnNeeds needs{kApp, socs, shipment.component().targets, !options.op_packages.empty()};
   if (!socs.empty()) needs.linked = qnn_libraries_of(find_op_packages(options.op_packages, kApp.machine, *socs[0]));
   const std::optional<QnnLibraries> qnn = qnn_for_app(options, needs, scratch.path(), reporter);
   Libraries libraries = qnn ? qnn->files : Libraries();

@@ -5,7 +5,7 @@
 #include <array>
 #include <cmath>
 
-#include "backend/htp/lower/decoder/npu_builder.h"
+#include "backend/htp/lower/npu_builder.h"
 #include "backend/htp/qnn/qnn_compiler.h"
 #include "backend/htp/qnn/qnn_executor.h"
 #include "base/error.h"
@@ -19,8 +19,8 @@ void run_small_graph(const htp::Qnn& qnn, const Soc& soc) {
   htp::NpuBuilder builder;
   builder.enter("doctor");
   const htp::TensorId x = builder.input({.name = "x", .role = "x"}, shape, in);
-  const htp::TensorId doubled = builder.apply(htp::NpuOpType::Add, {x, x}, htp::Encoding::covering({-2, 2}));
-  builder.output(builder.apply(htp::NpuOpType::Sigmoid, {doubled}, out), {.name = "y", .role = "y"});
+  const htp::TensorId doubled = builder.apply(htp::QnnOpType::ElementWiseAdd, {x, x}, htp::Encoding::covering({-2, 2}));
+  builder.output(builder.apply(htp::QnnOpType::Sigmoid, {doubled}, out), {.name = "y", .role = "y"});
   htp::NpuGraph graph = std::move(builder).finish();
   graph.description.name = "doctor";
 

@@ -4,6 +4,7 @@
 #include <array>
 
 #include "base/error.h"
+#include "graph/expand.h"
 
 namespace hexcast {
 namespace {
@@ -44,21 +45,24 @@ constexpr auto kBlocks = std::to_array<BlockInfo>({
      .readers = kAttentionReaders,
      .writer = {.weight = attention::Out, .bias = attention::OutBias, .on_head_values = true},
      .writer_input = inner::kContext,
-     .state = attention_state},
+     .state = attention_state,
+     .expand = expand_attention},
     {.op = Op::GatedMlp,
      .readers = kMlpReaders,
      .writer = {.weight = mlp::Down},
      .writer_input = inner::kProduct,
      .linear_reader = mlp::Up,
      .activated_reader = mlp::Gate,
-     .rescalings = kMlpRescalings},
+     .rescalings = kMlpRescalings,
+     .expand = expand_gated_mlp},
     {.op = Op::ShortConv,
      .readers = kShortConvReaders,
      .writer = {.weight = short_conv::Out},
      .writer_input = inner::kProduct,
      .linear_reader = short_conv::C,
      .rescalings = kShortConvRescalings,
-     .state = short_conv_state},
+     .state = short_conv_state,
+     .expand = expand_short_conv},
 });
 
 }  // namespace

@@ -12,6 +12,8 @@
 // The quantizer, the planner and the runtime know a block only by its row in this table.
 namespace hexcast {
 
+class Expansion;
+
 inline constexpr size_t kNoInput = SIZE_MAX;
 
 // One of a block's matrices. The numbers are places among the node's inputs.
@@ -60,6 +62,8 @@ struct BlockInfo {
   size_t activated_reader = kNoInput;   // set if that value is just activation(this reader) * the linear reader
   std::span<const Rescaling> rescalings;
   BlockState (*state)(const Graph& graph, const Node& node) = nullptr;
+  // Writes it in plain ops, which is the oracle for its fast versions, and its form in a text encoder.
+  ValueId (*expand)(Expansion& expansion, const Node& node, const std::vector<ValueId>& inputs) = nullptr;
 };
 
 // Null if the op is no block.

@@ -100,6 +100,8 @@ class Tensor {
   [[nodiscard]] std::vector<int64_t> to_integers() const;
   // Floats go to integers toward zero, and integers wrap around. Neither type may be I4.
   [[nodiscard]] Tensor cast(DType dtype) const;
+  // In memory, so that its file may go.
+  [[nodiscard]] Tensor copy() const { return {dtype_, shape_, std::vector(bytes_.begin(), bytes_.end())}; }
   // The same bytes.
   [[nodiscard]] Tensor reshaped(Shape shape) const;
 

@@ -184,11 +184,11 @@ bool share_a_cache(const Method& a, const Method& b) {
 
 }  // namespace
 
-bool is_language_model(const PteModel& model) { return model.find(kDecode) != nullptr; }
+bool is_decoder(const PteModel& model) { return model.find(kDecode) != nullptr; }
 
 PteLanguageModel::PteLanguageModel(const PteModel& model) : name_(model.name()), binaries_(model.binaries()) {
   model.check_runnable();
-  if (!is_language_model(model)) throw unusual(name_, fmt::format("it has no method {}", kDecode));
+  if (!is_decoder(model)) throw unusual(name_, fmt::format("it has no method {}", kDecode));
   methods_.push_back(read_method(model, *model.find(kDecode)));
   // One that takes the whole context at once has no cache among its inputs, and decoding does its work.
   if (const pte::Method* prefill = model.find(kPrefill); prefill != nullptr && prefill->inputs.size() > kFirstCache) {

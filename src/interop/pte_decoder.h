@@ -8,7 +8,7 @@
 namespace hexcast::interop {
 
 // Whether it has the methods that ExecuTorch's Qualcomm scripts give a language model.
-bool is_language_model(const PteModel& model);
+bool is_decoder(const PteModel& model);
 
 // Such a model, checked and ready to be opened.
 class PteLanguageModel {

@@ -56,7 +56,7 @@ Html cycles_of(const Target& target) {
 }  // namespace
 
 Html cycles_section(const Bundle& bundle) {
-  const std::vector<Target>& targets = bundle.manifest().targets;
+  const std::vector<Target>& targets = bundle.component().targets;
   if (targets.empty()) {
     return advice("The bundle is for the CPU alone. To add a chip for which QNN estimates cycles:",
                   command_to_add(bundle, "SA8255"));

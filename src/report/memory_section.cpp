@@ -32,9 +32,9 @@ Html usage(const std::string& label, const std::vector<Segment>& segments, doubl
 }
 
 Segment buffers_of(const Bundle& bundle, const Target& target) {
-  const Manifest& manifest = bundle.manifest();
-  if (manifest.is_language_model()) {
-    return bytes_segment("Cache", 1, Layers(bundle.graph()).kv_size() * manifest.context);
+  const Component& component = bundle.component();
+  if (component.is_decoder()) {
+    return bytes_segment("Cache", 1, Layers(bundle.graph()).kv_size() * component.context);
   }
   uint64_t bytes = 0;
   for (const CompiledGraph& graph : target.graphs) {
@@ -63,21 +63,21 @@ Html npu_memory(const Bundle& bundle, const Target& target) {
 }
 
 Html cpu_memory(const Bundle& bundle) {
-  const Manifest& manifest = bundle.manifest();
+  const Component& component = bundle.component();
   if (!bundle.has_cpu_weights()) return paragraph("This copy was deployed without the CPU's weights.");
-  if (!manifest.is_language_model()) {
+  if (!component.is_decoder()) {
     return paragraph(
         fmt::format("The weights take {}.", bytes_text(static_cast<double>(bundle.size_of(bundle_file::kWeights)))));
   }
   const Layers parts(bundle.graph());
   return usage("With a full context", {bytes_segment("Weights", 0, cpu::matrix_bytes(bundle.graph())),
-                                       bytes_segment("Cache", 1, cpu::cache_bytes(parts, manifest.context))});
+                                       bytes_segment("Cache", 1, cpu::cache_bytes(parts, component.context))});
 }
 
 }  // namespace
 
 Html memory_section(const Bundle& bundle) {
-  const std::vector<Target>& targets = bundle.manifest().targets;
+  const std::vector<Target>& targets = bundle.component().targets;
   Html html;
   if (!targets.empty()) {
     html += paragraph(

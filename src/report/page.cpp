@@ -10,6 +10,7 @@ namespace hexcast::report {
 namespace {
 
 Html facts_of(const Manifest& manifest) {
+  const Component& component = manifest.components.front();
   Html facts;
   const auto add = [&](std::string_view name, const std::string& value) {
     facts += element("div", element("dt", name) + element("dd", value));
@@ -18,14 +19,14 @@ Html facts_of(const Manifest& manifest) {
   const auto parameters = static_cast<double>(manifest.parameters);
   add("Parameters", parameters < 1e6 ? fmt::to_string(fmt::group_digits(manifest.parameters))
                                      : fmt::format("{:.1f} M", parameters / 1e6));
-  add("Recipe", manifest.kept_at_8_bits.empty() ? std::string(manifest.recipe.name)
-                                                : fmt::format("{}, with {} at 8 bits", manifest.recipe.name,
-                                                              counted(manifest.kept_at_8_bits.size(), "weight")));
-  if (manifest.is_language_model()) {
-    add("Context", counted(manifest.context, "token"));
-    add("Prefill", counted(manifest.prefill, "token"));
+  add("Recipe", component.kept_at_8_bits.empty() ? std::string(component.recipe.name)
+                                                 : fmt::format("{}, with {} at 8 bits", component.recipe.name,
+                                                               counted(component.kept_at_8_bits.size(), "weight")));
+  if (component.is_decoder()) {
+    add("Context", counted(component.context, "token"));
+    add("Prefill", counted(component.prefill, "token"));
   }
-  for (const Target& target : manifest.targets) {
+  for (const Target& target : component.targets) {
     add(target.soc, fmt::format("Hexagon v{}, QNN {}", target.arch, target.qnn_build));
   }
   return element("dl", facts);

@@ -94,14 +94,14 @@ Html draw_places(const std::string& label, const Graph& graph, const Places& pla
 }  // namespace
 
 Html placement_section(const Bundle& bundle) {
-  const Manifest& manifest = bundle.manifest();
-  if (manifest.targets.empty()) {
+  const Component& component = bundle.component();
+  if (component.targets.empty()) {
     return advice("Every node runs on the CPU. To add a chip that hexcast socs lists:", command_to_add(bundle, "SOC"));
   }
   Html html;
-  for (const Target& target : manifest.targets) {
+  for (const Target& target : component.targets) {
     html += element("h3", target.soc);
-    if (manifest.is_language_model()) {
+    if (component.is_decoder()) {
       html += draw_places("In order", bundle.graph(), language_places(bundle.graph(), target));
       continue;
     }

@@ -49,9 +49,10 @@ double time_decoding(Session& session) {
 }
 
 std::string choice_key(const Manifest& manifest, const Target& target, int threads) {
+  const Component& component = manifest.components.front();
   return fmt::format("{}-{:x}-{}-{}-{}-{}-{}-{}-{}", target.soc, std::hash<std::string>()(target.qnn_build),
-                     manifest.parameters, manifest.recipe.name, manifest.kept_at_8_bits.size(), manifest.context,
-                     manifest.prefill, target.graphs.size(), threads);
+                     manifest.parameters, component.recipe.name, component.kept_at_8_bits.size(), component.context,
+                     component.prefill, target.graphs.size(), threads);
 }
 
 Device faster_device(const fs::path& memory, const std::function<double(Device)>& seconds_per_token,

@@ -76,21 +76,23 @@ CompiledGraph graph_from(const Json& fields) {
           .size = fields[6]};
 }
 
+Component::Kind kind_of_component(const CompiledGraph& graph) {
+  return graph.tokens != 0 ? Component::Kind::Decoder : Component::Kind::Network;
+}
+
 void serve(std::span<char* const> arguments) {
   const Json settings = Json::parse(read_file(arguments[kSettings]));
   Forwarder reporter(settings.at("verbose"));
   Soc soc = find_soc(settings.at("soc").get<std::string>());
   soc.vtcm_mb = settings.at("vtcm");
-  const bool takes_tokens = graph_from(settings.at("graphs").at(0)).tokens != 0;
-  const std::vector<Graph> sizes =
-      takes_tokens ? std::vector{read_graph(arguments[kGraphFolder])} : read_sizes(arguments[kGraphFolder]);
-  const auto lower = takes_tokens ? htp::lower : htp::tensor::lower_part;
+  const std::vector<Graph> graphs =
+      read_graphs(arguments[kGraphFolder], kind_of_component(graph_from(settings.at("graphs").at(0))));
   send({{"step", "starting"}});
   htp::QnnCompiler compiler(htp::Device(htp::Qnn::open(arguments[kQnnFolder], reporter), soc), settings.at("share"),
                             [](std::string_view step) { send({{"step", step}}); });
   for (const Json& fields : settings.at("graphs")) {
     const CompiledGraph wanted = graph_from(fields);
-    const CompiledGraph done = compiler.add(lower(sizes.at(wanted.size), soc, wanted));
+    const CompiledGraph done = compiler.add(lower_for_qnn(graphs, soc, wanted));
     send({{"cycles", done.cycles.value_or(0)}, {"microseconds", done.microseconds.value_or(0)}});
   }
   if (const fs::path binary = arguments[kBinary]; !binary.empty()) compiler.save(binary);
@@ -129,6 +131,13 @@ fs::path helper_program() {
 }
 
 }  // namespace
+
+htp::NpuGraph lower_for_qnn(std::span<const Graph> graphs, const Soc& soc, const CompiledGraph& wanted) {
+  if (static_cast<size_t>(wanted.size) >= graphs.size())
+    throw Error(fmt::format("the graph {} does not suit the model", wanted.name), "compile the model again");
+  const auto lower = kind_of_component(wanted) == Component::Kind::Decoder ? htp::lower : htp::tensor::lower_part;
+  return lower(graphs[wanted.size], soc, wanted);
+}
 
 std::vector<CompiledGraph> compile_with_qnn(const QnnJob& job, Reporter& reporter,
                                             const std::function<void(const CompiledGraph&)>& on_finished) {

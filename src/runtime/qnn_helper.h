@@ -6,8 +6,9 @@
 #include <string_view>
 #include <vector>
 
-#include "backend/compiled_graph.h"
+#include "backend/htp/npu_graph.h"
 #include "base/progress.h"
+#include "graph/graph.h"
 #include "soc/soc.h"
 
 // QNN compiles in a process of its own, because it can crash and because it prints past its own log.
@@ -25,6 +26,9 @@ struct QnnJob {
   fs::path binary;  // where to save the context; empty if only the estimates are wanted
   int vtcm_mb = 0;  // 0 for all that the chip has
 };
+
+// What QNN is given for `wanted`, from a component's graphs.
+htp::NpuGraph lower_for_qnn(std::span<const Graph> graphs, const Soc& soc, const CompiledGraph& wanted);
 
 // Returns the job's graphs with QNN's estimates. A failure or a crash is an Error that names the step.
 std::vector<CompiledGraph> compile_with_qnn(const QnnJob& job, Reporter& reporter,

@@ -32,7 +32,7 @@ Service::Service(const std::vector<Bundle>& bundles, const std::vector<fs::path>
   for (size_t i = 0; i < bundles.size(); ++i) {
     Served& served = served_[i];
     served.argument = (arguments[i] / "").parent_path().generic_string();
-    if (bundles[i].manifest().is_language_model()) {
+    if (bundles[i].component().is_decoder()) {
       schedulers.push_back(open_language(served, bundles[i], options, threads, reporter));
       served.language->number = schedulers.size() - 1;
       continue;

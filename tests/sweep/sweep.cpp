@@ -12,6 +12,7 @@
 #include "base/error.h"
 #include "cases.h"
 #include "compile/accuracy/node_probes.h"
+#include "graph/recipe.h"
 #include "quantize/activations/graph_ranges.h"
 #include "quantize/weights/graph_weights.h"
 #include "runtime/qnn_helper.h"
@@ -30,21 +31,22 @@ struct Attempt {
   std::vector<double> magnitudes;  // of the probe's inputs
 };
 
-std::vector<double> magnitudes_for(const Case& tried, int bits, bool is_quick) {
-  if (!tried.is_scaled || (bits != 0 && is_quick)) return {1};
-  std::vector<double> all(bits == 0 ? 1 : 0);
-  for (int power = -16; power <= 18; power += bits == 0 ? 1 : 2) all.push_back(std::pow(10, power / 2.0));
+std::vector<double> magnitudes_for(const Case& tried, Precision precision, bool is_quick) {
+  if (!tried.is_scaled || (precision != Precision::Half && is_quick)) return {1};
+  std::vector<double> all(precision == Precision::Half ? 1 : 0);
+  for (int power = -16; power <= 18; power += precision == Precision::Half ? 1 : 2)
+    all.push_back(std::pow(10, power / 2.0));
   return all;
 }
 
 class Sweep {
  public:
-  Sweep(const Soc& soc, int bits)
-      : soc_(soc), bits_(bits), variant_(htp::tensor::TensorVariant{.bits = bits}.choices()) {}
+  Sweep(const Soc& soc, Precision precision)
+      : soc_(soc), precision_(precision), variant_(htp::tensor::TensorVariant{.precision = precision}.choices()) {}
 
   // In fixed point the magnitude is part of the graph.
   void add(const Case& tried, const std::vector<double>& magnitudes) {
-    if (bits_ == 0) return add_probe(tried, magnitudes);
+    if (precision_ == Precision::Half) return add_probe(tried, magnitudes);
     for (const double magnitude : magnitudes) add_probe(tried, {magnitude});
   }
 
@@ -65,11 +67,11 @@ class Sweep {
       std::vector<Tensor>& inputs = probe.inputs.emplace_back();
       for (const Draw& draw : tried.inputs) inputs.push_back(draw(random, magnitude));
     }
-    if (bits_ != 0) {
+    if (precision_ != Precision::Half) {
       const SampleWalk walk = [&](const auto& visit) { visit(probe.inputs.front()); };
-      calibrate_ranges(probe.graph, walk, SIZE_MAX, bits_, threads_);
+      calibrate_ranges(probe.graph, walk, SIZE_MAX, precision_, threads_);
       apply_limits(probe.graph);
-      round_filters({&probe.graph, 1}, {&walk, 1}, bits_, threads_);
+      round_filters({&probe.graph, 1}, {&walk, 1}, precision_ == Precision::Fixed8 ? k8a8w : k16a8w, threads_);
     }
     if (const auto why = htp::tensor::obstacle(probe.graph, soc_, variant_))
       return fmt::print("{}: on the CPU: {}\n", tried.name, *why);
@@ -82,7 +84,7 @@ class Sweep {
       fmt::print("{}: on the CPU: {}\n", attempt.tried->name, probe.refusal);
       return 0;
     }
-    const double tolerated = ratio_of(bits_ == 0 ? 40 : bits_ == 16 ? 33 : 20);
+    const double tolerated = ratio_of(precision_ == Precision::Half ? 40 : precision_ == Precision::Fixed16 ? 33 : 20);
     cpu::Evaluator cpu(probe.graph, threads_), simulator = simulate(probe.graph, soc_, variant_, threads_);
     std::vector<double> right;
     std::vector<std::string> faults;
@@ -94,12 +96,14 @@ class Sweep {
       const auto overflows = [&](const Tensor& input) {
         const Range extent = extent_of(input);
         return is_float(input.dtype()) && extent.magnitude() > htp::kLargestHalf &&
-               (bits_ == 0 || !extent.suits_fixed_point());
+               (precision_ == Precision::Half || !extent.suits_fixed_point());
       };
       const bool is_whole = !is_float(probe.results[i][0].dtype());
       if (std::ranges::any_of(probe.inputs[i], overflows)) continue;
       // With one magnitude to a graph, a compile would already have moved it.
-      if (bits_ != 0 && !std::ranges::all_of(simulated, [](float number) { return std::isfinite(number); })) continue;
+      if (precision_ != Precision::Half &&
+          !std::ranges::all_of(simulated, [](float number) { return std::isfinite(number); }))
+        continue;
       Energies all, vouched, foreseen;
       all.add(exact, found);
       for (size_t at = 0; at < exact.size(); ++at) {
@@ -123,7 +127,7 @@ class Sweep {
   }
 
   const Soc& soc_;
-  int bits_;
+  Precision precision_;
   VariantChoices variant_;
   ThreadPool threads_{1};
   std::vector<Probe> probes_;
@@ -132,13 +136,13 @@ class Sweep {
 
 int run(std::span<char* const> arguments) {
   if (arguments.size() < 2) throw Error("sweep takes SOC BITS [quick | NAME]", "try: sweep SM8650 0");
-  const int bits = std::stoi(arguments[1]);
+  const auto precision = static_cast<Precision>(std::stoi(arguments[1]));
   const std::string which = arguments.size() > 2 ? arguments[2] : "";
   const std::vector<Case> cases = all_cases();
-  Sweep sweep(find_soc(arguments[0]), bits);
+  Sweep sweep(find_soc(arguments[0]), precision);
   for (const Case& each : cases) {
     if (which == "quick" ? each.is_quick : each.name.starts_with(which))
-      sweep.add(each, magnitudes_for(each, bits, which == "quick"));
+      sweep.add(each, magnitudes_for(each, precision, which == "quick"));
   }
   const int faults = sweep.run();
   fmt::print("{} unforeseen\n", faults);

@@ -7,7 +7,7 @@
 
 #include "backend/compiled_graph.h"
 #include "backend/htp/encoding.h"
-#include "backend/htp/qnn/qnn_abi.h"
+#include "backend/htp/qnn_op.h"
 #include "graph/tensor.h"
 
 // A graph in the NPU's own ops, with every shape and encoding fixed. QNN compiles it and the simulator runs it.
@@ -36,57 +36,10 @@ struct NpuTensor {
   Tensor data;                // of Values, in the place of `values`
 };
 
-// An op's name and parameters in QNN's words.
-struct QnnOp {
-  struct Scalar {
-    const char* name;
-    abi::Type type;
-    uint32_t bits;
-  };
-  struct List {
-    const char* name;
-    std::vector<uint32_t> values;
-    std::vector<uint32_t> dims = {static_cast<uint32_t>(values.size())};
-    abi::Type type = abi::Type::U32;
-  };
-
-  const char* type = nullptr;
-  std::vector<Scalar> scalars;
-  std::vector<List> lists;
-};
-
-enum class NpuOpType : uint8_t {
-  Conv,     // 1x1: (x, filter, bias?)
-  MatMul,   // over the last two dimensions
-  RmsNorm,  // (x, gains); this and the next three work along the last dimension
-  LayerNorm,
-  L2Norm,
-  ReduceMin,
-  Add,
-  Equal,
-  Select,  // (condition, a, b)
-  Rsqrt,
-  Multiply,
-  Sigmoid,
-  Gelu,
-  Softmax,
-  Convert,
-  Reshape,
-  Transpose,
-  Concat,
-  Split,    // into equal parts, but the last may be smaller
-  Spelled,  // any other, which the simulator does not know
-};
-
-struct NpuOp {
-  NpuOpType type;
+struct NpuOp : QnnOp {
   std::string name;
   std::vector<TensorId> inputs;
   std::vector<TensorId> outputs;
-  uint32_t axis = 0;            // Concat and Split
-  std::vector<uint32_t> order;  // Transpose
-  float number = 0;             // a norm's epsilon; the factor on a softmax's input
-  QnnOp qnn_op;                 // Spelled
 };
 
 // What a port carries. N is the tokens of a call, laid out as [1, rows, N / rows, width], and P the past cells.

@@ -102,7 +102,7 @@ void bench_command(BenchOptions options, const Environment& environment) {
   std::vector<Stopwatch::Reading> decodes;
   {
     Progress progress(environment.reporter, "Timing", 2 * repetitions);
-    session.feed({std::span(tokens).first(std::min<size_t>(prompt, bundle.manifest().prefill))});  // warms up
+    session.feed({std::span(tokens).first(std::min<size_t>(prompt, bundle.component().prefill))});  // warms up
     for (int i = 0; i < repetitions; ++i) {
       session.truncate(0);
       prefills.push_back(stopwatch.measure([&] { session.feed({std::span(tokens).first(prompt)}); }));

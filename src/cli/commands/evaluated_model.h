@@ -45,7 +45,7 @@ class EvaluatedModel {
   // After open; null for anything but a bundle.
   [[nodiscard]] const Model* model() const { return model_ ? &*model_ : nullptr; }
   [[nodiscard]] size_t chunk() const {
-    return bundle_ ? bundle_->manifest().prefill : program_ ? program_->prefill() : kFloatChunk;
+    return bundle_ ? bundle_->component().prefill : program_ ? program_->prefill() : kFloatChunk;
   }
 
   Session& open(const ModelOptions& options, size_t tokens, const Environment& environment) {

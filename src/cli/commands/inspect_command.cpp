@@ -22,7 +22,7 @@ uint64_t binary_bytes(const Bundle& bundle, const Target& target) {
 
 OrderedJson or_null(std::optional<uint64_t> value) { return value ? OrderedJson(*value) : OrderedJson(); }
 
-OrderedJson target_json(const Bundle& bundle, const Target& target) {
+OrderedJson describe_target(const Bundle& bundle, const Target& target) {
   OrderedJson graphs = OrderedJson::array();
   for (const CompiledGraph& graph : target.graphs) {
     graphs.push_back({{"name", graph.name},
@@ -34,10 +34,10 @@ OrderedJson target_json(const Bundle& bundle, const Target& target) {
   return {{"soc", target.soc},
           {"arch", target.arch},
           {"qnn", target.qnn_build},
-          {"kl", target.accuracy.kl},
-          {"top1", target.accuracy.top1},
+          {"kl", target.npu.accuracy.kl},
+          {"top1", target.npu.accuracy.top1},
           {"npu_share", 1.0},
-          {"sink_kl", target.sink_kl ? OrderedJson(*target.sink_kl) : OrderedJson()},
+          {"sink_kl", target.npu.sink_kl ? OrderedJson(*target.npu.sink_kl) : OrderedJson()},
           {"bytes", binary_bytes(bundle, target)},
           {"shared_weights", target.shared_weights},
           {"forms_from", target.variants_from},
@@ -51,10 +51,10 @@ std::string error_text(const Accuracy& accuracy) {
 
 void print_target(const Bundle& bundle, const Target& target) {
   print(fmt::format("\n{}: Hexagon v{}, QNN {}\n", target.soc, target.arch, target.qnn_build));
-  if (bundle.manifest().is_language_model()) {
-    print(fmt::format("  error     {}\n", error_text(target.accuracy)));
-    if (target.sink_kl)
-      print(fmt::format("            KL {:.4f} on repeated tokens and separators\n", *target.sink_kl));
+  if (bundle.component().is_decoder()) {
+    print(fmt::format("  error     {}\n", error_text(target.npu.accuracy)));
+    if (target.npu.sink_kl)
+      print(fmt::format("            KL {:.4f} on repeated tokens and separators\n", *target.npu.sink_kl));
   } else {
     print_network_target(bundle, target);
   }
@@ -92,28 +92,31 @@ void write_page(const InspectOptions& options, Reporter& reporter) {
 
 OrderedJson bundle_json(const Bundle& bundle) {
   const Manifest& manifest = bundle.manifest();
+  const Component& component = bundle.component();
   OrderedJson targets = OrderedJson::array();
-  double worst_kl = manifest.targets.empty() ? manifest.cpu_accuracy.kl : 0;
-  for (const Target& target : manifest.targets) {
-    targets.push_back(target_json(bundle, target));
-    worst_kl = std::max(worst_kl, target.accuracy.kl);
+  double worst_kl = component.targets.empty() ? component.cpu.accuracy.kl : 0;
+  for (const Target& target : component.targets) {
+    targets.push_back(describe_target(bundle, target));
+    worst_kl = std::max(worst_kl, target.npu.accuracy.kl);
   }
   OrderedJson json{{"name", manifest.name},
-                   {"format", manifest.format},
+                   {"format", bundle.contents().format},
                    {"family", manifest.family},
                    {"parameters", manifest.parameters},
-                   {"quant", manifest.recipe.name},
-                   {"widened", manifest.kept_at_8_bits},
-                   {"context", manifest.context},
-                   {"prefill", manifest.prefill},
+                   {"quant", component.recipe.name},
+                   {"widened", component.kept_at_8_bits},
+                   {"context", component.context},
+                   {"prefill", component.prefill},
                    {"kl", worst_kl},
-                   {"cpu_kl", manifest.cpu_accuracy.kl},
+                   {"cpu_kl", component.cpu.accuracy.kl},
                    {"targets", targets}};
-  if (manifest.is_language_model()) {
+  if (component.is_decoder()) {
     json["sampling"] = sampling_json(bundle.contents().sampling);
   } else {
     add_network_json(bundle, json);
   }
+  for (const Component& each : manifest.components)
+    json["components"].push_back({{"name", each.name}, {"quant", each.recipe.name}});
   return json;
 }
 
@@ -123,24 +126,25 @@ void inspect_command(const fs::path& file, const Environment& environment) {
   bundle.check_all();
   if (environment.json) return print_json(bundle_json(bundle));
   const Manifest& manifest = bundle.manifest();
+  const Component& component = bundle.component();
   print(fmt::format("{}: {}, {}, {:.1f} M parameters\n", file.string(), manifest.name, manifest.family,
                     static_cast<double>(manifest.parameters) / 1e6));
-  print(fmt::format("  recipe    {}{}\n", manifest.recipe.name,
-                    manifest.kept_at_8_bits.empty()
+  print(fmt::format("  recipe    {}{}\n", component.recipe.name,
+                    component.kept_at_8_bits.empty()
                         ? ""
-                        : fmt::format(", with {} weights kept at 8 bits", manifest.kept_at_8_bits.size())));
-  if (manifest.is_language_model()) {
-    print(fmt::format("  context   {} tokens, prefill {}\n", manifest.context, manifest.prefill));
+                        : fmt::format(", with {} weights kept at 8 bits", component.kept_at_8_bits.size())));
+  if (component.is_decoder()) {
+    print(fmt::format("  context   {} tokens, prefill {}\n", component.context, component.prefill));
     std::vector<std::string> choices;
     for (const OrderedJson sampling = sampling_json(bundle.contents().sampling);
          const auto& [name, value] : sampling.items())
       choices.push_back(fmt::format("{} {}", name, value.dump()));
     if (!choices.empty()) print(fmt::format("  sampling  {}\n", fmt::join(choices, ", ")));
-    print(fmt::format("\nCPU\n  error     {}\n", error_text(manifest.cpu_accuracy)));
+    print(fmt::format("\nCPU\n  error     {}\n", error_text(component.cpu.accuracy)));
   } else {
     print_network(bundle);
   }
-  for (const Target& target : manifest.targets) print_target(bundle, target);
+  for (const Target& target : component.targets) print_target(bundle, target);
 }
 
 void inspect_any(const InspectOptions& options, const Environment& environment) {

@@ -80,7 +80,7 @@ OrderedJson pte_json(const interop::PteModel& model) {
   }
   try {
     static_cast<void>(interop::entries_of(model));
-    if (interop::is_language_model(model)) {
+    if (interop::is_decoder(model)) {
       const interop::PteLanguageModel language(model);
       json["language_model"] = {
           {"context", language.context({})}, {"prefill", language.prefill()}, {"vocabulary", language.vocabulary()}};

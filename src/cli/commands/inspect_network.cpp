@@ -51,21 +51,21 @@ void add_range(OrderedJson& input, const InputRanges& ranges) {
                 {"takes_zeros", range.takes_zeros}});
 }
 
-void print_errors(const std::vector<OutputError>& errors, const Manifest& manifest, std::string_view where) {
+void print_errors(const std::vector<OutputError>& errors, const Component& component, std::string_view where) {
   for (const auto& [output, snr] : errors) {
     print(fmt::format("  error     {}: {:.1f} dB from the float model ({} inputs{})\n", output, snr,
-                      manifest.measured_with, where));
+                      component.measured_with, where));
   }
 }
 
 }  // namespace
 
 void add_network_json(const Bundle& bundle, OrderedJson& json) {
-  const Manifest& manifest = bundle.manifest();
+  const Component& component = bundle.component();
   json["kl"] = nullptr;
-  for (const char* key : {"widened", "context", "prefill", "cpu_kl"}) json.erase(key);
+  for (const char* key : {"context", "prefill", "cpu_kl"}) json.erase(key);
   InputRanges ranges;
-  for (const Target& target : manifest.targets) ranges = common_ranges(ranges, target.input_ranges);
+  for (const Target& target : component.targets) ranges = common_ranges(ranges, target.input_ranges);
   for (const Graph& graph : bundle.sizes()) {
     const Signature signature = signature_of(graph);
     std::map<std::string_view, int> ops;
@@ -74,28 +74,28 @@ void add_network_json(const Bundle& bundle, OrderedJson& json) {
         {{"inputs", specs_json(signature.inputs)}, {"outputs", specs_json(signature.outputs)}, {"ops", ops}});
     for (OrderedJson& input : json["sizes"].back()["inputs"]) add_range(input, ranges);
   }
-  if (!manifest.pooling.empty()) json["pooling"] = manifest.pooling;
-  json["measured_with"] = manifest.measured_with;
-  json["cpu_outputs"] = errors_json(manifest.cpu_errors);
-  double least = worst(manifest.cpu_errors);
-  for (size_t i = 0; i < manifest.targets.size(); ++i) {
-    const Target& target = manifest.targets[i];
+  if (!component.pooling.empty()) json["pooling"] = component.pooling;
+  json["measured_with"] = component.measured_with;
+  json["cpu_outputs"] = errors_json(component.cpu.errors);
+  double least = worst(component.cpu.errors);
+  for (size_t i = 0; i < component.targets.size(); ++i) {
+    const Target& target = component.targets[i];
     OrderedJson& entry = json["targets"][i];
     entry["kl"] = entry["top1"] = nullptr;
-    entry["snr_db"] = worst(target.errors);
-    entry["outputs"] = errors_json(target.errors);
+    entry["snr_db"] = worst(target.npu.errors);
+    entry["outputs"] = errors_json(target.npu.errors);
     entry["measured_on"] = target.measured_on;
     entry["npu_share"] = least_npu_share(bundle, target);
     entry["cpu_nodes"] = OrderedJson::array();
     for (const auto& [node, op, reason] : target.cpu_nodes)
       entry["cpu_nodes"].push_back({{"node", node}, {"op", op}, {"reason", reason}});
-    least = std::min(least, worst(target.errors));
+    least = std::min(least, worst(target.npu.errors));
   }
   json["snr_db"] = least;
 }
 
 void print_network(const Bundle& bundle) {
-  if (!bundle.manifest().pooling.empty()) print(fmt::format("  pooling   {}\n", bundle.manifest().pooling));
+  if (!bundle.component().pooling.empty()) print(fmt::format("  pooling   {}\n", bundle.component().pooling));
   for (size_t size = 0; size < bundle.sizes().size(); ++size) {
     if (bundle.sizes().size() > 1) print(fmt::format("  size {}\n", size + 1));
     const Signature signature = signature_of(bundle.sizes()[size]);
@@ -106,11 +106,11 @@ void print_network(const Bundle& bundle) {
     }
   }
   print("\nCPU\n");
-  print_errors(bundle.manifest().cpu_errors, bundle.manifest(), "");
+  print_errors(bundle.component().cpu.errors, bundle.component(), "");
 }
 
 void print_network_target(const Bundle& bundle, const Target& target) {
-  print_errors(target.errors, bundle.manifest(),
+  print_errors(target.npu.errors, bundle.component(),
                target.measured_on == "sim" ? ", simulated" : ", on the " + target.measured_on);
   for (const auto& [input, range] : target.input_ranges) {
     const std::string least = range.least_peak == 0

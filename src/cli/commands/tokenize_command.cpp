@@ -24,7 +24,7 @@ TextAssets text_assets_of(const ModelSource& source, Reporter& reporter) {
   const std::string& name = source.text_source();
   if (!Bundle::is_bundle(name) && !takes_tensors(name)) return host_to_import(name).read_text_assets(source, reporter);
   if (Bundle::is_bundle(name)) {
-    if (const Bundle bundle(name); !bundle.manifest().pooling.empty())
+    if (const Bundle bundle(name); !bundle.component().pooling.empty())
       return {.tokenizer_json = read_file(bundle.file(bundle_file::kTokenizer))};
   }
   return open_language_bundle(name).text();

@@ -135,7 +135,8 @@ class CacheEntry {
     fs::path usual = folder_ / (version_ + ".hexcast");
     if (options_.context == 0) return usual;
     const std::optional<Manifest> manifest = cached_manifest(usual, Scrutiny::Sizes);
-    if (manifest && (manifest->takes_tensors || manifest->context >= options_.context)) return usual;
+    if (manifest && (!manifest->components[0].is_decoder() || manifest->components[0].context >= options_.context))
+      return usual;
     return folder_ / fmt::format("{}-{}.hexcast", version_, options_.context);
   }
 
@@ -145,10 +146,11 @@ class CacheEntry {
     std::optional<Manifest> manifest = cached_manifest(work.output, Scrutiny::Checksums);
     if (manifest && is_outdated(*manifest, reporter)) manifest.reset();
     const bool needs_npu = options_.device != Device::Auto && options_.device != Device::Cpu;
-    if (needs_npu && soc_ == nullptr && (!manifest || manifest->targets.empty())) {
+    if (needs_npu && soc_ == nullptr && (!manifest || manifest->components[0].targets.empty())) {
       throw UsageError(fmt::format("--device {} needs a chip", name_of(options_.device)), "name one with --soc");
     }
-    if (manifest && (soc_ == nullptr || std::ranges::count(manifest->targets, soc_->name, &Target::soc) != 0)) {
+    if (manifest &&
+        (soc_ == nullptr || std::ranges::count(manifest->components[0].targets, soc_->name, &Target::soc) != 0)) {
       return std::nullopt;
     }
     work.source.model = manifest ? work.output.string() : model_;

@@ -21,7 +21,7 @@ Bundle open_exportable(const ExportOptions& options) {
                 fmt::format("make one with: hexcast compile {} --soc SOC", shell_word(options.bundle.string())));
   }
   Bundle bundle = open_bundle(options.bundle);
-  if (!bundle.manifest().is_language_model()) return bundle;
+  if (!bundle.component().is_decoder()) return bundle;
   throw Error(fmt::format("{} is a language model, whose graphs need hexcast's cache and masks around them",
                           options.bundle.string()),
               "run it with hexcast; only the bundle of an ONNX model can be exported");
@@ -79,7 +79,7 @@ void add_binaries(const Bundle& bundle, const Target& target, const ExportOption
 void export_command(const ExportOptions& options, const Environment& environment) {
   const Bundle bundle = open_exportable(options);
   const size_t size = choose_size(bundle, options);
-  const bool has_no_chip = bundle.manifest().targets.empty() && options.model.soc.empty();
+  const bool has_no_chip = bundle.component().targets.empty() && options.model.soc.empty();
   // The model may be meant for another machine, so it need not be for this one's chip.
   ModelOptions wanted = options.model;
   wanted.device = wanted.soc.empty() ? Device::Htp : Device::Sim;

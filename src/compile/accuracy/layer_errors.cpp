@@ -12,7 +12,7 @@
 #include "graph/layers.h"
 #include "quantize/prepared_model.h"
 #include "runtime/decoder/session.h"
-#include "runtime/npu_devices.h"
+#include "runtime/devices.h"
 
 namespace hexcast {
 namespace {

@@ -34,18 +34,18 @@ LayerProbe::LayerProbe(const Graph& exact, std::vector<Tensor> inputs, ThreadPoo
   expected_ = observe(exact, std::nullopt);
 }
 
-LayerProbe::Seen LayerProbe::observe(const Graph& graph, std::optional<int> bits) const {
+LayerProbe::Seen LayerProbe::observe(const Graph& graph, std::optional<Precision> precision) const {
   Seen seen;
   cpu::Evaluator(graph, threads_, [&](ValueId id, std::span<float> numbers) {
     if (numbers.empty()) return;
-    if (bits) htp::tensor::encoding_of(graph.value(id), *bits).round(numbers);
+    if (precision) htp::tensor::encoding_of(graph.value(id), *precision).round(numbers);
     if (watched_.contains(id)) seen[id] = probed_part(numbers);
   }).run(inputs_);
   return seen;
 }
 
-std::vector<OutputError> LayerProbe::errors(const Graph& quantized, int bits) const {
-  Seen found = observe(quantized, bits);
+std::vector<OutputError> LayerProbe::errors(const Graph& quantized, Precision precision) const {
+  Seen found = observe(quantized, precision);
   std::vector<OutputError> errors;
   for (const auto& [id, expected] : expected_) {
     errors.push_back({watched_.at(id), std::round(100 * signal_to_noise(expected, found[id])) / 100});

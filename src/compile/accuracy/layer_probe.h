@@ -8,6 +8,7 @@
 #include "base/thread_pool.h"
 #include "bundle/manifest.h"
 #include "graph/graph.h"
+#include "graph/precision.h"
 
 namespace hexcast {
 
@@ -19,11 +20,11 @@ class LayerProbe {
   LayerProbe(const Graph& exact, std::vector<Tensor> inputs, ThreadPool& threads);
 
   // `quantized` is the same graph with its final weights and ranges. It runs with each value rounded as the NPU would.
-  [[nodiscard]] std::vector<OutputError> errors(const Graph& quantized, int bits) const;
+  [[nodiscard]] std::vector<OutputError> errors(const Graph& quantized, Precision precision) const;
 
  private:
   using Seen = std::map<ValueId, std::vector<float>>;
-  [[nodiscard]] Seen observe(const Graph& graph, std::optional<int> bits) const;
+  [[nodiscard]] Seen observe(const Graph& graph, std::optional<Precision> precision) const;
 
   std::vector<Tensor> inputs_;
   ThreadPool& threads_;

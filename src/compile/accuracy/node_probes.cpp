@@ -81,8 +81,8 @@ void run_probes(std::vector<Probe>& probes, const Soc& soc, const htp::Qnn& qnn,
 }
 
 std::string kind_of(const Graph& graph, const Node& node, const htp::tensor::TensorVariant& variant) {
-  std::string kind =
-      fmt::format("{} {} {}", info_of(node.op).name, to_string(node.attributes), variant.bits_of(node.name));
+  std::string kind = fmt::format("{} {} {}", info_of(node.op).name, to_string(node.attributes),
+                                 fmt::underlying(variant.precision_of(node.name)));
   for (const ValueId id : node.inputs) {
     if (id == kAbsent) continue;
     const Value& input = graph.value(id);

@@ -18,7 +18,7 @@ class ReferenceOutputs {
 
   [[nodiscard]] const TensorMap& tensors() const { return tensors_; }
 
-  // A second one, on texts with attention sinks, is stored with it. Older bundles have none.
+  // A second one, on texts with attention sinks, is stored with it.
   void attach_sinks(const ReferenceOutputs& sinks);
   [[nodiscard]] std::optional<ReferenceOutputs> sinks() const;
 

@@ -8,14 +8,26 @@
 
 namespace hexcast {
 
-Tolerance::Tolerance(int bits, double min_snr) {
+Tolerance::Tolerance(const Recipe& recipe, double min_snr) {
   constexpr double kMargin = 6, kHeavy = 26, kOfMany = 20;
-  const double least = std::max(bits == 0 ? 33.0 : bits == 16 ? 30.5 : 22.0, min_snr);
+  const double least = std::max(recipe == kFp16    ? 33.0
+                                : recipe == k16a8w ? 30.5
+                                : recipe == k8a8w  ? 22.0
+                                                   : 20.0,
+                                min_snr);
   most = ratio_of(least);
   wanted = ratio_of(least + kMargin);
   for_heavy = ratio_of(std::max(std::min(least, kHeavy), min_snr));
   of_many = ratio_of(std::max(kOfMany, min_snr));
   refused = ratio_of(min_snr);
+}
+
+Tolerance Tolerance::for_four_bits(double min_snr) {
+  constexpr double kLeftToTheChip = 1.5;
+  Tolerance weights(k16a4w, min_snr);
+  weights.wanted = weights.most;
+  weights.most /= kLeftToTheChip;
+  return weights;
 }
 
 Tolerance Tolerance::for_model(const Graph& graph, Judge& judge, const std::vector<Example>& examples,

@@ -6,8 +6,9 @@ namespace hexcast {
 
 // How much error an output may have, as noise over signal.
 struct Tolerance {
-  // By the recipe's activations, 0 for fp16, and --min-snr.
-  Tolerance(int bits, double min_snr);
+  Tolerance(const Recipe& recipe, double min_snr);
+  // For the weights' own share in a 4-bit recipe, where every further decibel keeps more of them at 8 bits.
+  static Tolerance for_four_bits(double min_snr);
 
   // A QDQ model's own rounding moves its outputs, and any other arithmetic rounds some values the other way. So no
   // change can bring it much nearer than that. The examples are the judge's.

@@ -42,16 +42,8 @@ Tensor with_peak(const Tensor& tensor, double peak) {
   return Tensor(DType::F32, tensor.shape(), std::move(numbers)).cast(tensor.dtype());
 }
 
-Examples::Examples(TensorMap stored) : tensors_(std::move(stored)) {
-  if (tensors_.contains(kSampleCount)) return;
-  for (const auto& [name, first] : TensorMap(tensors_)) {
-    if (!name.ends_with(".input0")) continue;
-    std::vector<Tensor> inputs;
-    const std::string stem = name.substr(0, name.size() - 1);
-    while (tensors_.contains(stem + std::to_string(inputs.size())))
-      inputs.push_back(tensors_.at(stem + std::to_string(inputs.size())));
-    count_in(inputs);
-  }
+Examples::Examples(const TensorMap& stored) {
+  for (const auto& [name, tensor] : stored) tensors_[name] = tensor.copy();
 }
 
 int64_t Examples::sample_count() const {

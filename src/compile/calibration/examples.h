@@ -26,8 +26,9 @@ struct Example {
 class Examples {
  public:
   Examples() = default;
-  // From the reference outputs of a bundle in format 3 or 4.
-  explicit Examples(TensorMap stored);
+  // From tensors(), as a journal keeps them. They are copied, so that their file may go.
+  explicit Examples(const TensorMap& stored);
+  [[nodiscard]] const TensorMap& tensors() const { return tensors_; }
 
   // Takes note of a sample's size.
   void count_in(const std::vector<Tensor>& inputs);

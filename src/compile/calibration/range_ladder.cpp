@@ -30,13 +30,14 @@ bool reaches(const Graph& graph, ValueId input, const std::vector<ValueId>& npu_
 
 // Of an input that cannot be scaled, though the NPU may work on its numbers: bytes, a bias, or floats with ids among
 // them.
-std::optional<InputRange> range_as_it_is(const Value& input, InputUse use, std::optional<InputRange> seen, int bits) {
+std::optional<InputRange> range_as_it_is(const Value& input, InputUse use, std::optional<InputRange> seen,
+                                         Precision precision) {
   const bool is_byte = bits_of(input.dtype) == 8;
   if (use.kind == InputUse::kIndex && is_float(input.dtype)) {
     const auto most = static_cast<float>(use.count);
     return InputRange{seen ? seen->values : Range{-most, most}};
   }
-  if (!seen || bits == 0) return std::nullopt;
+  if (!seen || precision == Precision::Half) return std::nullopt;
   if (use.kind == InputUse::kIndex && is_byte) return InputRange{{std::min(seen->values.low, 0.F), seen->values.high}};
   // One that hides scores, or was calibrated as if it did, may do so at any depth.
   const bool hides = seen->values.low <= -rules::mask::kLeast || seen->values.low == seen->values.high;
@@ -54,7 +55,7 @@ RangeLadder::RangeLadder(const Graph& graph, const Examples& examples, Precision
     const bool is_real = is_float(graph.value(id).dtype), is_mask = uses[i].kind == InputUse::kMask;
     if (!reaches(graph, id, npu_nodes)) continue;
     if (uses[i].kind != InputUse::kQuantity && !is_mask) {
-      if (const auto range = range_as_it_is(graph.value(id), uses[i], examples.envelope(i), search.variant.bits))
+      if (const auto range = range_as_it_is(graph.value(id), uses[i], examples.envelope(i), search.variant.precision))
         usual_[i] = *range;
       continue;
     }

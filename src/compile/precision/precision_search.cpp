@@ -37,9 +37,9 @@ Noise Trier::noise(const Example& example) {
   return ruined;
 }
 
-PrecisionSearch::PrecisionSearch(const Graph& graph, const Soc& soc, int bits, double min_snr,
+PrecisionSearch::PrecisionSearch(const Graph& graph, const Soc& soc, const Recipe& recipe, double min_snr,
                                  std::vector<Example> examples, ThreadPool& threads, Reporter& reporter)
-    : variant{.bits = bits},
+    : variant{.precision = recipe.activations},
       judge(graph, threads),
       graph_(graph),
       soc_(soc),
@@ -48,7 +48,7 @@ PrecisionSearch::PrecisionSearch(const Graph& graph, const Soc& soc, int bits, d
       follows_heavy_(follows_heavy(graph)),
       precedes_heavy_(precedes_heavy(graph)),
       examples_(judge.prepared(std::move(examples))),
-      tolerance_(Tolerance(bits, min_snr).for_model(graph, judge, examples_, threads)) {
+      tolerance_(Tolerance(recipe, min_snr).for_model(graph, judge, examples_, threads)) {
   for (const auto& [id, reason] : known_obstacles(graph, soc, variant.choices())) {
     // A chip without fp16 takes a float filter in 16 bits.
     if (soc.has_fp16() || !is_heavy(graph, graph.producer(id)) || !widen(graph.producer(id))) obstacles[id] = reason;
@@ -95,7 +95,7 @@ bool PrecisionSearch::holds(const Example& example, const Noise& noise) const {
 }
 
 VariantChoices PrecisionSearch::adopt(const VariantChoices& tuned) {
-  if (variant.node_bits.empty() || tuned == variant.choices()) return tuned;
+  if (variant.node_precisions.empty() || tuned == variant.choices()) return tuned;
   Trier trier(plan(tuned), soc_, nullptr, judge, threads_);
   return std::ranges::all_of(examples_, [&](const Example& example) { return holds(example, trier.noise(example)); })
              ? tuned
@@ -104,22 +104,22 @@ VariantChoices PrecisionSearch::adopt(const VariantChoices& tuned) {
 
 // Without the other nodes' precisions, which may be thousands.
 VariantChoices PrecisionSearch::variant_for(const Node& node) const {
-  htp::tensor::TensorVariant own{.bits = variant.bits};
-  const auto bits = variant.node_bits.find(htp::tensor::name_in_model(node.name));
-  if (bits != variant.node_bits.end()) own.node_bits.insert(*bits);
+  htp::tensor::TensorVariant own{.precision = variant.precision};
+  const auto precision = variant.node_precisions.find(htp::tensor::name_in_model(node.name));
+  if (precision != variant.node_precisions.end()) own.node_precisions.insert(*precision);
   return own.choices();
 }
 
 // In the order to try them, from the node's present one on.
-std::vector<int> PrecisionSearch::wider_types(const Node& node) const {
+std::vector<Precision> PrecisionSearch::wider_types(const Node& node) const {
   const bool has_float_filter = (node.op == Op::Linear || node.op == Op::Conv || node.op == Op::ConvTranspose) &&
                                 !graph_.value(node.inputs[1]).constant.scales.present();
-  std::vector<int> types;
-  if (variant.bits == 8 && !has_float_filter) types.push_back(16);
-  if (variant.bits != 0 && soc_.has_fp16()) types.push_back(0);
-  if (variant.bits != 0 && has_float_filter) types.push_back(16);
-  const auto own = variant.node_bits.find(htp::tensor::name_in_model(node.name));
-  if (own == variant.node_bits.end()) return types;
+  std::vector<Precision> types;
+  if (variant.precision == Precision::Fixed8 && !has_float_filter) types.push_back(Precision::Fixed16);
+  if (variant.precision != Precision::Half && soc_.has_fp16()) types.push_back(Precision::Half);
+  if (variant.precision != Precision::Half && has_float_filter) types.push_back(Precision::Fixed16);
+  const auto own = variant.node_precisions.find(htp::tensor::name_in_model(node.name));
+  if (own == variant.node_precisions.end()) return types;
   const auto tried = std::ranges::find(types, own->second);
   return {tried == types.end() ? tried : tried + 1, types.end()};
 }
@@ -127,8 +127,8 @@ std::vector<int> PrecisionSearch::wider_types(const Node& node) const {
 // One of the model's nodes may have become several, and the type is for them all.
 bool PrecisionSearch::widen(const Node& node) {
   const std::string name(htp::tensor::name_in_model(node.name));
-  for (const int bits : wider_types(node)) {
-    const htp::tensor::TensorVariant wider{variant.bits, {{name, bits}}};
+  for (const Precision precision : wider_types(node)) {
+    const htp::tensor::TensorVariant wider{variant.precision, {{name, precision}}};
     const auto obstacle = [&](const Node& each) {
       return htp::tensor::obstacle(htp::tensor::node_alone(graph_, each), soc_, wider.choices());
     };
@@ -138,8 +138,8 @@ bool PrecisionSearch::widen(const Node& node) {
         continue;
       if (const auto why = obstacle(other)) obstacles[other.output] = *why;
     }
-    variant.node_bits[name] = bits;
-    reporter_.detail(fmt::format("{} works in {}", name, bits == 0 ? "fp16" : "16 bits"));
+    variant.node_precisions[name] = precision;
+    reporter_.detail(fmt::format("{} works in {}", name, precision == Precision::Half ? "fp16" : "16 bits"));
     return true;
   }
   return false;
@@ -165,7 +165,7 @@ bool PrecisionSearch::mend(const Node& node, double noise, const Example& exampl
 Blame::Aim PrecisionSearch::aim(const Example& example, bool at_any_cost) const {
   if (at_any_cost) return {(example.is_sample ? tolerance_.most : tolerance_.of_many) / 2};
   // In fp16 nothing can be widened, and mend() would move no node that adds less.
-  return {tolerance_.wanted, variant.bits == 0 ? tolerance_.most / 2 : tolerance_.wanted / 8};
+  return {tolerance_.wanted, variant.precision == Precision::Half ? tolerance_.most / 2 : tolerance_.wanted / 8};
 }
 
 void PrecisionSearch::simulate_node(Blame& blame, ValueId node) const {
@@ -363,12 +363,12 @@ bool PrecisionSearch::check_nodes(const htp::Qnn& qnn) {
     const std::vector<ValueId>& nodes = kind++->second;
     const double ratio = departure(probe);
     if (ratio <= tolerance_.for_heavy) continue;
-    const std::map before = variant.node_bits;
+    const std::map before = variant.node_precisions;
     for (const ValueId id : nodes) {
       const Node& node = graph_.producer(id);
       const auto name = htp::tensor::name_in_model(node.name);
-      const bool is_widened = variant.node_bits.contains(name) &&
-                              (!before.contains(name) || before.find(name)->second != variant.bits_of(name));
+      const bool is_widened = variant.node_precisions.contains(name) &&
+                              (!before.contains(name) || before.find(name)->second != variant.precision_of(name));
       if (!is_widened && !widen(node))
         obstacles[id] = fmt::format("the emulator gets it wrong: {:.0f} dB", snr_db_of(ratio));
     }

@@ -32,8 +32,8 @@ class Trier {
 class PrecisionSearch {
  public:
   // All but `examples` must outlive it.
-  PrecisionSearch(const Graph& graph, const Soc& soc, int bits, double min_snr, std::vector<Example> examples,
-                  ThreadPool& threads, Reporter& reporter);
+  PrecisionSearch(const Graph& graph, const Soc& soc, const Recipe& recipe, double min_snr,
+                  std::vector<Example> examples, ThreadPool& threads, Reporter& reporter);
 
   Obstacles obstacles;
   htp::tensor::TensorVariant variant;  // the plain one, with the nodes' own precisions
@@ -65,7 +65,7 @@ class PrecisionSearch {
   [[nodiscard]] Plan plan(const VariantChoices& choices) const;
   void rank_examples(const std::vector<Noise>& noises);
   [[nodiscard]] VariantChoices variant_for(const Node& node) const;
-  [[nodiscard]] std::vector<int> wider_types(const Node& node) const;
+  [[nodiscard]] std::vector<Precision> wider_types(const Node& node) const;
   bool widen(const Node& node);
   bool mend(const Node& node, double noise, const Example& example, bool at_any_cost);
   [[nodiscard]] Blame::Aim aim(const Example& example, bool at_any_cost) const;

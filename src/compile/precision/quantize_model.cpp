@@ -37,18 +37,18 @@ std::span<const Tokens> start_of(const Corpus& corpus, size_t tokens) {
 
 class Quantizer {
  public:
-  Quantizer(const Checkpoint& checkpoint, const BundleWriter& writer, Journal& journal, Manifest& manifest,
+  Quantizer(const Checkpoint& checkpoint, const BundleWriter& writer, Journal& journal, Component& component,
             ThreadPool& threads, Reporter& reporter)
       : checkpoint_(checkpoint),
-        model_(checkpoint.graph, manifest.context),
+        model_(checkpoint.graph, component.context),
         writer_(writer),
         journal_(journal),
-        manifest_(manifest),
+        component_(component),
         threads_(threads),
         reporter_(reporter) {}
 
   void run(const CorpusWriter& corpus_writer, std::optional<double> target_kl) {
-    const bool four_bits = manifest_.recipe.weight_bits == 4;
+    const bool four_bits = component_.recipe.weight_bits == 4;
     write_texts_and_smooth(corpus_writer, four_bits ? four_bit_tokens() : kRangeTokens);
     round_to_eight_bits((four_bits ? writer_.scratch() : writer_.folder()) / bundle_file::kWeights);
     stored_sinks_ = sinks_of(eight_bit_).tabulate(corpus_writer.sink_tokens());
@@ -120,12 +120,12 @@ class Quantizer {
   }
 
   void measure(const ReferenceOutputs& reference_outputs, const std::string& stage) {
-    manifest_.cpu_accuracy = accuracy_from_json(journal_.once(stage, {}, [&] {
+    component_.cpu.accuracy = accuracy_from_json(journal_.once(stage, {}, [&] {
       Session cpu(
           graph_,
           cpu::make_decoder(graph_, threads_,
-                            {.arithmetic = cpu::Arithmetic::Quick, .cells = manifest_.context, .resident_bytes = 0}),
-          manifest_.context, sinks_of(sink_graph_, stored_sinks_));
+                            {.arithmetic = cpu::Arithmetic::Quick, .cells = component_.context, .resident_bytes = 0}),
+          component_.context, sinks_of(sink_graph_, stored_sinks_));
       return as_json(reference_outputs.measure(cpu, kMeasuringChunk, "Measuring the error on the CPU", reporter_));
     }));
   }
@@ -144,14 +144,14 @@ class Quantizer {
       write_sink_weights(stages.sink_matrices(graph_, mixed_precision.matrices()));
       measure(reference_outputs, fmt::format("error with {}", mixed_precision.matrices().size()));
       if (!target_kl) break;
-      const double kl = manifest_.cpu_accuracy.kl;
+      const double kl = component_.cpu.accuracy.kl;
       const double goal = *target_kl * kWeightsShareOfKl - kNpuKl;
       // Aiming lower than the goal saves a third round.
       if (!std::isfinite(kl) || kl <= goal || !mixed_precision.reduce_error(kWeightsShareOfKl * goal / kl)) break;
       reporter_.notice(
           fmt::format("a KL of {:.3f} leaves no room under {}, so more weights keep 8 bits", kl, *target_kl));
     }
-    for (const ValueId id : mixed_precision.matrices()) manifest_.kept_at_8_bits.push_back(graph_.value(id).name);
+    for (const ValueId id : mixed_precision.matrices()) component_.kept_at_8_bits.push_back(graph_.value(id).name);
     write_weights(graph_, writer_.folder() / bundle_file::kWeights);
     other_sinks_ = pieces_of(passages, kOtherSinks, 1);
     open_passages(other_sinks_, sink_graph_, threads_);
@@ -176,7 +176,7 @@ class Quantizer {
   PreparedModel model_;
   const BundleWriter& writer_;
   Journal& journal_;
-  Manifest& manifest_;
+  Component& component_;
   ThreadPool& threads_;
   Reporter& reporter_;
   Corpora corpora_;
@@ -190,20 +190,20 @@ class Quantizer {
 }  // namespace
 
 void quantize_model(const Checkpoint& checkpoint, const CorpusWriter& corpus_writer, const BundleWriter& writer,
-                    Journal& journal, Manifest& manifest, std::optional<double> target_kl, ThreadPool& threads,
+                    Journal& journal, Component& component, std::optional<double> target_kl, ThreadPool& threads,
                     Reporter& reporter) {
   const std::string stage = "quantized";
   if (const std::optional<Json> result = journal.recall(stage)) {
-    result->at("widened").get_to(manifest.kept_at_8_bits);
-    manifest.cpu_accuracy = accuracy_from_json(result->at("accuracy"));
+    result->at("widened").get_to(component.kept_at_8_bits);
+    component.cpu.accuracy = accuracy_from_json(result->at("accuracy"));
     return;
   }
-  Quantizer(checkpoint, writer, journal, manifest, threads, reporter).run(corpus_writer, target_kl);
+  Quantizer(checkpoint, writer, journal, component, threads, reporter).run(corpus_writer, target_kl);
   Journal::Files files;
   for (const std::string_view name : bundle_file::kKnown) {
     if (fs::exists(writer.folder() / name)) files.push_back(writer.folder() / name);
   }
-  journal.record(stage, {{"widened", manifest.kept_at_8_bits}, {"accuracy", as_json(manifest.cpu_accuracy)}}, files);
+  journal.record(stage, {{"widened", component.kept_at_8_bits}, {"accuracy", as_json(component.cpu.accuracy)}}, files);
   fs::remove_all(writer.scratch());
 }
 

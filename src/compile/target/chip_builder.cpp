@@ -3,325 +3,95 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <set>
+#include <mutex>
 
-#include "backend/htp/lower/tensor/lower.h"
-#include "backend/htp/lower/tensor/variant.h"
-#include "backend/htp/qnn/qnn_executor.h"
-#include "base/crash_note.h"
-#include "compile/accuracy/node_probes.h"
-#include "graph/flow.h"
-#include "runtime/tensor/bundled_network.h"
-#include "runtime/tensor/guard.h"
-#include "runtime/tensor/signal_to_noise.h"
+#include "backend/htp/lower/decoder/lower.h"
+#include "base/json.h"
+#include "base/platform.h"
 
 namespace hexcast {
 namespace {
 
-namespace tensor = htp::tensor;
-
-// Variants are tried on the start of a larger model.
-constexpr int64_t kTrialMultiplyAdds = 2'500'000'000;
-// About a minute of the emulator's time.
-constexpr int64_t kEmulatedMultiplyAdds = 20'000'000'000;
-// What the runs after the first may take.
-constexpr int64_t kFurtherWork = 400'000'000;
-constexpr int kMostBisections = 6, kMostMendings = 6;
-
-// In multiply-adds: the emulator takes about as long over an element as over 25 of those.
-int64_t emulated_work(const Graph& graph) {
-  int64_t work = 1 + multiply_adds(graph);
-  for (const Node& node : graph.nodes())
-    work += node.op == Op::Reshape ? 0 : 25 * std::abs(element_count(graph.shape(node.output)));
-  return work;
-}
-
-std::string list_nodes(const std::vector<CpuNode>& nodes) {
-  constexpr size_t kMostListed = 12;
-  std::string text;
-  for (const CpuNode& each : std::span(nodes).first(std::min(nodes.size(), kMostListed))) {
-    text += fmt::format("\n  {} ({}): {}", each.node, each.op, each.reason);
-  }
-  return nodes.size() > kMostListed ? fmt::format("{}\n  and {} more", text, nodes.size() - kMostListed) : text;
+// QNN's time for a graph, roughly, for the progress bar. A decoder's head is quick.
+double effort(const CompiledGraph& graph) {
+  if (htp::is_head(graph)) return 0.25;
+  return (graph.tokens > htp::kShortCall ? 1.5 : 1) / graph.shards;
 }
 
 }  // namespace
 
-ChipBuilder::ChipBuilder(const fs::path& folder, const std::vector<Graph>& sizes, int bits, const Soc& soc,
-                         const htp::Qnn& qnn, const CompileOptions& options, ThreadPool& threads, Reporter& reporter)
-    : folder_(folder),
-      sizes_(sizes),
-      bits_(bits),
-      soc_(soc),
-      qnn_(qnn),
-      options_(options),
-      threads_(threads),
-      reporter_(reporter),
-      variant_search_(folder, qnn.folder(), threads.threads(), reporter) {
-  target_.soc = soc.name;
-  target_.arch = soc.arch;
-  target_.qnn_build = qnn.build();
-  target_.shared_weights = sizes.size() > 1 && options.share_weights && soc.shares_weights();
-  target_.variants_from = estimating_chip(soc);
-}
+ChipBuilder::ChipBuilder(Compilation& compilation, fs::path folder, std::span<const Graph> component_graphs,
+                         const Soc& chip, bool may_share)
+    : soc(chip),
+      graphs(component_graphs),
+      target{.soc = std::string(chip.name),
+             .arch = chip.arch,
+             .qnn_build = compilation.qnn->build(),
+             .shared_weights = may_share && compilation.options.share_weights && chip.shares_weights(),
+             .variants_from = std::string(estimating_chip(chip))},
+      tuner({folder, compilation.qnn->folder(), &chip, target.shared_weights}, graphs, *compilation.qnn,
+            compilation.threads.threads(), compilation.reporter),
+      compilation_(compilation),
+      folder_(std::move(folder)) {}
 
-QnnJob ChipBuilder::job(std::vector<CompiledGraph> graphs) const {
-  return {folder_, qnn_.folder(), &soc_, false, std::move(graphs), {}, options_.vtcm_mb};
-}
-
-CompiledGraph ChipBuilder::outline(std::string name, size_t size, VariantChoices variant) const {
-  return {.name = std::move(name), .variant = std::move(variant), .size = static_cast<int32_t>(size)};
-}
-
-Partition ChipBuilder::place(size_t size) const {
-  Partition placed = partition(sizes_[size], searches_[size].obstacles);
-  if (!options_.strict || placed.refused.empty()) return placed;
-  throw Error(fmt::format("the {} cannot take these nodes:{}", soc_.name, list_nodes(placed.refused)),
-              "leave out --strict to run them on the CPU");
-}
-
-void ChipBuilder::add_size(size_t size, const Partition& placed, const VariantChoices& variant) {
-  const auto count = static_cast<int32_t>(placed.parts.size());
-  for (int32_t index = 0; index < count; ++index) {
-    CompiledGraph wanted = outline(fmt::format("size{}_{}_of_{}", size + 1, index + 1, count), size, variant);
-    wanted.shard = index;
-    wanted.shards = count;
-    target_.graphs.push_back(describe_part(sizes_[size], placed.parts[index], soc_, wanted));
-  }
-  std::set<std::string> listed;
-  for (const CpuNode& each : target_.cpu_nodes) listed.insert(each.node);
-  std::ranges::copy_if(placed.cpu_nodes, std::back_inserter(target_.cpu_nodes),
-                       [&](const CpuNode& each) { return !listed.contains(each.node); });
-}
-
-// Compiles one node of each kind on its own, to find those that QNN refuses.
-void ChipBuilder::ask_qnn(size_t size, const Partition& placed) {
-  const Graph& graph = sizes_[size];
-  Obstacles& obstacles = searches_[size].obstacles;
-  std::map<std::string, Part> kinds;
-  for (const Part& part : placed.parts) {
-    for (const ValueId id : part) kinds[kind_of(graph, graph.producer(id), searches_[size].variant)].push_back(id);
-  }
-  std::vector<CompiledGraph> probes;
-  std::vector<const Part*> probed;
-  for (const auto& [kind, nodes] : kinds) {
-    const CompiledGraph wanted = outline(fmt::format("node{}", probes.size()), size, plain_form(size));
-    probes.push_back(tensor::lower(tensor::node_alone(graph, graph.producer(nodes.front())), soc_, wanted).description);
-    probed.push_back(&nodes);
-  }
-  Progress progress(reporter_, fmt::format("Finding what the {} refuses", soc_.name),
-                    static_cast<double>(probes.size()));
-  for (size_t next = 0; next < probes.size();) {
-    try {
-      compile_with_qnn(job({probes.begin() + static_cast<int64_t>(next), probes.end()}), reporter_,
-                       [&](const CompiledGraph& /*done*/) {
-                         ++next;
-                         progress.advance();
-                       });
-    } catch (const Error& error) {
-      if (next == probes.size() || error.cause().find(probes[next].name) == std::string::npos) throw;
-      for (const ValueId id : *probed[next++]) obstacles[id] = error.cause();
+std::string ChipBuilder::stage(std::string_view step, std::span<const CompiledGraph> of) const {
+  Json fields{step, utf8_of(folder_.filename()), target.soc, target.qnn_build, target.shared_weights};
+  for (const CompiledGraph& graph : of) {
+    fields.push_back({graph.name, graph.variant});
+    for (const auto* ports : {&graph.inputs, &graph.outputs}) {
+      for (const Port& port : *ports) fields.push_back({port.name, port.role});
     }
   }
+  return fields.dump(-1, ' ', false, Json::error_handler_t::replace);
 }
 
-// Some nodes fail only after their neighbours. The one that ends a part's shortest failing start takes the blame.
-bool ChipBuilder::ask_qnn_about_prefixes(size_t size, const Partition& placed) {
-  const Graph& graph = sizes_[size];
-  Obstacles& obstacles = searches_[size].obstacles;
-  const Progress progress(reporter_, fmt::format("Finding where the {} fails", soc_.name), 1);
-  std::string cause;
-  const auto compiles = [&](std::span<const ValueId> nodes) {
-    const CompiledGraph probe = describe_part(graph, nodes, soc_, outline("a_part", size, plain_form(size)));
-    try {
-      compile_with_qnn(job({probe}), reporter_);
-      return true;
-    } catch (const Error& error) {
-      if (error.cause().find(probe.name) == std::string::npos) throw;
-      cause = error.cause();
-      return false;
-    }
-  };
-  const size_t known = obstacles.size();
-  for (const Part& part : placed.parts) {
-    if (compiles(part)) continue;
-    const auto culprit = std::partition_point(part.begin(), part.end() - 1,
-                                              [&](const ValueId& last) { return compiles({part.data(), &last + 1}); });
-    const std::string kind = kind_of(graph, graph.producer(*culprit), searches_[size].variant);
-    for (const ValueId id : std::span(culprit, part.end())) {
-      if (kind_of(graph, graph.producer(id), searches_[size].variant) == kind) obstacles[id] = cause;
-    }
-  }
-  return obstacles.size() > known;
+QnnJob ChipBuilder::job(std::vector<CompiledGraph> wanted) const {
+  return {folder_, compilation_.qnn->folder(), &soc, false, std::move(wanted), {}, compilation_.options.vtcm_mb};
 }
 
-VariantChoices ChipBuilder::choose_variant(size_t size, const Partition& placed, Tuning tuning) {
-  if (placed.parts.empty() || tuning == Tuning::kNone) return plain_form(size);
-  if (tuning == Tuning::kUnchecked && tuned_.contains(size)) {
-    tensor::TensorVariant variant = tensor::TensorVariant::from(tuned_.at(size));
-    variant.node_bits = searches_[size].variant.node_bits;
-    return variant.choices();
+void ChipBuilder::write_binary(size_t index, const std::function<void(const CompiledGraph&)>& on_finished) {
+  QnnJob writing = job({});
+  writing.share_weights = target.shared_weights;
+  writing.binary = folder_ / target.binaries[index];
+  std::vector<CompiledGraph*> held;
+  for (CompiledGraph& graph : target.graphs) {
+    if (static_cast<size_t>(graph.binary) == index) writing.graphs.push_back(*held.emplace_back(&graph));
   }
-  const Graph& graph = sizes_[size];
-  std::span<const ValueId> part = *std::ranges::max_element(placed.parts, {}, &Part::size);
-  int64_t work = 0;
-  part = {part.begin(), std::ranges::find_if(part, [&](ValueId id) {
-            return std::exchange(work, work + multiply_adds(graph, graph.producer(id))) > kTrialMultiplyAdds;
-          })};
-  const std::string name = fmt::format("trial_size{}_{}", size + 1, part.size());
-  const CompiledGraph example = describe_part(graph, part, soc_, outline(name, size, plain_form(size)));
-  const std::vector<VariantChoices> variants = tensor::variants_to_try(graph, soc_, example);
-  if (variants.size() == 1) return variants.front();
-  const Progress progress(reporter_, fmt::format("Tuning for the {}", soc_.name), 1);
-  std::vector<VariantChoices> ranked = variant_search_.rank({&soc_, target_.shared_weights, example}, variants);
-  ranked.push_back(plain_form(size));
-  if (tuning == Tuning::kUnchecked) return tuned_[size] = ranked.front();
-  return tuned_[size] = variant_search_.first_accepted({&soc_, target_.shared_weights, example}, ranked)
-                            .value_or(plain_form(size));
-}
-
-void ChipBuilder::write_binaries() {
-  const fs::path place = fs::path("htp") / soc_.name;
-  fs::remove_all(folder_ / place);
-  target_.binaries.clear();
-  std::map<std::string, std::vector<CompiledGraph*>> binaries;
-  for (CompiledGraph& graph : target_.graphs) {
-    const std::string name = target_.shared_weights ? fmt::format("part_{}", graph.shard + 1) : graph.name;
-    binaries[(place / (name + ".bin")).generic_string()].push_back(&graph);
-  }
-  Progress progress(reporter_, fmt::format("Compiling for the {}", soc_.name),
-                    static_cast<double>(target_.graphs.size()));
-  for (const auto& [file, graphs] : binaries) {
-    fs::create_directories(folder_ / place);
-    QnnJob writing = job({});
-    writing.share_weights = target_.shared_weights;
-    writing.binary = folder_ / file;
-    for (CompiledGraph* graph : graphs) {
-      graph->binary = static_cast<int>(target_.binaries.size());
-      writing.graphs.push_back(*graph);
-    }
-    const std::vector<CompiledGraph> done =
-        compile_with_qnn(writing, reporter_, [&](const CompiledGraph& /*done*/) { progress.advance(); });
-    for (size_t i = 0; i < done.size(); ++i) *graphs[i] = done[i];
-    target_.binaries.push_back(file);
-  }
-}
-
-void ChipBuilder::compile() {
-  std::vector<Partition> placed(sizes_.size());
-  // QNN is asked about single nodes only once it has refused the whole.
-  const auto attempt = [&](Tuning tuning) {
-    target_.graphs.clear();
-    target_.cpu_nodes.clear();
-    for (size_t size = 0; size < sizes_.size(); ++size) placed[size] = place(size);
-    try {
-      for (size_t size = 0; size < sizes_.size(); ++size) {
-        searches_[size].forget_plan();
-        add_size(size, placed[size], searches_[size].adopt(choose_variant(size, placed[size], tuning)));
-      }
-      write_binaries();
-      return std::optional<Error>();
-    } catch (const Error& error) {
-      return std::optional(error);
-    }
-  };
-  std::optional<Error> failure = attempt(Tuning::kUnchecked);
-  if (failure) {
-    reporter_.detail(failure->cause());
-    for (size_t size = 0; size < sizes_.size(); ++size) ask_qnn(size, placed[size]);
-    failure = attempt(Tuning::kChecked);
-  }
-  if (failure) {
-    reporter_.notice(fmt::format("trying again without tuning, after: {}", failure->cause()));
-    failure = attempt(Tuning::kNone);
-  }
-  for (int round = 0; failure; ++round) {
-    bool found = false;
-    for (size_t size = 0; size < sizes_.size() && round < kMostBisections; ++size) {
-      found = ask_qnn_about_prefixes(size, placed[size]) || found;
-    }
-    if (!found) throw Error(*failure);
-    failure = attempt(Tuning::kNone);
-  }
-}
-
-std::unique_ptr<htp::Executor> ChipBuilder::open_binaries() const {
-  if (target_.measured_on == "emulator" && target_.shared_weights) return rebuild_binaries(folder_, soc_, qnn_);
-  return htp::make_qnn_executor(qnn_, soc_, [this](const CompiledGraph& graph) {
-    const std::string& file = target_.binaries[graph.binary];
-    return htp::ContextBinary{file, std::make_shared<MappedFile>(folder_ / file)};
+  const std::string step = fmt::format("{} {}", target.binaries[index], writing.vtcm_mb);
+  const Json estimates = compilation_.journal->once(stage(step, writing.graphs), {writing.binary}, [&] {
+    Json given = Json::array();
+    for (const CompiledGraph& done : compile_with_qnn(writing, compilation_.reporter, on_finished))
+      given.push_back({done.cycles.value_or(0), done.microseconds.value_or(0)});
+    return given;
   });
+  for (size_t i = 0; i < held.size(); ++i) {
+    if (estimates[i][0] != 0) held[i]->cycles = estimates[i][0].get<uint64_t>();
+    if (estimates[i][1] != 0) held[i]->microseconds = estimates[i][1].get<uint64_t>();
+  }
 }
 
-// On the chip or its emulator, since much of the error arises inside the NPU's ops. False if it had to mend something.
-bool ChipBuilder::measure(bool may_mend) {
-  const CrashNote note({fmt::format("QNN crashed while running the model for the {}", soc_.name),
-                        "try another --quant, or another --qnn"});
-  Noise worst{std::vector<double>(sizes_.front().outputs().size())};
-  for (size_t size = 0; size < sizes_.size(); ++size) {
-    PrecisionSearch& search = searches_[size];
-    worst.take_worse(search.simulated_noise());
-    if (target_.measured_on == "sim" || search.examples().empty()) continue;
-    int64_t runs_left =
-        target_.measured_on == "chip" ? INT64_MAX : 1 + kFurtherWork / std::ssize(sizes_) / emulated_work(sizes_[size]);
-    std::unique_ptr<htp::Executor> executor = open_binaries();
-    Trier trier(plan_of(search.judge.exposing(sizes_[size]), target_, size), soc_, executor.get(), search.judge,
-                threads_);
-    std::vector<Noise> noises;
-    {
-      const std::span examples = std::span(search.examples()).first(std::min(runs_left, std::ssize(search.examples())));
-      Progress progress(reporter_, fmt::format("Measuring the error on the {}", soc_.name),
-                        static_cast<double>(examples.size()));
-      for (const Example& example : examples) {
-        worst.take_worse(noises.emplace_back(trier.noise(example)));
-        reporter_.detail(fmt::format("trial {} has {:.1f} dB on the {}", noises.size(),
-                                     snr_db_of(noises.back().worst()), target_.measured_on));
-        --runs_left;
-        progress.advance();
-      }
-    }
-    for (size_t i = 0; i < noises.size() && may_mend; ++i) {
-      if (search.mend_by_emulator(i, noises[i], qnn_)) return false;
-    }
-    if (runs_left >= 2) ladders_[size].confirm([&](const Example& example) { return trier.noise(example); });
+void ChipBuilder::write_binaries(const std::function<std::string(const CompiledGraph&)>& group_of, int at_once) {
+  const fs::path place = fs::path("htp") / target.soc;
+  target.binaries.clear();
+  double total = 0;
+  for (CompiledGraph& graph : target.graphs) {
+    fs::create_directories(folder_ / place);
+    const std::string file =
+        (place / ((target.shared_weights ? group_of(graph) : graph.name) + ".bin")).generic_string();
+    graph.binary = static_cast<int>(std::ranges::find(target.binaries, file) - target.binaries.begin());
+    if (graph.binary == std::ssize(target.binaries)) target.binaries.push_back(file);
+    total += effort(graph);
   }
-  target_.errors.clear();
-  for (const Output& output : sizes_.front().outputs())
-    target_.errors.push_back({output.name, snr_db_of(worst.ratios[target_.errors.size()])});
-  return true;
-}
 
-Target ChipBuilder::build(const Examples& examples) && {
-  int64_t work = 0;
-  for (const Graph& graph : sizes_) work += multiply_adds(graph);
-  target_.measured_on = local_soc() == &soc_ ? "chip" : work <= kEmulatedMultiplyAdds ? "emulator" : "sim";
-  for (size_t size = 0; size < sizes_.size(); ++size)
-    searches_.emplace_back(sizes_[size], soc_, bits_, options_.min_snr, examples.of(sizes_[size], size), threads_,
-                           reporter_);
-
-  const auto settle = [&](size_t size) {
-    const Progress progress(reporter_, fmt::format("Choosing each node's precision for the {}", soc_.name), 1);
-    searches_[size].settle();
-  };
-  for (int round = 0; round == 0 || !measure(round < kMostMendings); ++round) {
-    ladders_.clear();
-    for (size_t size = 0; size < sizes_.size(); ++size) {
-      settle(size);
-      for (int again = 0; target_.measured_on == "sim" && again < kMostMendings && searches_[size].check_nodes(qnn_);
-           ++again)
-        settle(size);
-      const Progress progress(reporter_, fmt::format("Trying louder and quieter inputs for the {}", soc_.name), 1);
-      ladders_.emplace_back(sizes_[size], examples, searches_[size]).climb(!options_.strict);
-    }
-    compile();
-  }
-  for (const RangeLadder& ladder : ladders_)
-    target_.input_ranges = common_ranges(target_.input_ranges, ladder.ranges());
-  if (const std::vector<CpuNode> refused = place(0).refused; !refused.empty()) {
-    reporter_.notice(fmt::format("the {} leaves {} of the nodes to the CPU, such as {} ({})", soc_.name, refused.size(),
-                                 refused.front().node, refused.front().op));
-  }
-  return std::move(target_);
+  Progress progress(compilation_.reporter, fmt::format("Compiling for the {}", target.soc), total);
+  std::mutex progress_mutex;
+  ThreadPool helpers(std::min(compilation_.threads.threads(), at_once));
+  helpers.for_each(std::ssize(target.binaries), [&](int64_t index, int /*worker*/) {
+    write_binary(index, [&](const CompiledGraph& done) {
+      const std::scoped_lock lock(progress_mutex);
+      progress.advance(effort(done));
+    });
+  });
 }
 
 }  // namespace hexcast

@@ -1,55 +1,41 @@
 #pragma once
 
-#include <deque>
-#include <vector>
+#include <functional>
+#include <span>
 
-#include "backend/htp/qnn/qnn.h"
-#include "compile/calibration/range_ladder.h"
-#include "compile/compile.h"
-#include "compile/target/variant_search.h"
+#include "compile/compilation.h"
+#include "compile/target/tuner.h"
 
 namespace hexcast {
 
-// Builds an ONNX model for one chip, in the bundle's folder, which already holds its graphs.
+// One component's build for one chip: its target in the making, its tuner, and QNN's work on its binaries.
 class ChipBuilder {
  public:
-  ChipBuilder(const fs::path& folder, const std::vector<Graph>& sizes, int bits, const Soc& soc, const htp::Qnn& qnn,
-              const CompileOptions& options, ThreadPool& threads, Reporter& reporter);
+  // `folder` holds `component_graphs`, which must outlive this.
+  ChipBuilder(Compilation& compilation, fs::path folder, std::span<const Graph> component_graphs, const Soc& chip,
+              bool may_share);
 
-  // Places each size's nodes so that its outputs hold, chooses its variant, writes the context binaries, and measures
-  // them.
-  Target build(const Examples& examples) &&;
+  [[nodiscard]] const fs::path& folder() const { return folder_; }
+  // Names a stage of the journal by all that it depends on, besides the quantized model.
+  [[nodiscard]] std::string stage(std::string_view step) const { return stage(step, target.graphs); }
+  // To have QNN try these, without a binary.
+  [[nodiscard]] QnnJob job(std::vector<CompiledGraph> wanted) const;
+
+  // Has QNN compile the target's graphs, `at_once` binaries at a time, and gives them their estimates. Graphs that
+  // share their weights go into the binary that `group_of` names; any other gets its own.
+  void write_binaries(const std::function<std::string(const CompiledGraph&)>& group_of, int at_once = 1);
+
+  const Soc& soc;
+  std::span<const Graph> graphs;
+  Target target;
+  Tuner tuner;
 
  private:
-  // A variant is checked, by compiling its example for the chip itself, only once QNN has refused the model.
-  enum class Tuning : uint8_t { kUnchecked, kChecked, kNone };
+  [[nodiscard]] std::string stage(std::string_view step, std::span<const CompiledGraph> of) const;
+  void write_binary(size_t index, const std::function<void(const CompiledGraph&)>& on_finished);
 
-  [[nodiscard]] QnnJob job(std::vector<CompiledGraph> graphs) const;
-  [[nodiscard]] CompiledGraph outline(std::string name, size_t size, VariantChoices variant) const;
-  [[nodiscard]] VariantChoices plain_form(size_t size) const { return searches_[size].variant.choices(); }
-  [[nodiscard]] Partition place(size_t size) const;
-  void add_size(size_t size, const Partition& placed, const VariantChoices& variant);
-  VariantChoices choose_variant(size_t size, const Partition& placed, Tuning tuning);
-  void ask_qnn(size_t size, const Partition& placed);
-  bool ask_qnn_about_prefixes(size_t size, const Partition& placed);
-  void write_binaries();
-  void compile();
-  [[nodiscard]] std::unique_ptr<htp::Executor> open_binaries() const;
-  bool measure(bool may_mend);
-
-  const fs::path& folder_;
-  const std::vector<Graph>& sizes_;
-  int bits_;
-  const Soc& soc_;
-  const htp::Qnn& qnn_;
-  const CompileOptions& options_;
-  ThreadPool& threads_;
-  Reporter& reporter_;
-  VariantSearch variant_search_;
-  std::deque<PrecisionSearch> searches_;  // this and the next by size
-  std::deque<RangeLadder> ladders_;
-  std::map<size_t, VariantChoices> tuned_;  // by size; a few nodes that are mended later do not change it
-  Target target_;
+  Compilation& compilation_;
+  fs::path folder_;
 };
 
 }  // namespace hexcast

@@ -40,7 +40,7 @@ Sizes sizes_of(const Graph& graph, const Layers& parts, const PlanRequest& reque
         sizes.head += values.size();
       } else {
         sizes.layer_weights += values.size();
-        sizes.layers += values.size() * (request.weight_bits != 0 ? request.weight_bits : bits_of(values.dtype())) / 8;
+        sizes.layers += values.size() * request.weight_bits.value_or(bits_of(values.dtype())) / 8;
       }
     }
   }

@@ -14,7 +14,7 @@ struct PlanRequest {
   int32_t prefill = 0;
   int32_t shards = 0;  // 0 for as few as the chip allows
   bool share_weights = false;
-  int weight_bits = 0;  // of the layers' matrices; 0 for what the graph has
+  std::optional<int> weight_bits;  // of the layers' matrices; none for what the graph has
 };
 
 // The graphs to compile, with their sizes, names and binaries, but no variants yet.

@@ -1,127 +1,132 @@
 #include "compile/target/tuner.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
-#include <set>
+#include <fstream>
 
-#include "backend/htp/lower/decoder/lower.h"
-#include "graph/layers.h"
+#include "base/error.h"
+#include "base/machine.h"
+#include "base/thread_pool.h"
+#include "compile/fingerprint.h"
 
 namespace hexcast {
 namespace {
 
-using htp::DecoderVariant;
+// A trial's log is of use only if it fails, and then its error says enough.
+class Silence : public Reporter {
+ public:
+  explicit Silence(const Reporter& user) : user_(user) {}
+  void stop_if_asked() const override { user_.stop_if_asked(); }
 
-constexpr int64_t kLargeWidth = 2048;
+ private:
+  const Reporter& user_;
+};
 
-// The NPU's tiles are four columns wide, and a row of tokens should fill one or two.
-bool suits(const DecoderVariant& variant, int32_t tokens) {
-  const int32_t columns = tokens / variant.token_rows;
-  return tokens % variant.token_rows == 0 && (variant.token_rows == 1 || (columns >= 4 && columns <= 16));
+const Soc& estimated_by(const Soc& soc) {
+  if (local_soc() != nullptr) return *local_soc();
+  return *std::ranges::min_element(all_socs(), {}, [&](const Soc& other) {
+    return std::tuple(!other.has_estimates, std::abs(other.arch - soc.arch), &other != &soc);
+  });
 }
 
-// The usual winners, so that one pass over the tuning parameters ends near the best.
-DecoderVariant usual_best(int32_t tokens) {
-  DecoderVariant variant{
-      .norm = tokens == 1 ? DecoderVariant::kLengthNorm : DecoderVariant::kSquaresNorm,
-      .rotary = DecoderVariant::kProductRotary,
-      .heads = tokens <= htp::kShortCall ? DecoderVariant::kStackedHeads : DecoderVariant::kSeparateHeads,
-      .narrowing = DecoderVariant::kNarrowPerHead};
-  for (const int rows : {2, 4, 8, 16}) {
-    if (suits({.token_rows = rows}, tokens)) variant.token_rows = rows;
-  }
-  return variant;
-}
-
-std::vector<VariantChoices> with_single_changes(const DecoderVariant& start, int32_t tokens) {
-  std::vector<VariantChoices> variants{start.choices()};
-  for (const htp::TuningParameter& parameter : htp::tuning_parameters()) {
-    for (const int value : parameter.values) {
-      DecoderVariant changed = start;
-      changed.*parameter.choice = value;
-      if (changed != start && suits(changed, tokens)) variants.push_back(changed.choices());
-    }
-  }
-  return variants;
-}
-
-std::set<Op> blocks_in_shard(const Graph& graph, const Layers& parts, int shard, int shards) {
-  const NodeSpan nodes{parts.layers[htp::first_layer(shard, shards, parts.count())].first,
-                       parts.layers[htp::first_layer(shard + 1, shards, parts.count()) - 1].end};
-  std::set<Op> blocks;
-  for (const Branch& branch : parts.branches_of(nodes)) blocks.insert(graph.nodes()[branch.op].op);
-  return blocks;
-}
-
-// Layers from the middle of the model: two, so that one's work can overlap the next one's, unless they are large.
-// A variant must suit every kind of block, so the trial takes more layers until it holds them all.
-std::pair<int32_t, int32_t> trial_shard(const Graph& graph) {
-  const Layers parts(graph);
-  const std::set<Op> all = blocks_in_shard(graph, parts, 0, 1);
-  for (int32_t shards = parts.count() / (parts.width >= kLargeWidth ? 1 : 2); shards > 1; --shards) {
-    for (int32_t step = 0; step < shards; ++step) {
-      const int32_t shard = (shards / 2 + step) % shards;
-      if (blocks_in_shard(graph, parts, shard, shards) == all) return {shard, shards};
-    }
-  }
-  return {0, 1};
-}
+// Such a variant ranks after all that have one, in the order in which it was offered.
+constexpr uint64_t kNoEstimate = UINT64_MAX;
 
 }  // namespace
 
-Tuner::Tuner(const Graph& graph, fs::path graph_folder, fs::path qnn_folder, ThreadPool& threads, Reporter& reporter)
-    : graph_(graph),
-      search_(std::move(graph_folder), std::move(qnn_folder), threads.threads(), reporter),
-      reporter_(reporter) {}
+std::string_view estimating_chip(const Soc& soc) { return local_soc() != nullptr ? "" : estimated_by(soc).name; }
 
-Tuner::Trial Tuner::trial_for(int32_t tokens, int32_t context, const Soc& soc, bool share_weights) const {
-  const auto [shard, shards] = trial_shard(graph_);
-  Trial trial{&soc, share_weights};
-  trial.graph = {.name = fmt::format("trial_ar{}_cl{}", tokens, context),
-                 .tokens = tokens,
-                 .context = context,
-                 .shard = shard,
-                 .shards = shards};
-  return trial;
+Tuner::Tuner(QnnJob chip, std::span<const Graph> graphs, const htp::Qnn& qnn, int threads, Reporter& reporter)
+    : chip_(std::move(chip)), graphs_(graphs), qnn_identity_(qnn.build()), threads_(threads), reporter_(reporter) {}
+
+// A failure is not kept, since it may be this machine's own, as when memory runs out.
+uint64_t Tuner::estimate(const QnnJob& job) const {
+  Soc soc = *job.soc;
+  soc.vtcm_mb = job.vtcm_mb;
+  const std::string setting =
+      fmt::format("{} {} {} {} {}", qnn_identity_, soc.name, soc.vtcm_mb, job.share_weights, local_soc() != nullptr);
+  const fs::path file =
+      cache_folder() / "hexcast" / "tuning" / fingerprint(lower_for_qnn(graphs_, soc, job.graphs[0]), setting);
+  uint64_t cycles = 0;
+  if (std::ifstream kept(file); kept >> cycles && kept.get() == '\n') return cycles;
+  Silence silence(reporter_);
+  cycles = compile_with_qnn(job, silence).front().cycles.value_or(kNoEstimate);
+  std::error_code only_costs_time;
+  fs::create_directories(file.parent_path(), only_costs_time);
+  std::ofstream(file) << cycles << '\n';
+  return cycles;
 }
 
-void Tuner::choose_variants(std::vector<CompiledGraph>& graphs, const Soc& soc, bool share_weights) {
-  std::map<std::pair<int32_t, int32_t>, DecoderVariant> chosen;  // by tokens and context
-  for (const CompiledGraph& graph : graphs) {
-    if (!htp::is_head(graph)) chosen[{graph.tokens, graph.context}];
-  }
-  Progress progress(reporter_, fmt::format("Tuning for the {}", soc.name), static_cast<double>(chosen.size()));
-  std::map<int32_t, DecoderVariant> latest;  // by tokens: each context starts from the shorter one's winner
-  const bool is_large = Layers(graph_).width >= kLargeWidth;
-  std::vector<VariantChoices> ranked;
-  for (auto& [size, variant] : chosen) {
-    const auto [tokens, context] = size;
-    const auto [start, is_first] = latest.try_emplace(tokens, usual_best(tokens));
-    // A trial of a large layer takes seconds, so there all context lengths take the ranking of the longest.
-    const int32_t ranked_context =
-        is_large ? std::prev(chosen.upper_bound({tokens, INT32_MAX}))->first.second : context;
-    if (is_first || !is_large) {
-      ranked = search_.rank(trial_for(tokens, ranked_context, soc, share_weights),
-                            with_single_changes(start->second, tokens));
+std::vector<Tuner::Timing> Tuner::time(const CompiledGraph& trial, const Soc& soc,
+                                       const std::vector<VariantChoices>& variants) {
+  const auto key = [&](const VariantChoices& variant) { return std::tuple(&soc, trial.name, variant); };
+  std::vector<Timing> timings(variants.size());
+  std::vector<std::string> outcomes(variants.size());
+  // Each trial is a process that holds its own layers.
+  constexpr int kMostAtOnce = 4;
+  ThreadPool helpers(std::min(threads_, kMostAtOnce));
+  helpers.for_each(std::ssize(variants), [&](int64_t i, int /*worker*/) {
+    if (const auto known = timings_.find(key(variants[i])); known != timings_.end()) {
+      timings[i] = known->second;
+      return;
     }
-    const Trial trial = trial_for(tokens, context, soc, share_weights);
-    const std::optional<VariantChoices> accepted = search_.first_accepted(trial, ranked);
-    // The plainest is then kept, so that a compile that cannot work fails with QNN's reason.
-    if (!accepted)
-      reporter_.notice(fmt::format("QNN took no form of {}, so that graph is left untuned", trial.graph.name));
-    variant = latest[tokens] = DecoderVariant::from(accepted.value_or(VariantChoices()));
-    progress.advance();
+    QnnJob job = chip_;
+    job.soc = &soc;
+    job.vtcm_mb = std::min(soc.vtcm_mb, chip_.soc->vtcm_mb);
+    job.graphs = {trial};
+    job.graphs[0].variant = variants[i];
+    try {
+      timings[i] = estimate(job);
+      outcomes[i] = timings[i] == kNoEstimate ? "no estimate" : fmt::format("an estimate of {} cycles", *timings[i]);
+    } catch (const Error& error) {
+      outcomes[i] = "dropped: " + error.cause();
+    }
+  });
+  for (size_t i = 0; i < variants.size(); ++i) {
+    if (!timings_.emplace(key(variants[i]), timings[i]).second) continue;
+    reporter_.detail(fmt::format("{} on the {} as {}: {}", trial.name, soc.name, variants[i], outcomes[i]));
   }
-  // The head's one norm is nothing beside its weights, so it only has to be one that QNN takes: 2.47 lacks RmsNorm.
-  const bool takes_native = ranked.empty() || std::ranges::any_of(ranked, [](const VariantChoices& variant) {
-                              return DecoderVariant::from(variant).norm == DecoderVariant::kNativeNorm;
-                            });
-  for (CompiledGraph& graph : graphs) {
-    const DecoderVariant head{.token_rows = latest[graph.tokens].token_rows,
-                              .norm = takes_native ? DecoderVariant::kNativeNorm : DecoderVariant::kMirroredNorm};
-    graph.variant = (htp::is_head(graph) ? head : chosen.at({graph.tokens, graph.context})).choices();
+  return timings;
+}
+
+std::vector<VariantChoices> Tuner::rank(const CompiledGraph& trial, const std::vector<VariantChoices>& variants) {
+  std::multimap<uint64_t, VariantChoices> ranked;
+  const auto try_variants = [&](const std::vector<VariantChoices>& candidates) {
+    const std::vector<Timing> timings = time(trial, estimated_by(*chip_.soc), candidates);
+    for (size_t i = 0; i < candidates.size(); ++i) {
+      if (timings[i]) ranked.emplace(*timings[i], candidates[i]);
+    }
+  };
+  try_variants(variants);
+
+  const VariantChoices& start = variants.front();
+  // Without its estimate, nothing is known to beat the start.
+  const auto own = std::ranges::find(ranked, start, [](const auto& each) { return each.second; });
+  if (own != ranked.end() && own->first == kNoEstimate) {
+    ranked.erase(own);
+    ranked.emplace(0, start);
   }
+  std::vector<VariantChoices> combined;
+  for (const auto& [cycles, variant] : ranked) {
+    if (variant == start || cycles == kNoEstimate) break;
+    VariantChoices next = combined.empty() ? start : combined.back();
+    for (auto& [name, choice] : next) choice = choice == start.at(name) ? variant.at(name) : choice;
+    if (combined.empty() || next != combined.back()) combined.push_back(next);
+  }
+  try_variants(combined);
+
+  std::vector<VariantChoices> quickest;
+  for (const auto& [cycles, variant] : ranked) quickest.push_back(variant);
+  return quickest;
+}
+
+std::optional<VariantChoices> Tuner::first_accepted(const CompiledGraph& trial,
+                                                    const std::vector<VariantChoices>& variants) {
+  const auto found = std::ranges::find_if(
+      variants, [&](const VariantChoices& variant) { return time(trial, *chip_.soc, {variant}).front().has_value(); });
+  return found != variants.end() ? std::optional(*found) : std::nullopt;
 }
 
 }  // namespace hexcast

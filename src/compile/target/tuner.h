@@ -1,30 +1,45 @@
 #pragma once
 
+#include <map>
+#include <optional>
+#include <span>
 #include <vector>
 
-#include "backend/htp/lower/decoder/variant.h"
-#include "base/thread_pool.h"
-#include "compile/target/variant_search.h"
-#include "graph/graph.h"
+#include "backend/htp/qnn/qnn.h"
+#include "runtime/qnn_helper.h"
 
 namespace hexcast {
 
-// Chooses each graph's variant by having QNN compile a few layers in each candidate variant, and estimate their cycles.
+// The chip whose estimates stand in for this one's: itself if it has them, else the nearest generation that does.
+// Empty on a Snapdragon, where QNN gives none.
+std::string_view estimating_chip(const Soc& soc);
+
+// Has QNN compile a trial graph in each candidate variant, and estimate its cycles. What it finds is kept in the cache
+// folder, under a hash of QNN's build, the chip and the lowered graph.
 class Tuner {
  public:
-  // `graph_folder` holds `graph`.
-  Tuner(const Graph& graph, fs::path graph_folder, fs::path qnn_folder, ThreadPool& threads, Reporter& reporter);
+  // `chip` has the folder of `graphs`, the chip, and whether weights are shared.
+  Tuner(QnnJob chip, std::span<const Graph> graphs, const htp::Qnn& qnn, int threads, Reporter& reporter);
 
-  // Gives every planned graph its variant.
-  void choose_variants(std::vector<CompiledGraph>& graphs, const Soc& soc, bool share_weights);
+  // Tries the first variant and each of the others, which differ from it in one choice, and then the changes that
+  // helped, all together. Returns the variants that compiled, the quickest first, on estimating_chip() with this
+  // chip's VTCM.
+  std::vector<VariantChoices> rank(const CompiledGraph& trial, const std::vector<VariantChoices>& variants);
+  // The chip itself may lack something that the one with the estimates has.
+  std::optional<VariantChoices> first_accepted(const CompiledGraph& trial, const std::vector<VariantChoices>& variants);
 
  private:
-  using Trial = VariantSearch::Trial;
-  [[nodiscard]] Trial trial_for(int32_t tokens, int32_t context, const Soc& soc, bool share_weights) const;
+  using Timing = std::optional<uint64_t>;  // none if QNN refused or crashed
 
-  const Graph& graph_;
-  VariantSearch search_;
+  std::vector<Timing> time(const CompiledGraph& trial, const Soc& soc, const std::vector<VariantChoices>& variants);
+  [[nodiscard]] uint64_t estimate(const QnnJob& job) const;
+
+  QnnJob chip_;
+  std::span<const Graph> graphs_;
+  std::string qnn_identity_;
+  int threads_;
   Reporter& reporter_;
+  std::map<std::tuple<const Soc*, std::string, VariantChoices>, Timing> timings_;  // trials of one name are the same
 };
 
 }  // namespace hexcast

@@ -176,16 +176,16 @@ ValueId find_norm(Rewriter& r, const Node& node, const Shape& shape) {
   return y == kAbsent ? kAbsent : r.expand(y, shape);
 }
 
-ValueId spell_out_guard(Rewriter& r, const Node& node, int bits) {
+ValueId spell_out_guard(Rewriter& r, const Node& node, Precision precision) {
   if (node.op != Op::RmsNorm) return kAbsent;
   const double offset = attribute_or(node.attributes, "offset", 0), floor = attribute_or(node.attributes, "floor", 0);
   const double guard = std::max(offset, floor), epsilon = attribute(node.attributes, "epsilon");
   if (guard == 0) return kAbsent;
   const ValueId x = node.inputs[0];
-  const std::optional<Range> range = bits == 0 ? std::nullopt : r.graph().value(x).range;
+  const std::optional<Range> range = precision == Precision::Half ? std::nullopt : r.graph().value(x).range;
   // A row that is small enough for the guard to count would be all noise in x's own type.
   constexpr double kFinestHalf = 1e-6, kLeastEpsilon = 1e-30;
-  const double finest = range ? std::ldexp(range->magnitude(), bits == 8 ? -9 : -14) : kFinestHalf;
+  const double finest = range ? std::ldexp(range->magnitude(), precision == Precision::Fixed8 ? -9 : -14) : kFinestHalf;
   if (guard < finest || guard * guard < epsilon * 1e-5) {
     const double whole = std::max(std::pow(std::sqrt(epsilon) + offset, 2), floor * floor);
     return r.add(Op::RmsNorm, node.inputs, {{"epsilon", std::max(whole, kLeastEpsilon)}});

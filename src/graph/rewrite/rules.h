@@ -1,5 +1,6 @@
 #pragma once
 
+#include "graph/precision.h"
 #include "graph/rewrite/rewriter.h"
 
 // The rules that simplify() applies, and those that fit its results to the NPU.
@@ -19,8 +20,8 @@ Function drop_dynamic_grid, dequantize_table;
 // An attribute of the Clip in a DynamicQuantizeLinear, which clips nothing.
 inline constexpr const char* kDynamicGrid = "dynamic";
 
-// An RmsNorm with an offset or a floor, in ops without them, for activations of `bits` bits or, with 0, fp16.
-ValueId spell_out_guard(Rewriter& r, const Node& node, int bits);
+// An RmsNorm with an offset or a floor, in ops without them, for activations of that precision.
+ValueId spell_out_guard(Rewriter& r, const Node& node, Precision precision);
 
 // A node that with_marked_masks() has marked, with numbers that the NPU can hold, and the same probabilities after the
 // softmax.

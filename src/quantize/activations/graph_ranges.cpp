@@ -111,7 +111,8 @@ void widen(Graph& graph, const Graph& other) {
 
 }  // namespace
 
-void calibrate_ranges(Graph& graph, const SampleWalk& samples, size_t real_samples, int bits, ThreadPool& threads) {
+void calibrate_ranges(Graph& graph, const SampleWalk& samples, size_t real_samples, Precision precision,
+                      ThreadPool& threads) {
   Graph exposed = graph;
   const std::vector<InnerValue> inner_values = expose_scores(exposed);
   const std::vector<int> uses = count_uses(exposed);
@@ -137,7 +138,7 @@ void calibrate_ranges(Graph& graph, const SampleWalk& samples, size_t real_sampl
     evaluator.run(inputs);
   };
   samples(run);
-  counts = bits == 8;
+  counts = precision == Precision::Fixed8;
   if (counts) samples(run);
 
   const std::vector<ValueId> outputs = output_ids(graph);
@@ -148,12 +149,14 @@ void calibrate_ranges(Graph& graph, const SampleWalk& samples, size_t real_sampl
     const Tally& tally = tallies[id];
     Range range{has_floor[id] ? std::max(tally.low, std::min(tally.floor, 0.F)) : tally.low, tally.high};
     const Node* node = exposed.find_producer(id);
-    const bool is_unsure = bits == 16 && real_samples < kFewSamples;
+    const bool is_unsure = precision == Precision::Fixed16 && real_samples < kFewSamples;
     // A logit that a few samples left below zero may rise above it.
     if (is_unsure && node != nullptr && is_heavy(exposed, *node)) range = range.mirrored();
-    if (bits == 16) range = range.times(is_unsure || has_wide_tail(id) ? kHeadroomOfFew : headroom);
+    if (precision == Precision::Fixed16)
+      range = range.times(is_unsure || has_wide_tail(id) ? kHeadroomOfFew : headroom);
     // An output's extremes, and a score's, are what matters most in it.
-    if (bits == 8 && !is_score[id] && std::ranges::count(outputs, id) == 0) range = tally.best_for_8_bits();
+    if (precision == Precision::Fixed8 && !is_score[id] && std::ranges::count(outputs, id) == 0)
+      range = tally.best_for_8_bits();
     return range.suits_fixed_point() ? std::optional(range) : std::nullopt;
   };
   for (ValueId id = 0; id < std::ssize(graph.values()); ++id) {
@@ -176,12 +179,14 @@ void pool_ranges(std::span<Graph> sizes) {
   }
 }
 
-std::optional<int> grid_bits(const Graph& graph) {
-  std::optional<int> bits;
+std::optional<Precision> grid_precision(const Graph& graph) {
+  std::optional<Precision> precision;
   for (const Node& node : graph.nodes()) {
-    if (node.op == Op::Snap) bits = std::max(bits.value_or(0), node.number("high") - node.number("low") > 255 ? 16 : 8);
+    if (node.op == Op::Snap)
+      precision = precision == Precision::Fixed16 || node.number("high") - node.number("low") > 255 ? Precision::Fixed16
+                                                                                                    : Precision::Fixed8;
   }
-  return bits;
+  return precision;
 }
 
 void apply_limits(Graph& graph) {

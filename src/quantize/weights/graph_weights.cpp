@@ -146,7 +146,7 @@ std::optional<float> own_scale(std::span<const float> row, float largest) {
   return std::nullopt;
 }
 
-Weight round(const Filter& filter, const std::vector<float>& least_scales, ThreadPool& threads) {
+Weight round(const Filter& filter, const std::vector<float>& least_scales, bool wants_4_bits, ThreadPool& threads) {
   const Matrix matrix = to_matrix({filter.values});
   std::vector<int8_t> values(matrix.values.size());
   std::vector<float> scales(matrix.rows);
@@ -160,10 +160,10 @@ Weight round(const Filter& filter, const std::vector<float>& least_scales, Threa
     std::ranges::transform(matrix.row(index), &values[index * matrix.columns],
                            [=](float value) { return static_cast<int8_t>(std::lround(value / scale)); });
   }
-  if (!is_exact && filter.hessian &&
+  const DType type = wants_4_bits && matrix.columns % 2 == 0 ? DType::I4 : DType::I8;
+  if ((!is_exact || type == DType::I4) && filter.hessian &&
       std::ranges::all_of(filter.hessian->values, [](float sum) { return std::isfinite(sum); })) {
-    Weight fitted =
-        Gptq(*filter.hessian, filter.rows_seen, threads).round(matrix, DType::I8, nullptr, Gptq::Effort::Quick);
+    Weight fitted = Gptq(*filter.hessian, filter.rows_seen, threads).round(matrix, type, nullptr, Gptq::Effort::Quick);
     if (std::ranges::equal(fitted.scales.as<float>(), least_scales, std::greater_equal())) return fitted;
   }
   return {Tensor(DType::I8, filter.values.shape(), std::move(values)),
@@ -172,7 +172,9 @@ Weight round(const Filter& filter, const std::vector<float>& least_scales, Threa
 
 }  // namespace
 
-void round_filters(std::span<Graph> sizes, std::span<const SampleWalk> samples, int bits, ThreadPool& threads) {
+void round_filters(std::span<Graph> sizes, std::span<const SampleWalk> samples, const Recipe& recipe,
+                   ThreadPool& threads) {
+  const int bits = bits_of(recipe.activations);
   std::deque<Filter> filters = find_filters(sizes);
   while (!filters.empty()) {
     std::vector<Filter*> batch;
@@ -185,7 +187,8 @@ void round_filters(std::span<Graph> sizes, std::span<const SampleWalk> samples, 
     for (size_t size = 0; size < sizes.size(); ++size)
       gather_hessians(sizes[size], size, samples[size], batch, threads);
     for (size_t done = 0; done < batch.size(); ++done, filters.pop_front()) {
-      const Weight rounded = round(filters.front(), least_scales_of(filters.front(), sizes, bits), threads);
+      const Weight rounded =
+          round(filters.front(), least_scales_of(filters.front(), sizes, bits), recipe.weight_bits == 4, threads);
       for (const auto& [size, node] : filters.front().readers) {
         sizes[size].replace_constant(node->inputs[1], rounded);
         widen_input(sizes[size], *node, rounded.scales.as<float>(), bits);

@@ -15,7 +15,7 @@ std::string logits_name(int32_t token) { return fmt::format("{}.logits", token);
 
 }  // namespace
 
-AttentionSink AttentionSinks::get(int32_t token) const {
+AttentionSink AttentionSinks::get(int32_t token, const float* embedding) const {
   if (stored_.contains(cell_name(token))) {
     return {stored_.at(cell_name(token)).to_floats(), stored_.at(logits_name(token)).to_floats()};
   }
@@ -23,7 +23,7 @@ AttentionSink AttentionSinks::get(int32_t token) const {
   const Layers parts(graph);
   AttentionSink first{std::vector<float>(parts.cell_size()), std::vector<float>(parts.vocabulary)};
   CellPool pool(1);
-  const std::array row{Row{.token = token, .wants_output = true, .cell = pool.claim(0, 0)}};
+  const std::array row{Row{.token = token, .wants_output = true, .cell = pool.claim(0, 0), .embedding = embedding}};
   const auto decoder =
       cpu::make_decoder(graph, *threads_, {.arithmetic = cpu::Arithmetic::Float, .cells = 1, .resident_bytes = 0});
   decoder->forward(row, pool, first.logits);

@@ -44,7 +44,8 @@ Drafter prompt_lookup(DraftCost cost) {
     for (size_t from = match.end; drafts.size() < count; ++from) {
       drafts.push_back(from < text.size() ? text[from] : drafts[from - text.size()]);
     }
-    return drafts;
+    // The model gives only tokens, never the key of an embedding.
+    return {drafts.begin(), std::ranges::find_if(drafts, [](int32_t token) { return token < 0; })};
   };
 }
 
@@ -53,7 +54,7 @@ Drafter model_drafter(Session& draft, size_t vocabulary, DraftCost cost) {
   const size_t common = std::min(vocabulary, draft.vocabulary());
   return [&draft, common, cost, longer = Tokens()](std::span<const int32_t> text,
                                                    size_t room) mutable -> std::span<const int32_t> {
-    if (static_cast<size_t>(std::ranges::max(text)) >= common) return {};
+    if (std::ranges::any_of(text, [&](int32_t token) { return static_cast<size_t>(token) >= common; })) return {};
     longer.assign(text.begin(), text.end());
     float confidence = 1;
     while (longer.size() - text.size() < std::min(room, cost.most) && longer.size() <= draft.capacity() &&

@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <array>
 #include <bit>
 
 #include "backend/cpu/decoder/cpu_decoder.h"
@@ -14,30 +13,12 @@
 #include "backend/htp/run/simulator.h"
 #include "base/error.h"
 #include "base/machine.h"
-#include "base/shell.h"
 #include "graph/layers.h"
 #include "runtime/decoder/stored_sinks.h"
 #include "runtime/device_choice.h"
 
 namespace hexcast {
 namespace {
-
-const Target* find_target(const Manifest& manifest, const Soc& soc) {
-  const auto found = std::ranges::find(manifest.targets, soc.name, &Target::soc);
-  return found == manifest.targets.end() ? nullptr : &*found;
-}
-
-Error not_compiled_for(const Bundle& bundle, const Soc* soc) {
-  return {fmt::format("{} is not compiled for {}", bundle.folder().string(), soc != nullptr ? soc->name : "any NPU"),
-          fmt::format("add the chip with: hexcast compile {} --soc {}", shell_word(bundle.folder().string()),
-                      soc != nullptr ? soc->name : "SOC")};
-}
-
-Error blind_to_overflow(const Bundle& bundle, const Soc& soc) {
-  return {"these NPU binaries cannot see an overflow, so repeated tokens and separators may give wrong answers",
-          fmt::format("renew them from the whole bundle with: hexcast compile {} --soc {}",
-                      shell_word(bundle.folder().string()), soc.name)};
-}
 
 Device npu_or_hybrid(const Bundle& bundle, ModelOptions options, ThreadPool& threads, Reporter& reporter) {
   if (!bundle.has_cpu_weights()) return Device::Htp;
@@ -52,63 +33,11 @@ Device npu_or_hybrid(const Bundle& bundle, ModelOptions options, ThreadPool& thr
 
 }  // namespace
 
-bool suits_local_npu(const Bundle& bundle, Reporter& reporter) {
-  const ChipFacts chip = local_chip();
-  if (!chip.may_be_snapdragon()) return false;
-  const Soc* soc = chip.soc();
-  if (const Target* target = soc != nullptr ? find_target(bundle.manifest(), *soc) : nullptr) {
-    const bool is_guarded = !bundle.manifest().is_language_model() || htp::reports_overflow(target->graphs);
-    if (is_guarded || !bundle.has_cpu_weights()) return true;
-    give_up_npu(bundle, blind_to_overflow(bundle, *soc), reporter);
-    return false;
-  }
-  give_up_npu(
-      bundle,
-      soc != nullptr
-          ? not_compiled_for(bundle, soc)
-          : Error(fmt::format("this {} has no NPU that hexcast knows", chip.text()),
-                  "give --device cpu to run without this notice, or name it with --soc if `hexcast socs` lists it"),
-      reporter);
-  return false;
-}
-
-void give_up_npu(const Bundle& bundle, const Error& cause, Reporter& reporter) {
-  if (!bundle.has_cpu_weights()) {
-    throw Error(cause.cause() + "; and the bundle has no weights for the CPU to go on with", cause.remedy());
-  }
-  reporter.notice(fmt::format("running on the CPU: {} ({})", cause.cause(), cause.remedy()));
-}
-
-void mention_unused_npu_options(const ModelOptions& options, Reporter& reporter) {
-  if (!options.soc.empty()) {
-    reporter.notice(fmt::format("running on the CPU: for the {}, add --device htp or sim", find_soc(options.soc).name));
-  }
-  if (!options.npu.op_packages.empty()) reporter.notice("running on the CPU, which has no use for --op-package");
-}
-
 int32_t context_of(const Bundle& bundle, const ModelOptions& options) {
-  const int32_t most = bundle.manifest().context;
+  const int32_t most = bundle.component().context;
   if (options.context <= most) return options.context != 0 ? options.context : most;
   throw Error(fmt::format("{} holds a context of {} tokens, not {}", bundle.folder().string(), most, options.context),
               fmt::format("compile the model with --context {}", options.context));
-}
-
-const Target& choose_target(const Bundle& bundle, const ModelOptions& options) {
-  const Soc* local = local_soc();
-  const Soc* named = options.soc.empty() ? nullptr : &find_soc(options.soc);
-  if (options.device != Device::Sim && local != nullptr && named != nullptr && named != local) {
-    throw Error(fmt::format("this machine is an {}, not an {}", local->name, named->name), "leave out --soc");
-  }
-  const Soc* wanted = named != nullptr || options.device == Device::Sim ? named : local;
-  const Manifest& manifest = bundle.manifest();
-  if (wanted == nullptr && !manifest.targets.empty()) return manifest.targets.front();
-  if (const Target* target = wanted != nullptr ? find_target(manifest, *wanted) : nullptr) return *target;
-  throw not_compiled_for(bundle, wanted);
-}
-
-std::string_view name_of(Device device) {
-  constexpr std::array<std::string_view, 5> kNames{"auto", "htp", "cpu", "sim", "hybrid"};
-  return kNames.at(static_cast<size_t>(device));
 }
 
 Model::Model(Bundle bundle, const ModelOptions& options, ThreadPool& threads, Reporter& reporter)
@@ -120,12 +49,10 @@ Model::Model(Bundle bundle, const ModelOptions& options, ThreadPool& threads, Re
     give_up_npu(bundle_, cause, reporter);
     return open_cpu(threads);
   };
-  const bool tries_npu = options.device == Device::Auto && suits_local_npu(bundle_, reporter);
+  const auto [first, tries_npu] = first_device(bundle_, options, reporter);
   std::unique_ptr<Decoder> decoder;
   try {
-    device_ = tries_npu                        ? npu_or_hybrid(bundle_, options, threads, reporter)
-              : options.device == Device::Auto ? Device::Cpu
-                                               : options.device;
+    device_ = tries_npu ? npu_or_hybrid(bundle_, options, threads, reporter) : first;
     decoder = open(options, threads, reporter);
   } catch (const Error& error) {
     if (!tries_npu) throw;
@@ -137,14 +64,12 @@ Model::Model(Bundle bundle, const ModelOptions& options, ThreadPool& threads, Re
 }
 
 std::unique_ptr<Decoder> Model::open(const ModelOptions& options, ThreadPool& threads, Reporter& reporter) {
-  if (device_ != Device::Htp) bundle_.require_cpu_weights(fmt::format("device {}", name_of(device_)));
   if (device_ == Device::Cpu) {
-    mention_unused_npu_options(options, reporter);
     widen_cache(options.contexts);
     return open_cpu(threads);
   }
   check_memory();
-  std::unique_ptr<htp::NpuDecoder> npu = open_npu(options, threads, reporter);
+  std::unique_ptr<htp::NpuDecoder> npu = open_npu_decoder(options, threads, reporter);
   if (device_ != Device::Hybrid) return npu;
   return htp::make_hybrid_decoder(bundle_.graph(), std::move(npu), cells_, threads, options.decode_from);
 }
@@ -161,7 +86,7 @@ Footprint Model::footprint() const {
   const int64_t weights = cpu::matrix_bytes(bundle_.graph());
   if (device_ == Device::Cpu) return {weights, cpu::cache_bytes(parts, cells_)};
   // The NPU's graphs fix the size of its cache.
-  const int32_t context = bundle_.manifest().context;
+  const int32_t context = bundle_.component().context;
   return {device_ == Device::Hybrid ? weights : 0, parts.kv_size() * context + cpu::history_bytes(parts, context)};
 }
 
@@ -174,7 +99,7 @@ void Model::widen_cache(int32_t contexts) {
 // Pages are claimed as they are touched, so without this the system would end the process in mid-answer.
 void Model::check_memory() const {
   const bool on_cpu = device_ == Device::Cpu;
-  const int32_t held = on_cpu ? cells_ : bundle_.manifest().context;
+  const int32_t held = on_cpu ? cells_ : bundle_.component().context;
   const auto [weights, cache] = footprint();
   const int64_t limit = memory_limit();
   // Buffers and the tokenizer; a suggestion leaves more.
@@ -193,7 +118,7 @@ void Model::check_memory() const {
 size_t Model::prompt_step() const {
   constexpr size_t kOnCpu = 132, kLeast = 32;  // 132 rows fill one pass over the weights
   if (device_ == Device::Cpu) return kOnCpu;
-  const auto call = static_cast<size_t>(std::max(bundle_.manifest().prefill, 1));
+  const auto call = static_cast<size_t>(std::max(bundle_.component().prefill, 1));
   return (kLeast + call - 1) / call * call;
 }
 
@@ -222,32 +147,18 @@ htp::Recompute Model::on_overflow(ThreadPool& threads, Reporter& reporter) {
   };
 }
 
-std::unique_ptr<htp::NpuDecoder> Model::open_npu(const ModelOptions& options, ThreadPool& threads, Reporter& reporter) {
-  const bool on_chip = device_ != Device::Sim && local_soc() != nullptr;
-  target_ = &choose_target(bundle_, options);
+std::unique_ptr<htp::NpuDecoder> Model::open_npu_decoder(const ModelOptions& options, ThreadPool& threads,
+                                                         Reporter& reporter) {
+  auto [target, executor, emulated, runs_stored_binaries] = open_npu(bundle_, options, reporter);
+  target_ = target;
+  emulated_ = emulated;
   const Soc& soc = find_soc(target_->soc);
   const Graph& graph = bundle_.graph();
-  emulated_ = device_ != Device::Sim && !on_chip && !options.estimate_only;
-
-  std::vector<CompiledGraph> graphs = target_->graphs;
-  std::unique_ptr<htp::Executor> executor;
-  if (device_ == Device::Sim) {
-    graphs = described_afresh(graph, soc, graphs);
-    executor = htp::make_simulator(graph, soc, threads);
-  } else if (emulated_ && target_->shared_weights) {
-    graphs = described_afresh(graph, soc, graphs);
-    executor = run_rebuilt_binaries(bundle_, *target_, htp::Qnn::open(options.qnn, reporter), options.npu);
-  } else if (on_chip || emulated_) {
-    executor = run_stored_binaries(bundle_, *target_, htp::Qnn::open(options.qnn, reporter), options.npu);
-  }
-  if (emulated_)
-    reporter.notice(fmt::format("no Hexagon here: running on Qualcomm's emulator of the {}, slowly", soc.name));
-  if (executor && !htp::reports_overflow(graphs)) {
-    const Error risk = blind_to_overflow(bundle_, soc);
-    reporter.notice(fmt::format("{}; {}", risk.cause(), risk.remedy()));
-  }
+  if (device_ == Device::Sim) executor = htp::make_simulator(graph, soc, threads);
+  std::vector<CompiledGraph> graphs =
+      executor && !runs_stored_binaries ? described_afresh(graph, soc, target_->graphs) : target_->graphs;
   htp::Recompute recompute = executor ? on_overflow(threads, reporter) : nullptr;
-  return htp::make_decoder(graph, std::move(graphs), bundle_.manifest().context, metered(std::move(executor), usage_),
+  return htp::make_decoder(graph, std::move(graphs), bundle_.component().context, metered(std::move(executor), usage_),
                            std::move(recompute));
 }
 

@@ -12,42 +12,12 @@
 #include "bundle/bundle.h"
 #include "runtime/decoder/drafter.h"
 #include "runtime/decoder/session.h"
-#include "runtime/npu_devices.h"
+#include "runtime/devices.h"
 
 namespace hexcast {
 
-enum class Device : uint8_t { Auto, Htp, Cpu, Sim, Hybrid };
-
-// As --device spells it.
-std::string_view name_of(Device device);
-
-struct ModelOptions {
-  Device device = Device::Auto;
-  std::string soc;  // which of the bundle's chips; empty for this machine's, or else the first
-  fs::path qnn;
-  // With Device::Htp and no Hexagon: compute nothing, and only add up QNN's estimates.
-  bool estimate_only = false;
-  int32_t context = 0;  // 0 for the bundle's own, which is the most
-  // With Device::Hybrid: from this position on, every token runs as a decoded one does.
-  int32_t decode_from = INT32_MAX;
-  htp::NpuSettings npu;
-  // On the CPU the cache holds this many contexts, for several sequences, or as many as fit in a quarter of what is
-  // spare.
-  int32_t contexts = 1;
-};
-
 // The tokens that the model will hold.
 int32_t context_of(const Bundle& bundle, const ModelOptions& options);
-
-// The one of the bundle's chips that the options mean; an Error if it has none that will do.
-const Target& choose_target(const Bundle& bundle, const ModelOptions& options);
-
-// Whether Device::Auto should try the NPU. On a Snapdragon where it should not, a notice says why.
-bool suits_local_npu(const Bundle& bundle, Reporter& reporter);
-// Says that Device::Auto leaves the NPU for the CPU, and why; or throws, if the bundle cannot run there.
-void give_up_npu(const Bundle& bundle, const Error& cause, Reporter& reporter);
-// For a model that runs on the CPU.
-void mention_unused_npu_options(const ModelOptions& options, Reporter& reporter);
 
 // What a model holds in the host's memory, in bytes.
 struct Footprint {
@@ -88,7 +58,8 @@ class Model {
   std::unique_ptr<Decoder> open(const ModelOptions& options, ThreadPool& threads, Reporter& reporter);
   std::unique_ptr<Decoder> open_cpu(ThreadPool& threads);
   htp::Recompute on_overflow(ThreadPool& threads, Reporter& reporter);
-  std::unique_ptr<htp::NpuDecoder> open_npu(const ModelOptions& options, ThreadPool& threads, Reporter& reporter);
+  std::unique_ptr<htp::NpuDecoder> open_npu_decoder(const ModelOptions& options, ThreadPool& threads,
+                                                    Reporter& reporter);
 
   Bundle bundle_;
   int32_t cells_;

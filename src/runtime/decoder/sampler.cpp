@@ -28,7 +28,7 @@ Sampler::Sampler(const Sampling& settings, std::span<const int32_t> prompt)
 }
 
 void Sampler::accept(int32_t token) {
-  if (settings_.repetition_penalty == 1) return;
+  if (settings_.repetition_penalty == 1 || token < 0) return;
   const auto place = std::ranges::lower_bound(repeats_, token);
   if (place == repeats_.end() || *place != token) repeats_.insert(place, token);
 }

@@ -40,7 +40,8 @@ Session::Session(const Graph& graph, std::unique_ptr<Decoder> decoder, int32_t c
     : decoder_(std::move(decoder)),
       attention_sinks_(std::move(attention_sinks)),
       pool_(cells),
-      vocabulary_(graph.width(graph.output())) {
+      vocabulary_(graph.width(graph.output())),
+      embeddings_(graph.width(graph.nodes().back().inputs[0])) {
   sequences_[0].reserve(capacity());
 }
 
@@ -52,13 +53,20 @@ Session Session::exact(const Graph& graph, ThreadPool& threads, int32_t cells) {
   return {graph, cpu::make_decoder(graph, threads, options), cells, {}};
 }
 
+std::shared_ptr<const EmbeddedRows> Session::embed(std::vector<float> values) {
+  return embeddings_.add(std::move(values), [&](const EmbeddedRows& rows) {
+    const auto is_its = [&](int32_t key) { return key >= rows.keys.front() && key <= rows.keys.back(); };
+    return std::ranges::any_of(sequences_, [&](const auto& each) { return std::ranges::any_of(each.second, is_its); });
+  });
+}
+
 void Session::check(std::span<const Feed> feeds) const {
   size_t total = capacity() - static_cast<size_t>(pool_.free_cells());
   for (const Feed& feed : feeds) {
     total += feed.tokens.size();
     if (feed.logit_rows > feed.tokens.size()) throw internal_error("logits are wanted for tokens that are not there");
     for (const int32_t token : feed.tokens) {
-      if (static_cast<size_t>(token) < vocabulary_) continue;
+      if (static_cast<size_t>(token) < vocabulary_ || embeddings_.find(token) != nullptr) continue;
       throw Error(fmt::format("token {} is outside the model's vocabulary of {}", token, vocabulary_),
                   "use the tokenizer that came with the model");
     }
@@ -70,15 +78,22 @@ void Session::run(std::span<const Feed> feeds) {
   std::vector<std::pair<size_t, std::vector<float>>> first_logits;  // with their place among the rows of logits
   size_t wanted = 0;
   rows_.clear();
+  const bool is_recurrent = decoder_->is_recurrent();
   for (const Feed& feed : feeds) {
     Tokens& sequence = sequences_[feed.sequence];
+    const size_t before = sequence.size();
     for (size_t i = 0; i < feed.tokens.size(); ++i) {
       const auto position = static_cast<int32_t>(sequence.size());
-      const Row row{feed.tokens[i], position, feed.sequence, i + feed.logit_rows >= feed.tokens.size(),
-                    pool_.claim(feed.sequence, position)};
+      const Row row{feed.tokens[i],
+                    position,
+                    feed.sequence,
+                    i + feed.logit_rows >= feed.tokens.size(),
+                    pool_.claim(feed.sequence, position),
+                    embeddings_.find(feed.tokens[i]),
+                    is_recurrent && Snapshots::is_wanted(before, i, feed.tokens.size(), feed.logit_rows)};
       sequence.push_back(row.token);
       if (position == 0 && attention_sinks_) {
-        AttentionSink first = attention_sinks_->get(row.token);
+        AttentionSink first = attention_sinks_->get(row.token, row.embedding);
         require_finite(first.cell, row);
         require_finite(first.logits, row);
         decoder_->write_cell(row.cell, first.cell);
@@ -92,6 +107,7 @@ void Session::run(std::span<const Feed> feeds) {
   logits_.reserve(wanted * vocabulary_);
   logits_.resize((wanted - first_logits.size()) * vocabulary_);
   if (!rows_.empty()) decoder_->forward(rows_, pool_, logits_);
+  if (is_recurrent) keep_saved_states();
   std::span<const float> unchecked = logits_;
   for (const Row& row : rows_) {
     if (!row.wants_output) continue;
@@ -100,6 +116,14 @@ void Session::run(std::span<const Feed> feeds) {
   }
   for (const auto& [place, logits] : first_logits) {
     logits_.insert(logits_.begin() + static_cast<ptrdiff_t>(place * vocabulary_), logits.begin(), logits.end());
+  }
+}
+
+void Session::keep_saved_states() {
+  std::vector<Decoder::State> states = decoder_->take_saved_states();
+  size_t next = 0;
+  for (const Row& row : rows_) {
+    if (row.saves_state) snapshots_[row.sequence].add(row.position + 1, std::move(states.at(next++)));
   }
 }
 
@@ -113,6 +137,9 @@ void Session::run_or_undo(std::span<const Feed> feeds) {
     for (size_t i = 0; i < feeds.size(); ++i) truncate(lengths_before_[i], feeds[i].sequence);
     check_files_();  // the deeper cause, if it is one
     throw;
+  }
+  for (size_t i = 0; i < feeds.size() && decoder_->is_recurrent(); ++i) {
+    if (!feeds[i].tokens.empty()) snapshots_[feeds[i].sequence].thin_out(lengths_before_[i]);
   }
 }
 
@@ -152,29 +179,41 @@ std::span<const float> Session::feed(std::span<const Feed> feeds) {
 
 std::span<const float> Session::catch_up(std::span<const int32_t> text, size_t logit_rows) {
   const auto shared = static_cast<size_t>(std::ranges::mismatch(text, tokens()).in1 - text.begin());
-  const size_t kept = std::min(shared, text.size() - logit_rows);
-  truncate(kept);
+  const size_t kept = truncate(std::min(shared, text.size() - logit_rows));
   return feed({text.subspan(kept), logit_rows});
+}
+
+size_t Session::reusable_length(std::span<const int32_t> text, int32_t sequence) {
+  const size_t shared = shared_length(text, sequences_[sequence]);
+  return decoder_->is_recurrent() ? snapshots_[sequence].longest(shared, true) : shared;
 }
 
 void Session::reuse(std::span<const int32_t> text, int32_t sequence) {
   int32_t source = sequence;
-  size_t length = shared_length(text, sequences_[sequence]);
+  size_t length = reusable_length(text, sequence);
   for (const auto& [id, tokens] : sequences_) {
-    if (const size_t shared = shared_length(text, tokens); shared > length)
+    if (const size_t shared = reusable_length(text, id); shared > length)
       std::tie(source, length) = std::pair(id, shared);
   }
-  if (source == sequence) return truncate(length, sequence);
-  truncate(0, sequence);
+  truncate(source == sequence ? length : 0, sequence);
+  if (source == sequence) return;
   pool_.share(source, sequence, static_cast<int32_t>(length));
   sequences_[sequence].assign(text.begin(), text.begin() + static_cast<ptrdiff_t>(length));
+  if (!decoder_->is_recurrent()) return;
+  snapshots_[sequence] = snapshots_[source];
+  decoder_->restore_state(sequence, snapshots_[sequence].go_back_to(length));
 }
 
-void Session::truncate(size_t length, int32_t sequence) {
+size_t Session::truncate(size_t length, int32_t sequence) {
   Tokens& tokens = sequences_[sequence];
-  if (length >= tokens.size()) return;
+  if (length >= tokens.size()) return tokens.size();
+  if (decoder_->is_recurrent()) {
+    length = snapshots_[sequence].longest(length, false);
+    decoder_->restore_state(sequence, snapshots_[sequence].go_back_to(length));
+  }
   tokens.resize(length);
   pool_.roll_back(sequence, static_cast<int32_t>(length));
+  return length;
 }
 
 }  // namespace hexcast

@@ -11,6 +11,8 @@
 #include "backend/decoder.h"
 #include "base/error.h"
 #include "runtime/decoder/attention_sink.h"
+#include "runtime/decoder/embedded_rows.h"
+#include "runtime/decoder/snapshots.h"
 
 namespace hexcast {
 
@@ -39,6 +41,9 @@ class Session {
   // The float model, with nothing left out.
   static Session exact(const Graph& graph, ThreadPool& threads, int32_t cells);
 
+  // Gives keys to rows of the stream's width. They may be fed for as long as the result is held.
+  std::shared_ptr<const EmbeddedRows> embed(std::vector<float> values);
+
   struct Feed {
     std::span<const int32_t> tokens;
     size_t logit_rows = 1;  // how many of the last tokens want logits
@@ -65,8 +70,8 @@ class Session {
   // very same logits. Sequences must be below CellPool::kSharers.
   void reuse(std::span<const int32_t> text, int32_t sequence);
 
-  // Keeps a sequence's first `length` tokens.
-  void truncate(size_t length, int32_t sequence = 0);
+  // Keeps a sequence's first `length` tokens, or with a recurrent state as many as have a snapshot. Returns how many.
+  size_t truncate(size_t length, int32_t sequence = 0);
   [[nodiscard]] const Tokens& tokens(int32_t sequence = 0) { return sequences_[sequence]; }
 
   // A token that this model's texts often start with.
@@ -82,6 +87,8 @@ class Session {
   void run(std::span<const Feed> feeds);
   void run_or_undo(std::span<const Feed> feeds);
   void refill_cache();
+  void keep_saved_states();
+  [[nodiscard]] size_t reusable_length(std::span<const int32_t> text, int32_t sequence);
 
   std::unique_ptr<Decoder> decoder_;
   Spare spare_;
@@ -91,6 +98,8 @@ class Session {
   CellPool pool_;
   size_t vocabulary_;
   std::map<int32_t, Tokens> sequences_;
+  std::map<int32_t, Snapshots> snapshots_;  // by sequence, if the decoder is recurrent
+  EmbeddingStore embeddings_{0};
   std::vector<size_t> lengths_before_;  // by feed
   std::vector<Row> rows_;
   std::vector<float> logits_;

@@ -24,16 +24,15 @@ class BundledNetwork : public Network {
       throw UsageError("--device hybrid is for language models",
                        "use --device htp, which leaves to the CPU what it must");
     }
-    may_fall_back_ = options.device == Device::Auto && suits_local_npu(bundle_, reporter);
-    device = may_fall_back_ ? Device::Htp : options.device == Device::Auto ? Device::Cpu : options.device;
-    if (device != Device::Htp) bundle_.require_cpu_weights(fmt::format("device {}", name_of(device)));
-    if (device == Device::Cpu) {
-      mention_unused_npu_options(options, reporter);
-      return;
-    }
+    const FirstDevice first = first_device(bundle_, options, reporter);
+    device = first.device;
+    may_fall_back_ = first.may_fall_back;
+    if (device == Device::Cpu) return;
     try {
-      target_ = &choose_target(bundle_, options);
-      if (device == Device::Htp) open_npu(options);
+      OpenNpu npu = open_npu(bundle_, options, reporter);
+      target_ = npu.target;
+      emulated = npu.emulated;
+      executor_ = metered(std::move(npu.executor), usage);
     } catch (const Error& error) {
       if (!may_fall_back_) throw;
       fall_back(error);
@@ -43,7 +42,7 @@ class BundledNetwork : public Network {
   [[nodiscard]] std::vector<Signature> signatures() const override {
     std::vector<Signature> all(sizes_.size());
     std::ranges::transform(sizes_, all.begin(), signature_of);
-    const auto& names = bundle_.manifest().dimension_names;
+    const auto& names = bundle_.component().dimension_names;
     for (Signature& size : all) {
       for (TensorSpec& input : size.inputs) {
         if (names.contains(input.name)) input.dim_names = names.at(input.name);
@@ -105,19 +104,6 @@ class BundledNetwork : public Network {
     return evaluators_.try_emplace(size, sizes_.at(size), threads_).first->second.run(inputs);
   }
 
-  void open_npu(const ModelOptions& options) {
-    const bool on_chip = local_soc() != nullptr;
-    emulated = !on_chip && !options.estimate_only;
-    std::unique_ptr<htp::Executor> executor;
-    if (on_chip || emulated) {
-      const auto open = emulated && target_->shared_weights ? run_rebuilt_binaries : run_stored_binaries;
-      executor = open(bundle_, *target_, htp::Qnn::open(options.qnn, reporter_), options.npu);
-    }
-    if (emulated)
-      reporter_.notice(fmt::format("no Hexagon here: running on Qualcomm's emulator of the {}, slowly", target_->soc));
-    executor_ = metered(std::move(executor), usage);
-  }
-
   void fall_back(const Error& cause) {
     give_up_npu(bundle_, cause, reporter_);
     runners_.clear();
@@ -130,7 +116,7 @@ class BundledNetwork : public Network {
     if (!runners_.contains(size)) {
       Graph graph = sizes_.at(size);
       // With samples, the compile has seen for itself what cancels.
-      if (bundle_.manifest().measured_with == "generated")
+      if (bundle_.component().measured_with == "generated")
         cancellations_.insert_or_assign(size, CancellationGuard(graph, *target_));
       const Plan plan = plan_of(graph, *target_, size);
       if (device == Device::Sim) simulators_.push_back(make_simulator(plan, find_soc(target_->soc), threads_));

@@ -62,7 +62,8 @@ class PortGuard {
   explicit PortGuard(const Plan& plan)
       : graph_(plan.graph), is_mask_(only_hides_scores(graph_)), may_clip_(graph_.values().size()) {
     for (size_t call = 0; call < plan.calls.size(); ++call) {
-      has_headroom_.push_back(htp::tensor::TensorVariant::from(plan.calls[call].graph.variant).bits == 16);
+      has_headroom_.push_back(htp::tensor::TensorVariant::from(plan.calls[call].graph.variant).precision ==
+                              Precision::Fixed16);
       const Graph part = nodes_of(graph_, plan.calls[call]);
       for (const Node& node : part.nodes()) {
         if (node.op < Op::Gather || node.op > Op::ScatterND) continue;

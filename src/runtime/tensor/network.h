@@ -3,7 +3,7 @@
 #include <vector>
 
 #include "graph/signature.h"
-#include "runtime/decoder/model.h"
+#include "runtime/devices.h"
 
 namespace hexcast {
 

@@ -23,11 +23,11 @@ constexpr size_t kBatchTokens = 512;
 size_t tokens_of(const Signature& size) { return size.inputs[0].shape[1]; }
 
 Tokenizer tokenizer_of_encoder(const Bundle& bundle) {
-  if (bundle.manifest().is_language_model()) {
+  if (bundle.component().is_decoder()) {
     throw Error(fmt::format("{} is a language model, which writes text", bundle.manifest().name),
                 "use it with run or chat; to embed text, give a model such as sentence-transformers/all-MiniLM-L6-v2");
   }
-  if (bundle.manifest().pooling.empty()) {
+  if (bundle.component().pooling.empty()) {
     throw Error(fmt::format("{} has no tokenizer, so it cannot embed text", bundle.folder().string()),
                 "compile the .onnx again with --tokenizer, naming the model's hub id, folder or tokenizer.json");
   }
@@ -114,7 +114,7 @@ std::vector<Tensor> TextEncoder::padded_inputs(const Text& text) const {
 }
 
 std::vector<float> TextEncoder::pooled(const Tensor& output, size_t tokens) const {
-  const std::string& pooling = bundle_.manifest().pooling;
+  const std::string& pooling = bundle_.component().pooling;
   const size_t end = output.shape().size() == 2 || pooling == "cls" ? 1 : tokens;
   const size_t first = pooling == "mean" ? 0 : end - 1;
   std::vector<float> sum(dimensions_), row(dimensions_);

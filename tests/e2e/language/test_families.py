@@ -98,7 +98,6 @@ def test_a_wrong_feature_would_be_over_the_bound(family, fault, tiny_model, tmp_
 @pytest.mark.parametrize("family", RELATIVES)
 def test_each_relative_on_every_device(family, hexcast, tiny_bundle, kl_of):
     bundle = tiny_bundle(family, *FOR_CHIPS)
-    assert hexcast.json("inspect", bundle)["format"] == {"granite": 1, "lfm2": 5}.get(family, 2)
     assert kl_of(family, bundle, "--device", "cpu") < KL_BOUND
     for chip in CHIPS:
         for device in ("sim", "htp"):

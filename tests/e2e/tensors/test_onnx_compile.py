@@ -292,7 +292,6 @@ def test_a_chip_is_added_without_the_onnx_file_and_gives_the_same_bundle(hexcast
     [
         ("images", ("--soc", "SM8350"), ("SM8350 has no fp16", "--calib")),
         ("images", ("--quant", "8a8w"), ("8a8w", "--calib")),
-        ("images", ("--quant", "16a4w"), ("16a4w", "16a8w")),
         ("images", ("--calib", "missing"), ("missing",)),
         ("images", ("--context", "64"), ("--context", "--shape")),
         ("encoder", (), ("--shape", "tokens")),

@@ -38,10 +38,10 @@ class Format : public testing::Test {
 
 TEST_F(Format, TheManifestAndTheTextComeBack) {
   const Bundle bundle(path_);
-  EXPECT_EQ(format_manifest({bundle.manifest()}), format_manifest({sample::manifest()}));
-  const CompiledGraph& compiled = bundle.manifest().targets.at(0).graphs.at(0);
-  EXPECT_EQ(compiled.inputs, sample::manifest().targets[0].graphs[0].inputs);
-  EXPECT_EQ(compiled.outputs, sample::manifest().targets[0].graphs[0].outputs);
+  EXPECT_EQ(format_manifest({.manifest = bundle.manifest()}), format_manifest({.manifest = sample::manifest()}));
+  const CompiledGraph& compiled = bundle.manifest().components[0].targets.at(0).graphs.at(0);
+  EXPECT_EQ(compiled.inputs, sample::manifest().components[0].targets[0].graphs[0].inputs);
+  EXPECT_EQ(compiled.outputs, sample::manifest().components[0].targets[0].graphs[0].outputs);
   EXPECT_EQ(compiled.cycles, 5'000'000'000U);
   EXPECT_EQ(compiled.microseconds, std::nullopt);
   EXPECT_EQ(bundle.text().tokenizer_json, sample::text().tokenizer_json);
@@ -58,6 +58,33 @@ TEST_F(Format, TheSameModelGivesTheSameBytesAnywhere) {
   EXPECT_EQ(read_file(manifest_), read_file(temporary_.path() / "b/manifest.json"));
 }
 
+TEST_F(Format, EachComponentHasItsOwnFolderAndRecord) {
+  Graph doubling;
+  const ValueId x = doubling.add_input("x", {3}, DType::F32);
+  doubling.add_output("y", doubling.add_node(Op::Add, "sum", {x, x}));
+  Manifest manifest = sample::manifest();
+  manifest.components.push_back(
+      {.name = "vision", .kind = Component::Kind::Network, .recipe = kFp16, .cpu = {.errors = {{"y", 60}}}});
+  {
+    BundleWriter writer(path_);
+    sample::stage(writer);
+    fs::create_directory(writer.folder() / "vision");
+    write_sizes({doubling}, writer.folder() / "vision");
+    writer.commit(manifest, sample::text());
+  }
+  const Bundle bundle(path_), vision = bundle.open_component(1);
+  EXPECT_EQ(logits(bundle.graph()), logits(sample::graph()));
+  EXPECT_EQ(vision.component().recipe, kFp16);
+  EXPECT_EQ(vision.component().cpu.errors.at(0).snr_db, 60);
+  EXPECT_EQ(vision.sizes().at(0).outputs().at(0).name, "y");
+  EXPECT_EQ(vision.file("graph.json"), path_ / "vision/graph.json");
+  EXPECT_FALSE(vision.has(sample::kBinary));
+
+  ManifestFile file = bundle.contents();
+  file.files.erase("vision/graph.json");
+  EXPECT_THAT(refusal([&] { parse_manifest(format_manifest(file), manifest_); }), HasSubstr("lacks graph.json"));
+}
+
 // Its checksum comes from xxHash itself, by the rule in manifest.h. Never edit it: bundles like it must go on opening.
 TEST(FormatOne, StillOpens) {
   const ManifestFile file = parse_manifest(R"({"type": "hexcast-bundle", "format": 1,
@@ -67,7 +94,7 @@ TEST(FormatOne, StillOpens) {
 "ranges.safetensors": {"bytes": 1, "xxh3": "0"}, "weights.safetensors": {"bytes": 1, "xxh3": "0"}},
 "targets": [], "checksum": "cb25152ff869541f"})",
                                            "manifest.json");
-  EXPECT_EQ(file.manifest.prefill, 4);
+  EXPECT_EQ(file.manifest.components[0].prefill, 4);
   const TemporaryFolder folder;
   write_file(folder.path() / "empty", "");
   EXPECT_EQ(measure_file(folder.path() / "empty"), file.files.at("graph.json"));
@@ -155,14 +182,15 @@ TEST_F(Format, NonsenseIsRefusedDespiteAGoodChecksum) {
     change(file);
     EXPECT_THAT(refusal([&] { parse_manifest(format_manifest(file), manifest_); }), HasSubstr(what));
   };
-  refuses("context is 0, but must be an integer from 1", [](ManifestFile& f) { f.manifest.context = 0; });
-  refuses("prefill is 65", [](ManifestFile& f) { f.manifest.prefill = 65; });
+  refuses("context is 0, but must be an integer from 1", [](ManifestFile& f) { f.manifest.components[0].context = 0; });
+  refuses("prefill is 65", [](ManifestFile& f) { f.manifest.components[0].prefill = 65; });
   refuses("cpu_accuracy.kl is missing, but must be a number",
-          [](ManifestFile& f) { f.manifest.cpu_accuracy.kl = std::nan(""); });
+          [](ManifestFile& f) { f.manifest.components[0].cpu.accuracy.kl = std::nan(""); });
   refuses("stop_tokens[0] is -1", [](ManifestFile& f) { f.stop_tokens[0] = -1; });
-  refuses("graphs[0].binary is 1", [](ManifestFile& f) { f.manifest.targets[0].graphs[0].binary = 1; });
-  refuses("shape[1] is 1099511627776",
-          [](ManifestFile& f) { f.manifest.targets[0].graphs[0].inputs[0].shape.assign(2, int64_t{1} << 40); });
+  refuses("graphs[0].binary is 1", [](ManifestFile& f) { f.manifest.components[0].targets[0].graphs[0].binary = 1; });
+  refuses("shape[1] is 1099511627776", [](ManifestFile& f) {
+    f.manifest.components[0].targets[0].graphs[0].inputs[0].shape.assign(2, int64_t{1} << 40);
+  });
   refuses("unlisted file", [](ManifestFile& f) { f.files.erase(sample::kBinary); });
   refuses("lacks graph.json", [](ManifestFile& f) { f.files.erase("graph.json"); });
   for (const char* name : {"../a", "htp/../../a", "/a", "", "htp/"}) {

@@ -42,16 +42,18 @@ inline Manifest manifest(const std::string& name = "model") {
                                .inputs = {input},
                                .outputs = {output},
                                .cycles = 5'000'000'000};
-  return {.name = name,
-          .hub_id = "someone/model",
-          .family = "llama",
-          .parameters = 8'000'000'000,
-          .recipe = k16a4w,
-          .kept_at_8_bits = {"table"},
-          .context = 64,
-          .prefill = 16,
-          .cpu_accuracy = {0.01, 0.9, 256},
-          .targets = {{"SM8650", 75, "v2.51", true, "SA8255", {0.02, 0.8, 128}, {}, {}, {kBinary}, {compiled}}}};
+  return {
+      .name = name,
+      .hub_id = "someone/model",
+      .family = "llama",
+      .parameters = 8'000'000'000,
+      .components = {{.name = "decoder",
+                      .recipe = k16a4w,
+                      .kept_at_8_bits = {"table"},
+                      .cpu = {{0.01, 0.9, 256}},
+                      .targets = {{"SM8650", 75, "v2.51", true, "SA8255", {{0.02, 0.8, 128}}, {kBinary}, {compiled}}},
+                      .context = 64,
+                      .prefill = 16}}};
 }
 
 inline TextAssets text() { return {"{\"model\": {}}", "{{ messages }}", {{"bos_token", "<s>"}}, {2, 0}}; }

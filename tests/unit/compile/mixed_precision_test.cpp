@@ -21,18 +21,18 @@ TEST(AutoRecipe, WidensUntilTheErrorHolds) {
   ThreadPool threads(2);
   const auto quantize = [&](std::optional<double> limit) {
     const TemporaryFolder folder;
-    Manifest manifest{.recipe = k16a4w, .context = 64, .prefill = 16};
+    Component component{.recipe = k16a4w, .context = 64, .prefill = 16};
     BundleWriter writer(folder.path() / "out");
     Journal journal(writer, "test", silence);
-    quantize_model(checkpoint, CorpusWriter(checkpoint.text, manifest.context, {}, silence), writer, journal, manifest,
-                   limit, threads, silence);
-    return manifest;
+    quantize_model(checkpoint, CorpusWriter(checkpoint.text, component.context, {}, silence), writer, journal,
+                   component, limit, threads, silence);
+    return component;
   };
-  const Manifest plain = quantize(std::nullopt);
+  const Component plain = quantize(std::nullopt);
   // Part of the limit is kept for the NPU, so the first result is already too much.
-  const double limit = plain.cpu_accuracy.kl;
-  const Manifest widened = quantize(limit);
-  EXPECT_LT(widened.cpu_accuracy.kl, 0.9 * limit);
+  const double limit = plain.cpu.accuracy.kl;
+  const Component widened = quantize(limit);
+  EXPECT_LT(widened.cpu.accuracy.kl, 0.9 * limit);
   EXPECT_GT(widened.kept_at_8_bits.size(), plain.kept_at_8_bits.size());
   EXPECT_LT(widened.kept_at_8_bits.size(), 7 * kLayers) << "not all should be needed for " << limit;
 }

@@ -5,6 +5,7 @@
 #include <set>
 
 #include "backend/htp/lower/decoder/lower.h"
+#include "backend/htp/lower/decoder/variant.h"
 #include "backend/htp/qnn/qnn_compiler.h"
 #include "backend/htp/qnn/qnn_executor.h"
 #include "backend/htp/run/hybrid_decoder.h"
@@ -12,12 +13,11 @@
 #include "backend/htp/run/simulator.h"
 #include "base/refusal.h"
 #include "compile/target/graph_plan.h"
-#include "compile/target/tuner.h"
 #include "cpu/random_model.h"
 #include "graph/layers.h"
 #include "quantize/activations/range_observer.h"
 #include "runtime/decoder/session.h"
-#include "runtime/npu_devices.h"
+#include "runtime/devices.h"
 
 // QNN keeps some memory until the process ends.
 extern "C" [[gnu::visibility("default")]] const char* __lsan_default_suppressions() {
@@ -115,13 +115,13 @@ TEST_P(Npu, EveryVariantGivesTheSameLogits) {
   const Tokens text = random_tokens(33, 1);
   const Floats expected = expected_rows(graph, text);
   size_t most_values = 0;
-  for (const htp::TuningParameter& parameter : htp::tuning_parameters())
+  for (const auto& parameter : htp::DecoderVariant::parameters())
     most_values = std::max(most_values, parameter.values.size());
   for (const char* name : {"SA8295", "SM8475", "SA8255", "SM8650", "SM8750", "SM8850"}) {
     const Soc& soc = find_soc(name);
     for (size_t pick = 0; pick < most_values; ++pick) {
       htp::DecoderVariant variant;
-      for (const htp::TuningParameter& parameter : htp::tuning_parameters())
+      for (const auto& parameter : htp::DecoderVariant::parameters())
         variant.*parameter.choice = parameter.values[pick % parameter.values.size()];
       std::vector graphs{sized(std::max(16, variant.token_rows), kContext), sized(8, 0)};
       graphs[0].variant = variant.choices();

@@ -10,7 +10,7 @@
 #include "graph/layers.h"
 #include "quantize/activations/range_observer.h"
 #include "runtime/decoder/session.h"
-#include "runtime/npu_devices.h"
+#include "runtime/devices.h"
 
 namespace hexcast {
 namespace {

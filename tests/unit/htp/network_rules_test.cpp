@@ -46,7 +46,7 @@ Graph small_vision_transformer() {
 TEST(NetworkRules, EveryVariantIsAnotherGraphOfTheSameFunction) {
   const Graph graph = small_vision_transformer();
   const size_t plain = in_variant(graph, {}).nodes().size();
-  for (const TensorVariant& variant : TensorVariant().neighbours()) {
+  for (const TensorVariant& variant : neighbours(TensorVariant())) {
     const Graph formed = in_variant(graph, variant);
     expect_same_function(graph, formed);
     EXPECT_EQ(formed.nodes().size() == plain, variant.linear != TensorVariant::kConvLinear);

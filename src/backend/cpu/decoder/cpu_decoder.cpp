@@ -272,6 +272,10 @@ class GraphDecoder final : public CpuDecoder {
   void embed(const Node& node, float* y, int64_t width) {
     const Weight& table = *graph_.weight(node, 1);
     for (int64_t row = 0; row < row_count(); ++row) {
+      if (const float* given = row_at(row).embedding) {
+        std::copy_n(given, width, y + row * width);
+        continue;
+      }
       const int32_t token = index_of(node, row);
       if (token < 0 || token >= table.values.rows()) {
         throw Error(fmt::format("token {} is outside the model's vocabulary of {}", token, table.values.rows()),

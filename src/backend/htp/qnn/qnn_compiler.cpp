@@ -12,77 +12,19 @@
 namespace hexcast::htp {
 namespace {
 
-std::vector<uint32_t> split_points(const NpuGraph& graph, const NpuOp& op) {
-  const auto size = static_cast<uint32_t>(graph.tensor(op.outputs.front()).shape[op.axis]);
-  std::vector<uint32_t> points;
-  for (uint32_t part = 1; part < op.outputs.size(); ++part) points.push_back(part * size);
-  return points;
-}
-
-QnnOp spell(const NpuGraph& graph, const NpuOp& op) {
-  using abi::Type;
-  constexpr uint32_t kLastAxis = 3;
-  const auto number = std::bit_cast<uint32_t>(op.number);
-  switch (op.type) {
-    case NpuOpType::Spelled:
-      return op.qnn_op;
-    case NpuOpType::Conv:
-      return {"Conv2d",
-              {{"group", Type::U32, 1}},
-              {{"stride", {1, 1}}, {"dilation", {1, 1}}, {"pad_amount", {0, 0, 0, 0}, {2, 2}}}};
-    case NpuOpType::MatMul:
-      return {"MatMul"};
-    case NpuOpType::RmsNorm:
-      return {"RmsNorm", {{"epsilon", Type::F32, number}}, {{"axes", {kLastAxis}}}};
-    case NpuOpType::LayerNorm:
-      return {"LayerNorm", {{"epsilon", Type::F32, number}}, {{"axes", {kLastAxis}}}};
-    case NpuOpType::L2Norm:
-      return {"L2Norm", {{"axis", Type::U32, kLastAxis}}};
-    case NpuOpType::ReduceMin:
-      return {"ReduceMin", {{"keep_dims", Type::Bool, 1}}, {{"axes", {kLastAxis}}}};
-    case NpuOpType::Add:
-      return {"ElementWiseAdd"};
-    case NpuOpType::Equal:
-      return {"ElementWiseEqual"};
-    case NpuOpType::Select:
-      return {"ElementWiseSelect"};
-    case NpuOpType::Rsqrt:
-      return {"ElementWiseRsqrt"};
-    case NpuOpType::Multiply:
-      return {"ElementWiseMultiply"};
-    case NpuOpType::Sigmoid:
-      return {"Sigmoid"};
-    case NpuOpType::Gelu:
-      return {"Gelu"};
-    case NpuOpType::Softmax:
-      return {"Softmax", {{"axis", Type::U32, kLastAxis}, {"beta", Type::F32, number}}};
-    case NpuOpType::Convert:
-      return {"Convert"};
-    case NpuOpType::Reshape:
-      return {"Reshape"};
-    case NpuOpType::Transpose:
-      return {"Transpose", {}, {{"perm", op.order}}};
-    case NpuOpType::Concat:
-      return {"Concat", {{"axis", Type::U32, op.axis}}};
-    case NpuOpType::Split:
-      return {"Split", {{"axis", Type::U32, op.axis}}, {{"split_index", split_points(graph, op)}}};
-  }
-  throw internal_error("an op with no spelling");
-}
-
 // Hands one graph's tensors and ops to QNN, which copies what it is given.
 class GraphWriter {
  public:
   GraphWriter(const Qnn& qnn, abi::Handle handle, const NpuGraph& graph) : qnn_(qnn), handle_(handle), graph_(graph) {}
 
-  abi::Status add_op(const NpuOp& op, const QnnOp& qnn_op) {
+  abi::Status add_op(const NpuOp& op) {
     std::deque<QnnTensor> held;
     std::vector<abi::Param> params;
-    for (const QnnOp::Scalar& scalar : qnn_op.scalars) {
+    for (const QnnOp::Scalar& scalar : op.scalars) {
       params.emplace_back().name = scalar.name;
       params.back().scalar = {scalar.type, scalar.bits};
     }
-    for (const QnnOp::List& list : qnn_op.lists) {
+    for (const QnnOp::List& list : op.lists) {
       QnnTensor& tensor = held.emplace_back(fmt::format("{}.{}", op.name, list.name), list);
       create(tensor);
       params.push_back({.kind = abi::Param::kTensor, .name = list.name, .tensor = tensor.record});
@@ -91,7 +33,7 @@ class GraphWriter {
     const std::vector<abi::Tensor> outputs = records(op.outputs, held);
     return qnn_.call(abi::kAddNode, handle_,
                      {.name = op.name.c_str(),
-                      .type = qnn_op.type,
+                      .type = qnn_name(op.type),
                       .param_count = static_cast<uint32_t>(params.size()),
                       .params = params.data(),
                       .input_count = static_cast<uint32_t>(inputs.size()),
@@ -165,9 +107,8 @@ CompiledGraph QnnCompiler::add(const NpuGraph& graph) {
 
   GraphWriter writer(qnn, handle, graph);
   for (const NpuOp& op : graph.ops) {
-    const QnnOp qnn_op = spell(graph, op);
-    run(fmt::format("adding the op {} ({}) to {}", op.name, qnn_op.type, result.name),
-        [&] { return writer.add_op(op, qnn_op); });
+    run(fmt::format("adding the op {} ({}) to {}", op.name, qnn_name(op.type), result.name),
+        [&] { return writer.add_op(op); });
   }
 
   const Owned profile = device_.create_profile();

@@ -142,10 +142,13 @@ class ChainDecoder final : public NpuDecoder {
 
   void write_embeddings(const Port& port, std::span<const Row> rows, std::byte* out) {
     const Encoding encoding = Encoding::of(port);
-    for (const Row& row : rows) {
-      table_.read_row(row.token, floats_.data());
-      encoding.encode(std::span(floats_).first(parts_.width), out);
-      out += parts_.width * encoding.bytes();
+    const auto is_outside = [range = encoding.range()](float value) { return value < range.low || value > range.high; };
+    for (size_t r = 0; r < rows.size(); ++r) {
+      const float* given = rows[r].embedding;
+      if (given == nullptr) table_.read_row(rows[r].token, floats_.data());
+      const std::span<const float> values(given != nullptr ? given : floats_.data(), parts_.width);
+      if (given != nullptr && std::ranges::any_of(values, is_outside)) overflows_[r] = true;
+      encoding.encode(values, out + r * parts_.width * encoding.bytes());
     }
   }
 
@@ -196,8 +199,8 @@ class ChainDecoder final : public NpuDecoder {
     // Shards hand the stream on by swapping two buffers.
     std::byte* hidden = stream_.get();
     std::byte* next_hidden = next_stream_.get();
-    write_embeddings(stream, rows, hidden);
     overflows_.assign(rows.size(), false);
+    write_embeddings(stream, rows, hidden);
     histories_.plan(rows, pool, pending_);
     std::set<std::string_view> written;
     for (const CompiledGraph* shard : chain.shards) {

@@ -192,13 +192,14 @@ class Run {
 
   void normalize(const NpuOp& op) {
     const float* gains = op.inputs.size() > 1 ? at(op.inputs[1]).data() : nullptr;
+    const float epsilon = op.type == QnnOpType::L2Norm ? 0 : op.real("epsilon");
     change_rows(op, [&](std::span<float> row) {
       const auto width = static_cast<float>(row.size());
-      if (op.type == NpuOpType::LayerNorm) {
+      if (op.type == QnnOpType::LayerNorm) {
         const float mean = std::reduce(row.begin(), row.end()) / width;
         for (float& value : row) value -= mean;
       }
-      const float square = op.type == NpuOpType::L2Norm ? mean_square(row) * width : mean_square(row) + op.number;
+      const float square = op.type == QnnOpType::L2Norm ? mean_square(row) * width : mean_square(row) + epsilon;
       const float factor = square > 0 ? 1 / std::sqrt(square) : 0;
       for (size_t c = 0; c < row.size(); ++c) row[c] *= gains != nullptr ? factor * gains[c] : factor;
     });
@@ -207,7 +208,7 @@ class Run {
   void transpose(const NpuOp& op) {
     const Strides source = strides_of(shape(op.inputs[0]));
     Strides strides{};
-    for (size_t axis = 0; axis < 4; ++axis) strides[axis] = source[op.order[axis]];
+    for (size_t axis = 0; axis < 4; ++axis) strides[axis] = source[op.list("perm")[axis]];
     const float* x = at(op.inputs[0]).data();
     each_row(op, [&](int64_t index, std::span<float> row) {
       const float* first = x + row_start(shape(op.outputs[0]), strides, index);
@@ -217,9 +218,9 @@ class Run {
 
   // Concat and Split are the same walk, with the copy going either way.
   void join_or_split(const NpuOp& op) {
-    const bool joining = op.type == NpuOpType::Concat;
+    const bool joining = op.type == QnnOpType::Concat;
     const TensorId whole = joining ? op.outputs[0] : op.inputs[0];
-    const int64_t blocks = element_count(Shape(shape(whole).begin(), shape(whole).begin() + op.axis));
+    const int64_t blocks = element_count(Shape(shape(whole).begin(), shape(whole).begin() + op.whole("axis")));
     const auto stride = static_cast<int64_t>(at(whole).size()) / blocks;
     float* place = at(whole).data();
     for (const TensorId id : joining ? op.inputs : op.outputs) {
@@ -234,49 +235,49 @@ class Run {
 
   void compute(const NpuOp& op) {
     switch (op.type) {
-      case NpuOpType::Conv:
+      case QnnOpType::Conv2d:
         return convolve(op);
-      case NpuOpType::MatMul:
+      case QnnOpType::MatMul:
         return multiply(op);
-      case NpuOpType::RmsNorm:
-      case NpuOpType::LayerNorm:
-      case NpuOpType::L2Norm:
+      case QnnOpType::RmsNorm:
+      case QnnOpType::LayerNorm:
+      case QnnOpType::L2Norm:
         return normalize(op);
-      case NpuOpType::ReduceMin:
+      case QnnOpType::ReduceMin:
         return each_row(op, [&, width = shape(op.inputs[0]).back()](int64_t index, std::span<float> row) {
           row[0] = std::ranges::min(at(op.inputs[0]).subspan(index * width, width));
         });
-      case NpuOpType::Add:
+      case QnnOpType::ElementWiseAdd:
         return combine(op, std::plus());
-      case NpuOpType::Multiply:
+      case QnnOpType::ElementWiseMultiply:
         return combine(op, std::multiplies());
-      case NpuOpType::Equal:
+      case QnnOpType::ElementWiseEqual:
         return combine(op, [](float a, float b) { return a == b ? 1.0F : 0.0F; });
-      case NpuOpType::Select:
+      case QnnOpType::ElementWiseSelect:
         return select(op);
-      case NpuOpType::Rsqrt:
+      case QnnOpType::ElementWiseRsqrt:
         return change_rows(op, [](std::span<float> row) {
           for (float& value : row) value = 1 / std::sqrt(std::max(value, std::numeric_limits<float>::min()));
         });
-      case NpuOpType::Sigmoid:
+      case QnnOpType::Sigmoid:
         return change_rows(op, cpu::sigmoid);
-      case NpuOpType::Gelu:
+      case QnnOpType::Gelu:
         return change_rows(op, [](std::span<float> row) { cpu::activate(Activation::TanhGelu, row); });
-      case NpuOpType::Softmax:
-        return change_rows(op, [&](std::span<float> row) {
-          for (float& value : row) value *= op.number;
+      case QnnOpType::Softmax:
+        return change_rows(op, [beta = op.real("beta")](std::span<float> row) {
+          for (float& value : row) value *= beta;
           cpu::softmax(row);
         });
-      case NpuOpType::Convert:
+      case QnnOpType::Convert:
         return change_rows(op, [](std::span<float> /*row*/) {});
-      case NpuOpType::Reshape:
+      case QnnOpType::Reshape:
         return static_cast<void>(std::ranges::copy(at(op.inputs[0]), at(op.outputs[0]).begin()));
-      case NpuOpType::Transpose:
+      case QnnOpType::Transpose:
         return transpose(op);
-      case NpuOpType::Concat:
-      case NpuOpType::Split:
+      case QnnOpType::Concat:
+      case QnnOpType::Split:
         return join_or_split(op);
-      case NpuOpType::Spelled:
+      default:
         throw internal_error("the simulator cannot run " + op.name);
     }
   }

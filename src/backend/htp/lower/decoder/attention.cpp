@@ -85,7 +85,7 @@ class AttentionLowering {
   TensorId times_table(TensorId x, std::string_view role) {
     const TensorId table =
         l_.common_input(role, angles_layer(), npu_.shape(x), [] { return Encoding::symmetric(1, 16); });
-    return npu_.apply(NpuOpType::Multiply, {x, table}, rope_encoding());
+    return npu_.apply(QnnOpType::ElementWiseMultiply, {x, table}, rope_encoding());
   }
 
   // (a, b) -> (a cos - b sin, b cos + a sin), for each head in x.
@@ -94,7 +94,7 @@ class AttentionLowering {
     for (size_t i = 0; i < halves.size(); i += 2) std::swap(halves[i], halves[i + 1]);
     const TensorId straight = times_table(x, role::kCosines);
     const TensorId crossed = times_table(npu_.concat(halves, kChannelAxis), role::kSines);
-    return npu_.apply(NpuOpType::Add, {straight, crossed}, rope_encoding());
+    return npu_.apply(QnnOpType::ElementWiseAdd, {straight, crossed}, rope_encoding());
   }
 
   // Reads (a cos, b cos, -a sin, b sin).
@@ -128,7 +128,7 @@ class AttentionLowering {
   }
 
   // New cells as the cache holds them, [1, heads, ...] in 8 bits; `order` arranges [1, heads, tokens, size].
-  TensorId narrow(Tensors heads, std::string_view inner_name, const std::vector<uint32_t>& order) {
+  TensorId narrow(Tensors heads, std::string_view inner_name, const Shape& order) {
     const Encoding cached = Encoding::symmetric(range_of(node_, inner_name).magnitude(), 8);
     const auto arrange = [&](TensorId x, int64_t count) {
       return npu_.transpose(npu_.reshape(npu_.convert(x, cached), {1, count, l_.tokens, heads_.head_size}), order);
@@ -185,14 +185,16 @@ class AttentionLowering {
     if (l_.tokens == 1) shape[kRowAxis] = 1;
     const TensorId mask = l_.common_input(role::kMask, window_layer(), shape, [&] { return mask_encoding(); });
     const Encoding encoding = npu_.encoding(scores);
-    if (l_.variant.mask == DecoderVariant::kAddedMask) return npu_.apply(NpuOpType::Add, {scores, mask}, encoding);
+    if (l_.variant.mask == DecoderVariant::kAddedMask)
+      return npu_.apply(QnnOpType::ElementWiseAdd, {scores, mask}, encoding);
 
     const TensorId visible =
-        npu_.apply(NpuOpType::Equal, {mask, npu_.scalar(0, npu_.encoding(mask))}, Encoding::truth());
+        npu_.apply(QnnOpType::ElementWiseEqual, {mask, npu_.scalar(0, npu_.encoding(mask))}, Encoding::truth());
     const float depth = -kMaskDepth / node_.number("score_scale");
-    const TensorId floor = npu_.apply(
-        NpuOpType::Add, {npu_.reduce_min(scores), npu_.scalar(depth, Encoding::covering({depth, 0}))}, encoding);
-    return npu_.apply(NpuOpType::Select, {visible, scores, floor}, encoding);
+    const TensorId floor =
+        npu_.apply(QnnOpType::ElementWiseAdd,
+                   {npu_.reduce_min(scores), npu_.scalar(depth, Encoding::covering({depth, 0}))}, encoding);
+    return npu_.apply(QnnOpType::ElementWiseSelect, {visible, scores, floor}, encoding);
   }
 
   TensorId attend(TensorId queries, TensorId keys, TensorId values) {

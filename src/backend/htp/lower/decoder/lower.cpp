@@ -20,10 +20,10 @@ TensorId activate(NpuBuilder& npu, Activation activation, TensorId gate) {
   const float greatest = npu.encoding(gate).range().high;
   // GELU's tanh variant lies within 0.0005 of the exact one.
   if (activation == Activation::TanhGelu) {
-    return npu.apply(NpuOpType::Gelu, {gate}, Encoding::covering({kLeastGelu, greatest}));
+    return npu.apply(QnnOpType::Gelu, {gate}, Encoding::covering({kLeastGelu, greatest}));
   }
-  const TensorId opening = npu.apply(NpuOpType::Sigmoid, {gate}, Encoding::unit());
-  return npu.apply(NpuOpType::Multiply, {gate, opening}, Encoding::covering({kLeastSilu, greatest}));
+  const TensorId opening = npu.apply(QnnOpType::Sigmoid, {gate}, Encoding::unit());
+  return npu.apply(QnnOpType::ElementWiseMultiply, {gate, opening}, Encoding::covering({kLeastSilu, greatest}));
 }
 
 const Node* sum_reading(const Graph& graph, const Node& branch) {
@@ -68,7 +68,8 @@ TensorId lower_node(Lowering& l, const Node& node, int layer) {
     case Op::ShortConv:
       return lower_short_conv(l, node, layer);
     case Op::Add:
-      return l.npu.apply(NpuOpType::Add, {l.input(node, 0), l.input(node, 1)}, l.encoding_of(node, inner::kOutput));
+      return l.npu.apply(QnnOpType::ElementWiseAdd, {l.input(node, 0), l.input(node, 1)},
+                         l.encoding_of(node, inner::kOutput));
     default:
       throw Error(fmt::format("{} ({}) cannot stand inside a layer on the NPU", node.name, info_of(node.op).name),
                   "compile the model again");
@@ -119,7 +120,7 @@ void lower_head(Lowering& l, const Layers& parts) {
 TensorId project_product(Lowering& lowering, const Node& node, TensorId a, TensorId b,
                          std::vector<TensorId> projections) {
   const Range products = range_of(node, inner::kProduct).mirrored().times(kProductHeadroom);
-  const TensorId product = lowering.npu.apply(NpuOpType::Multiply, {a, b}, Encoding::covering(products));
+  const TensorId product = lowering.npu.apply(QnnOpType::ElementWiseMultiply, {a, b}, Encoding::covering(products));
   const TensorId output =
       lowering.project(product, {{lowering.graph.weight(node, block_of(node).writer.weight), nullptr}},
                        lowering.with_headroom(branch_range(lowering.graph, node)));
@@ -139,12 +140,7 @@ NpuGraph lower(const Graph& graph, const Soc& soc, const CompiledGraph& wanted) 
     lower_layers(lowering, parts, first_layer(wanted.shard, wanted.shards, parts.count()),
                  first_layer(wanted.shard + 1, wanted.shards, parts.count()));
   }
-  NpuGraph result = std::move(lowering.npu).finish();
-  CompiledGraph description = wanted;
-  description.inputs = std::move(result.description.inputs);
-  description.outputs = std::move(result.description.outputs);
-  result.description = std::move(description);
-  return result;
+  return std::move(lowering.npu).finish(wanted);
 }
 
 }  // namespace hexcast::htp

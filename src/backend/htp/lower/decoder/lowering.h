@@ -4,8 +4,8 @@
 #include <optional>
 #include <string_view>
 
-#include "backend/htp/lower/decoder/npu_builder.h"
 #include "backend/htp/lower/decoder/variant.h"
+#include "backend/htp/lower/npu_builder.h"
 #include "graph/layers.h"
 #include "soc/soc.h"
 

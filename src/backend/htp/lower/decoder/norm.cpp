@@ -12,15 +12,17 @@ constexpr float kNegligibleEpsilon = 1e-3F;
 
 TensorId mirrored_norm(NpuBuilder& npu, TensorId x, float epsilon, Encoding result) {
   const Encoding both = Encoding::covering(npu.encoding(x).range().mirrored());
-  const TensorId negated = npu.apply(NpuOpType::Multiply, {x, npu.scalar(-1, Encoding::covering({-1, 0}))}, both);
+  const TensorId negated =
+      npu.apply(QnnOpType::ElementWiseMultiply, {x, npu.scalar(-1, Encoding::covering({-1, 0}))}, both);
   const TensorId doubled = npu.concat({npu.convert(x, both), negated}, NpuBuilder::kLastAxis);
   const std::vector<float> ones(npu.shape(doubled).back(), 1);
-  return npu.split(npu.norm(NpuOpType::LayerNorm, doubled, ones, epsilon, result), 2, NpuBuilder::kLastAxis).front();
+  return npu.split(npu.norm(QnnOpType::LayerNorm, doubled, ones, epsilon, result), 2, NpuBuilder::kLastAxis).front();
 }
 
 // Lacks a factor: the root of the width.
 TensorId length_norm(NpuBuilder& npu, TensorId x) {
-  return npu.apply(NpuOpType::L2Norm, {x}, {.bits = 16, .scale = 1.0F / 32768, .offset = -32768});
+  return npu.emit({QnnOpType::L2Norm, {param::whole("axis", NpuBuilder::kLastAxis)}}, {x}, npu.shape(x),
+                  {.bits = 16, .scale = 1.0F / 32768, .offset = -32768});
 }
 
 float root_of_width(const NpuBuilder& npu, TensorId x) { return std::sqrt(static_cast<float>(npu.shape(x).back())); }
@@ -32,28 +34,29 @@ Encoding any_normed(const NpuBuilder& npu, TensorId x) {
 
 TensorId times_gains(NpuBuilder& npu, TensorId x, std::vector<float> gains, float factor, Encoding result) {
   for (float& gain : gains) gain *= factor;
-  return npu.apply(NpuOpType::Multiply, {x, npu.channels(std::move(gains))}, result);
+  return npu.apply(QnnOpType::ElementWiseMultiply, {x, npu.channels(std::move(gains))}, result);
 }
 
 TensorId squares_norm(NpuBuilder& npu, TensorId x, Range mean_square, float epsilon, Encoding result) {
   const int64_t width = npu.shape(x).back();
   const float largest = npu.encoding(x).range().magnitude();
-  const TensorId squares = npu.apply(NpuOpType::Multiply, {x, x}, Encoding::covering({0, largest * largest}));
+  const TensorId squares =
+      npu.apply(QnnOpType::ElementWiseMultiply, {x, x}, Encoding::covering({0, largest * largest}));
   const Filter mean = fixed_filter(1, std::vector<int8_t>(width, 127), 1 / (127 * static_cast<float>(width)));
   const TensorId means = npu.conv(squares, mean, {epsilon}, Encoding::covering({0, 3 * (mean_square.high + epsilon)}));
-  const TensorId factors =
-      npu.apply(NpuOpType::Rsqrt, {means}, Encoding::covering({0, 4 / std::sqrt(mean_square.low + epsilon)}));
-  return npu.apply(NpuOpType::Multiply, {x, factors}, result);
+  const TensorId factors = npu.apply(QnnOpType::ElementWiseRsqrt, {means},
+                                     Encoding::covering({0, 4 / std::sqrt(mean_square.low + epsilon)}));
+  return npu.apply(QnnOpType::ElementWiseMultiply, {x, factors}, result);
 }
 
 }  // namespace
 
 TensorId norm_with_gains(Lowering& lowering, TensorId x, std::vector<float> gains, float epsilon, Encoding result) {
   NpuBuilder& npu = lowering.npu;
-  if (lowering.soc.arch >= 73) return npu.norm(NpuOpType::RmsNorm, x, std::move(gains), epsilon, result);
+  if (lowering.soc.arch >= 73) return npu.norm(QnnOpType::RmsNorm, x, std::move(gains), epsilon, result);
   // Older chips take no 16-bit weights in a norm, so the gains come after it.
   const TensorId unit =
-      npu.norm(NpuOpType::RmsNorm, x, std::vector<float>(gains.size(), 1), epsilon, any_normed(npu, x));
+      npu.norm(QnnOpType::RmsNorm, x, std::vector<float>(gains.size(), 1), epsilon, any_normed(npu, x));
   return times_gains(npu, unit, std::move(gains), 1, result);
 }
 
@@ -85,7 +88,7 @@ TensorId lower_rms_norm(Lowering& lowering, const Node& node) {
       mean_square.high < kWidestSquaresSpread * (mean_square.low + epsilon)) {
     return squares_norm(npu, x, mean_square, epsilon, result);
   }
-  return npu.norm(NpuOpType::RmsNorm, x, std::vector<float>(npu.shape(x).back(), 1), epsilon, result);
+  return npu.norm(QnnOpType::RmsNorm, x, std::vector<float>(npu.shape(x).back(), 1), epsilon, result);
 }
 
 }  // namespace hexcast::htp

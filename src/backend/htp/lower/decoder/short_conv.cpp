@@ -30,8 +30,8 @@ TensorId one_token_back(Lowering& l, TensorId x, TensorId given) {
   const TensorId continues =
       l.common_input(role::kContinues, -1, l.rows_of(1), [] { return Encoding{.scale = 1.0F / 32768}; });
   const Encoding encoding = l.npu.encoding(x);
-  const TensorId within = l.npu.apply(NpuOpType::Multiply, {roll_tokens(l.npu, x), continues}, encoding);
-  return l.npu.apply(NpuOpType::Add, {within, given}, encoding);
+  const TensorId within = l.npu.apply(QnnOpType::ElementWiseMultiply, {roll_tokens(l.npu, x), continues}, encoding);
+  return l.npu.apply(QnnOpType::ElementWiseAdd, {within, given}, encoding);
 }
 
 // The most by which the convolution can magnify its input.
@@ -56,14 +56,14 @@ TensorId convolve_tokens(Lowering& l, const Node& node, TensorId gated, int laye
   const Encoding sums = Encoding::symmetric(npu.encoding(gated).range().magnitude() * greatest_gain(taps, width), 16);
   const auto times_tap = [&](TensorId x, int64_t back) {
     const auto first = taps.begin() + (state.depth - back) * width;
-    return npu.apply(NpuOpType::Multiply, {x, npu.channels({first, first + width})}, sums);
+    return npu.apply(QnnOpType::ElementWiseMultiply, {x, npu.channels({first, first + width})}, sums);
   };
   TensorId sum = times_tap(gated, 0);
   TensorId earlier = gated;
   int64_t back = 0;
   for (const TensorId given : npu.split(past, state.depth, NpuBuilder::kLastAxis)) {
     earlier = one_token_back(l, earlier, given);
-    sum = npu.apply(NpuOpType::Add, {sum, times_tap(earlier, ++back)}, sums);
+    sum = npu.apply(QnnOpType::ElementWiseAdd, {sum, times_tap(earlier, ++back)}, sums);
   }
   return sum;
 }
@@ -79,7 +79,7 @@ TensorId lower_short_conv(Lowering& lowering, const Node& node, int layer) {
   const TensorId v = project(short_conv::V, inner::kV);
   const TensorId c = project(short_conv::C, inner::kC);
   const Encoding cached = Encoding::symmetric(range_of(node, inner::kGated).magnitude() * kProductHeadroom, 16);
-  const TensorId gated = lowering.npu.apply(NpuOpType::Multiply, {b, v}, cached);
+  const TensorId gated = lowering.npu.apply(QnnOpType::ElementWiseMultiply, {b, v}, cached);
   return project_product(lowering, node, c, convolve_tokens(lowering, node, gated, layer), {b, v, c});
 }
 

@@ -1,10 +1,6 @@
 #pragma once
 
-#include <span>
-#include <string_view>
-#include <vector>
-
-#include "backend/compiled_graph.h"
+#include "backend/htp/lower/tuning.h"
 
 namespace hexcast::htp {
 
@@ -49,18 +45,10 @@ struct DecoderVariant {
 
   bool operator==(const DecoderVariant&) const = default;
 
+  static std::span<const TuningParameter<DecoderVariant>> parameters();
   // An unknown choice is an Error.
   static DecoderVariant from(const VariantChoices& choices);
-  [[nodiscard]] VariantChoices choices() const;
+  [[nodiscard]] VariantChoices choices() const { return tunable_choices(*this); }
 };
-
-// One thing that a tuner can vary.
-struct TuningParameter {
-  std::string_view name;
-  int DecoderVariant::* choice;
-  std::vector<int> values;
-};
-
-std::span<const TuningParameter> tuning_parameters();
 
 }  // namespace hexcast::htp

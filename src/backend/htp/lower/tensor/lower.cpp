@@ -33,13 +33,13 @@ Lowered write(const Graph& source, const Soc& soc, CompiledGraph wanted) {
     write_node(writer, node);
   }
   std::map encodings = std::move(writer.encodings);
-  NpuGraph npu = std::move(writer).finish(std::move(wanted));
+  NpuGraph npu = std::move(writer).finish_with_ports(std::move(wanted));
   return {std::move(graph), std::move(encodings), std::move(npu)};
 }
 
 std::string outline_of(const NpuGraph& graph) {
   std::string outline;
-  for (const NpuOp& op : graph.ops) outline += op.qnn_op.type + to_string(graph.tensor(op.outputs[0]).shape);
+  for (const NpuOp& op : graph.ops) outline += qnn_name(op.type) + to_string(graph.tensor(op.outputs[0]).shape);
   return outline;
 }
 
@@ -87,7 +87,7 @@ std::vector<VariantChoices> variants_to_try(const Graph& whole, const Soc& soc, 
   const TensorVariant start = obstacle(part, soc, usual.choices()) ? TensorVariant::from(description.variant) : usual;
   const std::string first = outline_of(write(part, soc, {.variant = start.choices()}).npu);
   std::vector<VariantChoices> variants{start.choices()};
-  for (const TensorVariant& variant : start.neighbours()) {
+  for (const TensorVariant& variant : neighbours(start)) {
     const VariantChoices choices = variant.choices();
     if (!obstacle(part, soc, choices) && outline_of(write(part, soc, {.variant = choices}).npu) != first)
       variants.push_back(choices);

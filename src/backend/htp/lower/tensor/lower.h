@@ -6,6 +6,7 @@
 
 #include "backend/htp/npu_graph.h"
 #include "graph/graph.h"
+#include "graph/precision.h"
 #include "soc/soc.h"
 
 // From any graph but a language model's to the NPU's ops.
@@ -41,7 +42,7 @@ Graph node_alone(const Graph& graph, const Node& node);
 // Why the chip cannot take a graph in that variant, or would get it wrong; none if there is no known reason.
 std::optional<std::string> obstacle(const Graph& graph, const Soc& soc, const VariantChoices& variant);
 
-// How the NPU holds a value, where its node can work in fixed point. `bits` is 0 for fp16.
-Encoding encoding_of(const Value& value, int bits);
+// How the NPU holds a value, where its node can work in fixed point.
+Encoding encoding_of(const Value& value, Precision precision);
 
 }  // namespace hexcast::htp::tensor

@@ -14,25 +14,11 @@ namespace {
 
 using abi::Type;
 using Scalar = QnnOp::Scalar;
-using List = QnnOp::List;
-
-Scalar whole(const char* name, int64_t value) { return {name, Type::U32, static_cast<uint32_t>(value)}; }
-Scalar real(const char* name, float value) { return {name, Type::F32, std::bit_cast<uint32_t>(value)}; }
-Scalar truth(const char* name, bool value) { return {name, Type::Bool, value ? 1U : 0U}; }
-List list(const char* name, const Shape& values) { return {name, {values.begin(), values.end()}}; }
-
-// A row for each axis.
-List table(const char* name, const std::vector<Shape>& columns, Type type = Type::U32) {
-  List made{name, {}, {static_cast<uint32_t>(columns[0].size()), static_cast<uint32_t>(columns.size())}, type};
-  for (size_t axis = 0; axis < columns[0].size(); ++axis) {
-    for (const Shape& column : columns) made.values.push_back(static_cast<uint32_t>(column[axis]));
-  }
-  return made;
-}
+using param::list, param::real, param::table, param::truth, param::whole;
 
 int64_t last_axis(const Writer& w) { return rank_of(w.input(0).shape) - 1; }
 
-TensorId plain(Writer& w, const char* type) {
+TensorId plain(Writer& w, QnnOpType type) {
   std::vector<TensorId> inputs;
   for (size_t i = 0; i < w.node().inputs.size(); ++i) inputs.push_back(w.read(i));
   return w.emit({type}, inputs);
@@ -45,7 +31,7 @@ TensorId move(Writer& w, QnnOp qnn_op, const std::vector<TensorId>& others = {})
   return w.emit(std::move(qnn_op), inputs, w.output().shape, w.encoding(inputs[0]));
 }
 
-TensorId arithmetic(Writer& w, const char* type) {
+TensorId arithmetic(Writer& w, QnnOpType type) {
   if (w.input(0).dtype != w.input(1).dtype) throw Obstacle("its inputs are of two types");
   return plain(w, type);
 }
@@ -55,49 +41,50 @@ TensorId to_unit(Writer& w, QnnOp qnn_op) {
                 w.is_fixed() ? Encoding::unit(w.bits()) : Encoding::half());
 }
 
-TensorId sigmoid(Writer& w, const char* type) { return to_unit(w, {type}); }
-TensorId softmax(Writer& w, const char* type) { return to_unit(w, {type, {whole("axis", last_axis(w))}}); }
-TensorId log_softmax(Writer& w, const char* type) { return w.emit({type, {whole("axis", last_axis(w))}}, {w.read(0)}); }
+TensorId sigmoid(Writer& w, QnnOpType type) { return to_unit(w, {type}); }
+TensorId softmax(Writer& w, QnnOpType type) { return to_unit(w, {type, {whole("axis", last_axis(w))}}); }
+TensorId log_softmax(Writer& w, QnnOpType type) { return w.emit({type, {whole("axis", last_axis(w))}}, {w.read(0)}); }
 
-TensorId tanh(Writer& w, const char* type) {
+TensorId tanh(Writer& w, QnnOpType type) {
   const int32_t middle = w.is_fixed() ? 1 << (w.bits() - 1) : 0;
   const Encoding result = w.is_fixed() ? Encoding{w.bits(), 1 / static_cast<float>(middle), -middle} : Encoding::half();
   return w.emit({type}, {w.read(0)}, w.output().shape, result);
 }
 
-TensorId softplus(Writer& w, const char* type) {
+TensorId softplus(Writer& w, QnnOpType type) {
   constexpr int64_t kSoftplus = 7;
   return w.emit({type, {whole("operation", kSoftplus)}}, {w.read(0)});
 }
 
-TensorId elu(Writer& w, const char* type) {
+TensorId elu(Writer& w, QnnOpType type) {
   return w.emit({type, {real("alpha", w.node().number("alpha"))}}, {w.read(0)});
 }
 
 TensorId clip_to(Writer& w, float low, float high) {
-  if (low == 0 && high >= kLargestHalf) return w.emit({"Relu"}, {w.read(0)});
+  if (low == 0 && high >= kLargestHalf) return w.emit({QnnOpType::Relu}, {w.read(0)});
   high = std::min(high, kLargestHalf);
   low = std::min(std::max(low, -kLargestHalf), high);
-  return w.emit({"ReluMinMax", {real("min_value", low), real("max_value", high)}}, {w.read(0)});
+  return w.emit({QnnOpType::ReluMinMax, {real("min_value", low), real("max_value", high)}}, {w.read(0)});
 }
 
-TensorId clip(Writer& w, const char* /*type*/) {
+TensorId clip(Writer& w, QnnOpType /*type*/) {
   const Attributes& attributes = w.node().attributes;
   return clip_to(w, static_cast<float>(attribute_or(attributes, "low", -kLargestHalf)),
                  static_cast<float>(attribute_or(attributes, "high", kLargestHalf)));
 }
 
 // In fixed point its grid is its range. With more bits than the model's own, only the clipping is left.
-TensorId snap(Writer& w, const char* /*type*/) {
+TensorId snap(Writer& w, QnnOpType /*type*/) {
   if (w.is_fixed()) return w.read(0, w.natural(w.output()));
   const float scale = w.node().number("scale");
   return clip_to(w, scale * w.node().number("low"), scale * w.node().number("high"));
 }
 
-TensorId cast(Writer& w, const char* /*type*/) {
+TensorId cast(Writer& w, QnnOpType /*type*/) {
   if (w.output().dtype == DType::Bool) {
     const TensorId x = w.read(0);
-    return w.emit({"ElementWiseNotEqual"}, {x, w.constant(Tensor(DType::F32, {1}, std::vector{0.F}), w.encoding(x))});
+    return w.emit({QnnOpType::ElementWiseNotEqual},
+                  {x, w.constant(Tensor(DType::F32, {1}, std::vector{0.F}), w.encoding(x))});
   }
   if (!w.is_fixed() || w.input(0).dtype != DType::Bool || w.output().dtype != DType::F32) {
     return w.convert(w.read(0), w.natural(w.output()));
@@ -105,16 +92,16 @@ TensorId cast(Writer& w, const char* /*type*/) {
   const auto number = [&](float value) {
     return w.constant(Tensor(DType::F32, {1}, std::vector{value}), w.natural(w.output()));
   };
-  return w.emit({"ElementWiseSelect"}, {w.read(0), number(1), number(0)});
+  return w.emit({QnnOpType::ElementWiseSelect}, {w.read(0), number(1), number(0)});
 }
 
-TensorId prelu(Writer& w, const char* type) {
+TensorId prelu(Writer& w, QnnOpType type) {
   if (w.input(0).shape != w.output().shape) throw Obstacle("its slopes are larger than its input");
   if (!w.is_fixed() || element_count(w.input(1).shape) == 1) return plain(w, type);
   return w.emit({type}, {w.read(0), w.read(1, Encoding::covering(w.natural(w.input(1)).range(), 8))});
 }
 
-TensorId where(Writer& w, const char* type) {
+TensorId where(Writer& w, QnnOpType type) {
   const Encoding result = w.natural(w.output());
   return w.emit({type}, {w.read(0), w.read(1, result), w.read(2, result)});
 }
@@ -126,7 +113,7 @@ Window image_window(const Writer& w) {
   return window;
 }
 
-List pad_amount(const Writer& w, const Window& window) {
+QnnOp::List pad_amount(const Writer& w, const Window& window) {
   const auto after = [&](size_t axis) {
     return std::max<int64_t>(0, window.overhang(axis, w.input(0).shape[axis + 1]));
   };
@@ -143,17 +130,17 @@ TensorId convolve(Writer& w, QnnOp qnn_op, TensorId x, const Shape& filter_dims,
   return w.emit(std::move(qnn_op), {x, filter, w.bias(2, x, filter)}, shape, w.natural(w.output()));
 }
 
-TensorId conv(Writer& w, const char* type) {
+TensorId conv(Writer& w, QnnOpType type) {
   const Window window = image_window(w);
   const int64_t groups = w.node().integer("groups");
   const bool is_depthwise = groups > 1 && groups == w.input(0).shape.back() && groups == w.output().shape.back();
-  QnnOp qnn_op{is_depthwise ? "DepthWiseConv2d" : type};
+  QnnOp qnn_op{is_depthwise ? QnnOpType::DepthWiseConv2d : type};
   if (!is_depthwise) qnn_op.scalars = {whole("group", groups)};
   qnn_op.lists = {list("stride", window.strides), list("dilation", window.dilations), pad_amount(w, window)};
   return convolve(w, qnn_op, w.read(0), filter_shape(w, window), w.output().shape);
 }
 
-TensorId conv_transpose(Writer& w, const char* type) {
+TensorId conv_transpose(Writer& w, QnnOpType type) {
   const Window window = image_window(w);
   if (window.dilations != Shape{1, 1}) throw Obstacle("the NPU has no dilated transposed convolution");
   const int64_t groups = w.node().integer("groups");
@@ -172,29 +159,27 @@ TensorId conv_transpose(Writer& w, const char* type) {
   return convolve(w, qnn_op, w.read(0), filter_shape(w, window), w.output().shape);
 }
 
-TensorId linear(Writer& w, const char* type) {
+TensorId linear(Writer& w, QnnOpType /*type*/) {
   Shape image = w.input(0).shape;
   if (w.variant.linear == TensorVariant::kFullyConnectedLinear && !w.is_fixed()) {
     const int64_t rows = element_count(image) / image.back();
     const TensorId x = w.reshape(w.read(0), {rows, image.back()});
     const TensorId weights = w.read(1);
-    return w.reshape(w.emit({"FullyConnected"}, {x, weights, w.bias(2, x, weights)}, {rows, w.output().shape.back()},
-                            Encoding::half()),
+    return w.reshape(w.emit({QnnOpType::FullyConnected}, {x, weights, w.bias(2, x, weights)},
+                            {rows, w.output().shape.back()}, Encoding::half()),
                      w.output().shape);
   }
   if (image.size() != 4) image = {1, 1, element_count(image) / image.back(), image.back()};
   Shape result = image;
   result.back() = w.output().shape.back();
-  QnnOp qnn_op{type, {whole("group", 1)}};
-  qnn_op.lists = {list("stride", {1, 1}), list("dilation", {1, 1}), table("pad_amount", {{0, 0}, {0, 0}})};
   const TensorId x = w.reshape(w.read(0), image);
-  return w.reshape(convolve(w, qnn_op, x, {1, 1, image.back(), result.back()}, result), w.output().shape);
+  return w.reshape(convolve(w, pointwise_conv(), x, {1, 1, image.back(), result.back()}, result), w.output().shape);
 }
 
 // The width of a second operand in fixed point: 16 bits against 16 came with v73.
 int operand_bits(const Writer& w) { return w.soc.arch >= 73 ? w.bits() : 8; }
 
-TensorId matmul(Writer& w, const char* type) {
+TensorId matmul(Writer& w, QnnOpType type) {
   const TensorId a = w.read(0);
   const bool is_centred = w.is_fixed() && w.bits() == 16;
   const TensorId b = is_centred
@@ -203,7 +188,7 @@ TensorId matmul(Writer& w, const char* type) {
   return w.emit({type, {truth("transpose_in1", w.node().flag("transposed"))}}, {a, b});
 }
 
-TensorId pool(Writer& w, const char* type) {
+TensorId pool(Writer& w, QnnOpType type) {
   const Window window = image_window(w);
   if (window.dilations != Shape{1, 1}) throw Obstacle("the NPU has no dilated pool");
   QnnOp qnn_op{type};
@@ -223,7 +208,7 @@ Encoding gain_encoding(const Writer& w, const Value& gains, TensorId x) {
   return Encoding::symmetric(magnitude, operand_bits(w));
 }
 
-TensorId norm(Writer& w, const char* type) {
+TensorId norm(Writer& w, QnnOpType type) {
   const int64_t width = w.output().shape.back();
   Value gains{.shape = {width}};
   gains.constant.values = w.node().inputs[1] != kAbsent ? w.input(1).constant.values
@@ -234,7 +219,7 @@ TensorId norm(Writer& w, const char* type) {
   if (w.node().op != Op::GroupNorm) {
     qnn_op.lists = {list("axes", {last_axis(w)})};
   } else if (w.node().integer("groups") == width) {
-    qnn_op.type = "InstanceNorm";
+    qnn_op.type = QnnOpType::InstanceNorm;
   } else {
     qnn_op.scalars.push_back(whole("group", w.node().integer("groups")));
   }
@@ -242,33 +227,33 @@ TensorId norm(Writer& w, const char* type) {
   return w.emit(qnn_op, {x, gain, w.bias(2, x, gain)});
 }
 
-TensorId reduce(Writer& w, const char* type) {
+TensorId reduce(Writer& w, QnnOpType type) {
   const QnnOp qnn_op{type, {truth("keep_dims", true)}, {list("axes", w.node().list("axes"))}};
   return w.node().op == Op::ReduceMax || w.node().op == Op::ReduceMin ? move(w, qnn_op) : w.emit(qnn_op, {w.read(0)});
 }
 
-TensorId arg(Writer& w, const char* type) {
+TensorId arg(Writer& w, QnnOpType type) {
   if (w.node().flag("last")) throw Obstacle("the NPU finds only the first of equal values");
   return w.emit({type, {whole("axis", w.node().integer("axis")), truth("keep_dims", true)}}, {w.read(0)});
 }
 
-TensorId top_k(Writer& w, const char* type) {
+TensorId top_k(Writer& w, QnnOpType type) {
   const TensorId x = w.read(0);
   const TensorId indices = w.emit({type, {whole("k", w.node().integer("count"))}}, {x});
   w.add_result(indices, w.output().shape, w.encoding(x));
   return indices;
 }
 
-TensorId cum_sum(Writer& w, const char* type) {
+TensorId cum_sum(Writer& w, QnnOpType type) {
   const std::vector scalars{whole("axis", w.node().integer("axis")), truth("exclusive", false),
                             truth("reverse", false)};
   return w.emit({type, scalars}, {w.read(0)});
 }
 
-TensorId reshape(Writer& w, const char* /*type*/) { return w.reshape(w.read(0), w.output().shape); }
-TensorId transpose(Writer& w, const char* type) { return move(w, {type, {}, {list("perm", w.node().list("order"))}}); }
+TensorId reshape(Writer& w, QnnOpType /*type*/) { return w.reshape(w.read(0), w.output().shape); }
+TensorId transpose(Writer& w, QnnOpType type) { return move(w, {type, {}, {list("perm", w.node().list("order"))}}); }
 
-TensorId slice(Writer& w, const char* type) {
+TensorId slice(Writer& w, QnnOpType type) {
   const Shape& starts = w.node().list("starts");
   const Shape& steps = w.node().list("steps");
   if (std::ranges::min(steps) <= 0) throw Obstacle("the NPU does not slice backward");
@@ -278,19 +263,19 @@ TensorId slice(Writer& w, const char* type) {
   return move(w, {type, {}, {table("ranges", {starts, ends, steps}, Type::I32)}});
 }
 
-TensorId expand(Writer& w, const char* type) {
+TensorId expand(Writer& w, QnnOpType type) {
   Shape multiples = w.output().shape;
   std::ranges::transform(multiples, w.input(0).shape, multiples.begin(), std::divides());
   return move(w, {type, {}, {list("multiples", multiples)}});
 }
 
-TensorId concat(Writer& w, const char* type) {
+TensorId concat(Writer& w, QnnOpType type) {
   std::vector<TensorId> parts;
   for (size_t i = 0; i < w.node().inputs.size(); ++i) parts.push_back(w.read(i, w.natural(w.output())));
   return w.emit({type, {whole("axis", w.node().integer("axis"))}}, parts);
 }
 
-TensorId pad(Writer& w, const char* type) {
+TensorId pad(Writer& w, QnnOpType type) {
   constexpr int64_t kConstant = 0, kReflect = 2;
   const std::string& mode = w.node().word("mode");
   if (!w.input(1).is_constant()) throw Obstacle("its value is not a constant");
@@ -307,16 +292,16 @@ TensorId pad(Writer& w, const char* type) {
   return w.emit(qnn_op, {w.read(0, result)});
 }
 
-TensorId gather(Writer& w, const char* type) {
+TensorId gather(Writer& w, QnnOpType type) {
   const Type kind = w.node().op == Op::Gather ? Type::I32 : Type::U32;
   return move(w, {type, {{"axis", kind, static_cast<uint32_t>(w.node().integer("axis"))}}}, {w.read(1)});
 }
 
-TensorId gather_nd(Writer& w, const char* type) {
+TensorId gather_nd(Writer& w, QnnOpType type) {
   return move(w, {type, {whole("batch_dims", w.node().integer("batch_axes"))}}, {w.read(1)});
 }
 
-TensorId scatter(Writer& w, const char* type) {
+TensorId scatter(Writer& w, QnnOpType type) {
   const std::string& reduction = w.node().word("reduction");
   if (reduction != "none" && reduction != "add" && reduction != "mul")
     throw Obstacle("the NPU does not scatter by " + reduction);
@@ -326,14 +311,15 @@ TensorId scatter(Writer& w, const char* type) {
   return w.emit(qnn_op, {w.read(0, result), w.read(1), w.read(2, result)});
 }
 
-TensorId resize(Writer& w, const char* /*type*/) {
+TensorId resize(Writer& w, QnnOpType /*type*/) {
   const Node& node = w.node();
   const std::vector scalars{truth("align_corners", node.flag("align_corners")),
                             truth("half_pixel_centers", node.flag("half_pixel"))};
-  return move(w, {node.word("mode") == "nearest" ? "ResizeNearestNeighbor" : "ResizeBilinear", scalars});
+  return move(w,
+              {node.word("mode") == "nearest" ? QnnOpType::ResizeNearestNeighbor : QnnOpType::ResizeBilinear, scalars});
 }
 
-TensorId grid_sample(Writer& w, const char* type) {
+TensorId grid_sample(Writer& w, QnnOpType type) {
   const std::string& mode = w.node().word("mode");
   const std::string& padding = w.node().word("padding");
   if (mode == "cubic") throw Obstacle("the NPU has no cubic sampling");
@@ -345,7 +331,7 @@ TensorId grid_sample(Writer& w, const char* type) {
   return w.emit({type, scalars}, {w.read(0), w.read(1)});
 }
 
-TensorId roi_align(Writer& w, const char* type) {
+TensorId roi_align(Writer& w, QnnOpType type) {
   const Node& node = w.node();
   if (node.flag("max") || node.integer("samples") == 0)
     throw Obstacle("the NPU takes only the mean of a given number of samples");
@@ -365,89 +351,89 @@ constexpr uint8_t kReals = kHalves | kFixed8 | kFixed16, kNumbers = kReals | kIn
 
 struct Lowering {
   Op op;
-  const char* type;
+  QnnOpType type;
   uint8_t takes;
-  TensorId (*write)(Writer&, const char* type) = plain;
+  TensorId (*write)(Writer&, QnnOpType type) = plain;
 };
 
 // clang-format off
 constexpr auto kLowerings = std::to_array<Lowering>({
-    {Op::Abs, "ElementWiseAbs", kNumbers},
-    {Op::Neg, "ElementWiseNeg", kReals},
-    {Op::Sign, "ElementWiseSign", kHalves},
-    {Op::Ceil, "ElementWiseCeil", kReals},
-    {Op::Floor, "ElementWiseFloor", kReals},
-    {Op::Round, "ElementWiseRound", kHalves},
-    {Op::Exp, "ElementWiseExp", kReals},
-    {Op::Log, "ElementWiseLog", kHalves | kFixed8},  // in 16 bits its results are wrong
-    {Op::Sqrt, "ElementWiseSquareRoot", kReals},
-    {Op::Sin, "ElementWiseSin", kReals},
-    {Op::Cos, "ElementWiseCos", kReals},
-    {Op::Asin, "ElementWiseAsin", kReals},
-    {Op::Atan, "ElementWiseAtan", kReals},
-    {Op::Not, "ElementWiseNot", kTruths},
-    {Op::Sigmoid, "Sigmoid", kReals, sigmoid},
-    {Op::Tanh, "Tanh", kReals, tanh},
-    {Op::Softplus, "ElementWiseNeuron", kReals, softplus},
-    {Op::HardSwish, "HardSwish", kReals},
-    {Op::Gelu, "Gelu", kReals},
-    {Op::Elu, "Elu", kReals, elu},
-    {Op::Clip, "", kReals, clip},
-    {Op::Snap, "", kReals, snap},
-    {Op::Cast, "", kAll, cast},
+    {Op::Abs, QnnOpType::ElementWiseAbs, kNumbers},
+    {Op::Neg, QnnOpType::ElementWiseNeg, kReals},
+    {Op::Sign, QnnOpType::ElementWiseSign, kHalves},
+    {Op::Ceil, QnnOpType::ElementWiseCeil, kReals},
+    {Op::Floor, QnnOpType::ElementWiseFloor, kReals},
+    {Op::Round, QnnOpType::ElementWiseRound, kHalves},
+    {Op::Exp, QnnOpType::ElementWiseExp, kReals},
+    {Op::Log, QnnOpType::ElementWiseLog, kHalves | kFixed8},  // in 16 bits its results are wrong
+    {Op::Sqrt, QnnOpType::ElementWiseSquareRoot, kReals},
+    {Op::Sin, QnnOpType::ElementWiseSin, kReals},
+    {Op::Cos, QnnOpType::ElementWiseCos, kReals},
+    {Op::Asin, QnnOpType::ElementWiseAsin, kReals},
+    {Op::Atan, QnnOpType::ElementWiseAtan, kReals},
+    {Op::Not, QnnOpType::ElementWiseNot, kTruths},
+    {Op::Sigmoid, QnnOpType::Sigmoid, kReals, sigmoid},
+    {Op::Tanh, QnnOpType::Tanh, kReals, tanh},
+    {Op::Softplus, QnnOpType::ElementWiseNeuron, kReals, softplus},
+    {Op::HardSwish, QnnOpType::HardSwish, kReals},
+    {Op::Gelu, QnnOpType::Gelu, kReals},
+    {Op::Elu, QnnOpType::Elu, kReals, elu},
+    {Op::Clip, QnnOpType::ReluMinMax, kReals, clip},
+    {Op::Snap, QnnOpType::ReluMinMax, kReals, snap},
+    {Op::Cast, QnnOpType::Cast, kAll, cast},
 
-    {Op::Add, "ElementWiseAdd", kNumbers, arithmetic},
-    {Op::Sub, "ElementWiseSubtract", kNumbers, arithmetic},
-    {Op::Mul, "ElementWiseMultiply", kNumbers, arithmetic},
-    {Op::Div, "ElementWiseDivide", kReals, arithmetic},
-    {Op::Pow, "ElementWisePower", kReals, arithmetic},
-    {Op::Min, "ElementWiseMinimum", kNumbers, arithmetic},
-    {Op::Max, "ElementWiseMaximum", kNumbers, arithmetic},
-    {Op::PRelu, "Prelu", kReals, prelu},
-    {Op::Equal, "ElementWiseEqual", kNumbers, arithmetic},
-    {Op::Less, "ElementWiseLess", kNumbers, arithmetic},
-    {Op::LessOrEqual, "ElementWiseLessEqual", kNumbers, arithmetic},
-    {Op::And, "ElementWiseAnd", kTruths},
-    {Op::Or, "ElementWiseOr", kTruths},
-    {Op::Xor, "ElementWiseXor", kTruths},
-    {Op::Where, "ElementWiseSelect", kNumbers, where},
+    {Op::Add, QnnOpType::ElementWiseAdd, kNumbers, arithmetic},
+    {Op::Sub, QnnOpType::ElementWiseSubtract, kNumbers, arithmetic},
+    {Op::Mul, QnnOpType::ElementWiseMultiply, kNumbers, arithmetic},
+    {Op::Div, QnnOpType::ElementWiseDivide, kReals, arithmetic},
+    {Op::Pow, QnnOpType::ElementWisePower, kReals, arithmetic},
+    {Op::Min, QnnOpType::ElementWiseMinimum, kNumbers, arithmetic},
+    {Op::Max, QnnOpType::ElementWiseMaximum, kNumbers, arithmetic},
+    {Op::PRelu, QnnOpType::Prelu, kReals, prelu},
+    {Op::Equal, QnnOpType::ElementWiseEqual, kNumbers, arithmetic},
+    {Op::Less, QnnOpType::ElementWiseLess, kNumbers, arithmetic},
+    {Op::LessOrEqual, QnnOpType::ElementWiseLessEqual, kNumbers, arithmetic},
+    {Op::And, QnnOpType::ElementWiseAnd, kTruths},
+    {Op::Or, QnnOpType::ElementWiseOr, kTruths},
+    {Op::Xor, QnnOpType::ElementWiseXor, kTruths},
+    {Op::Where, QnnOpType::ElementWiseSelect, kNumbers, where},
 
-    {Op::Linear, "Conv2d", kReals, linear},
-    {Op::MatMul, "MatMul", kReals, matmul},
-    {Op::Conv, "Conv2d", kReals, conv},
-    {Op::ConvTranspose, "TransposeConv2d", kReals, conv_transpose},
-    {Op::MaxPool, "PoolMax2d", kReals, pool},
-    {Op::AveragePool, "PoolAvg2d", kReals, pool},
-    {Op::RmsNorm, "RmsNorm", kReals, norm},
-    {Op::LayerNorm, "LayerNorm", kReals, norm},
-    {Op::GroupNorm, "GroupNorm", kReals, norm},
-    {Op::Softmax, "Softmax", kReals, softmax},
-    {Op::LogSoftmax, "LogSoftmax", kReals, log_softmax},
+    {Op::Linear, QnnOpType::Conv2d, kReals, linear},
+    {Op::MatMul, QnnOpType::MatMul, kReals, matmul},
+    {Op::Conv, QnnOpType::Conv2d, kReals, conv},
+    {Op::ConvTranspose, QnnOpType::TransposeConv2d, kReals, conv_transpose},
+    {Op::MaxPool, QnnOpType::PoolMax2d, kReals, pool},
+    {Op::AveragePool, QnnOpType::PoolAvg2d, kReals, pool},
+    {Op::RmsNorm, QnnOpType::RmsNorm, kReals, norm},
+    {Op::LayerNorm, QnnOpType::LayerNorm, kReals, norm},
+    {Op::GroupNorm, QnnOpType::GroupNorm, kReals, norm},
+    {Op::Softmax, QnnOpType::Softmax, kReals, softmax},
+    {Op::LogSoftmax, QnnOpType::LogSoftmax, kReals, log_softmax},
 
-    {Op::ReduceSum, "ReduceSum", kNumbers, reduce},
-    {Op::ReduceMean, "ReduceMean", kReals, reduce},
-    {Op::ReduceMax, "ReduceMax", kNumbers, reduce},
-    {Op::ReduceMin, "ReduceMin", kReals, reduce},
-    {Op::ArgMax, "Argmax", kReals, arg},
-    {Op::ArgMin, "Argmin", kReals, arg},
-    {Op::TopK, "TopK", kReals, top_k},
-    {Op::CumSum, "CumulativeSum", kNumbers & ~kFixed8, cum_sum},  // in 8 bits its results are wrong
+    {Op::ReduceSum, QnnOpType::ReduceSum, kNumbers, reduce},
+    {Op::ReduceMean, QnnOpType::ReduceMean, kReals, reduce},
+    {Op::ReduceMax, QnnOpType::ReduceMax, kNumbers, reduce},
+    {Op::ReduceMin, QnnOpType::ReduceMin, kReals, reduce},
+    {Op::ArgMax, QnnOpType::Argmax, kReals, arg},
+    {Op::ArgMin, QnnOpType::Argmin, kReals, arg},
+    {Op::TopK, QnnOpType::TopK, kReals, top_k},
+    {Op::CumSum, QnnOpType::CumulativeSum, kNumbers & ~kFixed8, cum_sum},  // in 8 bits its results are wrong
 
-    {Op::Reshape, "", kAll, reshape},
-    {Op::Transpose, "Transpose", kAll, transpose},
-    {Op::Slice, "StridedSlice", kAll, slice},
-    {Op::Expand, "Tile", kAll, expand},
-    {Op::Concat, "Concat", kAll, concat},
-    {Op::Pad, "Pad", kNumbers, pad},
-    {Op::Gather, "Gather", kNumbers, gather},
-    {Op::GatherElements, "GatherElements", kNumbers, gather},
-    {Op::GatherND, "GatherNd", kNumbers, gather_nd},
-    {Op::ScatterElements, "ScatterElements", kNumbers, scatter},
-    {Op::ScatterND, "ScatterNd", kNumbers, scatter},
+    {Op::Reshape, QnnOpType::Reshape, kAll, reshape},
+    {Op::Transpose, QnnOpType::Transpose, kAll, transpose},
+    {Op::Slice, QnnOpType::StridedSlice, kAll, slice},
+    {Op::Expand, QnnOpType::Tile, kAll, expand},
+    {Op::Concat, QnnOpType::Concat, kAll, concat},
+    {Op::Pad, QnnOpType::Pad, kNumbers, pad},
+    {Op::Gather, QnnOpType::Gather, kNumbers, gather},
+    {Op::GatherElements, QnnOpType::GatherElements, kNumbers, gather},
+    {Op::GatherND, QnnOpType::GatherNd, kNumbers, gather_nd},
+    {Op::ScatterElements, QnnOpType::ScatterElements, kNumbers, scatter},
+    {Op::ScatterND, QnnOpType::ScatterNd, kNumbers, scatter},
 
-    {Op::Resize, "", kReals, resize},
-    {Op::GridSample, "GridSample", kReals, grid_sample},
-    {Op::RoiAlign, "RoiAlign", kHalves, roi_align},
+    {Op::Resize, QnnOpType::ResizeBilinear, kReals, resize},
+    {Op::GridSample, QnnOpType::GridSample, kReals, grid_sample},
+    {Op::RoiAlign, QnnOpType::RoiAlign, kHalves, roi_align},
 });
 // clang-format on
 
@@ -463,9 +449,9 @@ void write_node(Writer& writer, const Node& node) {
   // Between integers and fixed point, a cast would keep what is stored and not the number that it stands for.
   const auto is_whole = [](DType type) { return working_type(type) == DType::I64; };
   const bool casts_wholes = node.op == Op::Cast && (is_whole(dtype) || is_whole(writer.graph.value(node.output).dtype));
-  const int bits = writer.variant.bits_of(node.name);
-  writer.begin(node, !casts_wholes && (row->takes & (bits == 8 ? kFixed8 : kFixed16)) != 0 &&
-                         is_trusted_in_fixed_point(writer.graph, node, bits));
+  const Precision precision = writer.variant.precision_of(node.name);
+  writer.begin(node, !casts_wholes && (row->takes & (precision == Precision::Fixed8 ? kFixed8 : kFixed16)) != 0 &&
+                         is_trusted_in_fixed_point(writer.graph, node, precision));
   writer.end(row->write(writer, row->type));
 }
 

@@ -32,10 +32,10 @@ Graph with_split_filters(const Graph& graph, const TensorVariant& variant) {
   std::map<std::string, Range, std::less<>> split;  // the result's range, by the node's name
   for (const Node& node : graph.nodes()) {
     if (node.op != Op::Linear && node.op != Op::Conv && node.op != Op::ConvTranspose) continue;
-    const auto own = variant.node_bits.find(name_in_model(node.name));
+    const auto own = variant.node_precisions.find(name_in_model(node.name));
     const Value& filter = graph.value(node.inputs[1]);
     const std::optional<Range> range = graph.value(node.output).range;
-    if (own == variant.node_bits.end() || own->second != 16 || !range) continue;
+    if (own == variant.node_precisions.end() || own->second != Precision::Fixed16 || !range) continue;
     if (filter.is_constant() && !filter.constant.scales.present()) split[node.name] = *range;
   }
   if (split.empty()) return graph;

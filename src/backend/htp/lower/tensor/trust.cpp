@@ -166,9 +166,9 @@ constexpr auto kTrust = std::to_array<Trust>({
 bool works_in_halves(const Rewriter& r, const Node& node, const TensorVariant& variant) {
   const auto is_fixed = [&](ValueId id) { return id == kAbsent || r.is_constant(id) || r.graph().value(id).range; };
   const bool has_float_filter = node.op == Op::Conv && !r.graph().value(node.inputs[1]).constant.scales.present();
-  const int bits = variant.bits_of(r.graph().value(node.output).name);
-  return bits == 0 || has_float_filter || !std::ranges::all_of(node.inputs, is_fixed) ||
-         !is_trusted_in_fixed_point(r.graph(), node, bits);
+  const Precision precision = variant.precision_of(r.graph().value(node.output).name);
+  return precision == Precision::Half || has_float_filter || !std::ranges::all_of(node.inputs, is_fixed) ||
+         !is_trusted_in_fixed_point(r.graph(), node, precision);
 }
 
 }  // namespace
@@ -178,10 +178,11 @@ Trust trust_of(Op op) {
   return row != kTrust.end() ? *row : Trust{op};
 }
 
-bool is_trusted_in_fixed_point(const Graph& graph, const Node& node, int bits) {
+bool is_trusted_in_fixed_point(const Graph& graph, const Node& node, Precision precision) {
   const Value& x = graph.value(node.inputs[0]);
   if (!x.range) return node.op != Op::Pow;
-  const Magnitudes allowed = bits == 8 ? trust_of(node.op).in_8_bits : trust_of(node.op).in_16_bits;
+  const Magnitudes allowed =
+      precision == Precision::Fixed8 ? trust_of(node.op).in_8_bits : trust_of(node.op).in_16_bits;
   return x.range->magnitude() >= allowed.least && x.range->magnitude() <= allowed.most;
 }
 

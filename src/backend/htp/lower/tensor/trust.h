@@ -53,7 +53,7 @@ inline constexpr float kLeastMultiplier = 0x1p-21F;
 // Before v73 a product in 16 bits is off by about this many of its result's steps.
 inline constexpr float kOldProductSteps = 4;
 
-bool is_trusted_in_fixed_point(const Graph& graph, const Node& node, int bits);
+bool is_trusted_in_fixed_point(const Graph& graph, const Node& node, Precision precision);
 
 // Throws an Obstacle if the node is too long for its op, or has no safe form.
 void check_trust(const Graph& graph, const Node& node);

@@ -1,71 +1,58 @@
 #include "backend/htp/lower/tensor/variant.h"
 
-#include <fmt/format.h>
-
-#include <algorithm>
-#include <array>
-
-#include "base/error.h"
-
 namespace hexcast::htp::tensor {
 namespace {
 
-constexpr std::string_view kNodeBits = "bits of ";
+constexpr std::string_view kPrecision = "bits", kNodePrecision = "bits of ";
 
-struct TuningParameter {
-  std::string_view name;
-  int TensorVariant::* choice;
-  int values;
-};
-
-constexpr auto kTuningParameters = std::to_array<TuningParameter>({{"heads", &TensorVariant::heads, 3},
-                                                                   {"blend", &TensorVariant::blend, 2},
-                                                                   {"stem", &TensorVariant::stem, 2},
-                                                                   {"linear", &TensorVariant::linear, 2}});
+Precision stored_precision(const std::string& name, int value) {
+  for (const Precision known : {Precision::Half, Precision::Fixed16, Precision::Fixed8}) {
+    if (value == static_cast<int>(known) && (name == kPrecision || known != Precision::Fixed8)) return known;
+  }
+  throw unknown_choice(name, value);
+}
 
 }  // namespace
+
+std::span<const TuningParameter<TensorVariant>> TensorVariant::parameters() {
+  static const std::vector<TuningParameter<TensorVariant>> all{
+      {"heads", &TensorVariant::heads, {kBatchedHeads, kSlicedHeads, kProjectedHeads}},
+      {"blend", &TensorVariant::blend, {kBlendedProbabilities, kBlendedResults}},
+      {"stem", &TensorVariant::stem, {kPlainStem, kStackedStem}},
+      {"linear", &TensorVariant::linear, {kConvLinear, kFullyConnectedLinear}},
+  };
+  return all;
+}
 
 TensorVariant TensorVariant::from(const VariantChoices& choices) {
   TensorVariant variant;
   for (const auto& [name, value] : choices) {
-    const auto* parameter = std::ranges::find(kTuningParameters, name, &TuningParameter::name);
-    if (name == "bits" && (value == 0 || value == 8 || value == 16)) {
-      variant.bits = value;
-    } else if (name.starts_with(kNodeBits) && (value == 0 || value == 16)) {
-      variant.node_bits[name.substr(kNodeBits.size())] = value;
-    } else if (parameter != kTuningParameters.end() && value >= 0 && value < parameter->values) {
-      variant.*parameter->choice = value;
+    if (name == kPrecision) {
+      variant.precision = stored_precision(name, value);
+    } else if (name.starts_with(kNodePrecision)) {
+      variant.node_precisions[name.substr(kNodePrecision.size())] = stored_precision(name, value);
     } else {
-      throw Error(fmt::format("unknown form {}={}", name, value), "use a newer hexcast");
+      set_choice(variant, name, value);
     }
   }
   return variant;
 }
 
 VariantChoices TensorVariant::choices() const {
-  VariantChoices all{{"bits", bits}};
-  for (const TuningParameter& parameter : kTuningParameters) all[std::string(parameter.name)] = this->*parameter.choice;
-  for (const auto& [node, own] : node_bits) all[std::string(kNodeBits) + node] = own;
+  VariantChoices all = tunable_choices(*this);
+  all.emplace(kPrecision, static_cast<int>(precision));
+  for (const auto& [node, own] : node_precisions) all[std::string(kNodePrecision) + node] = static_cast<int>(own);
   return all;
 }
 
-int TensorVariant::bits_of(std::string_view node) const {
-  const auto own = node_bits.find(name_in_model(node));
-  return own != node_bits.end() ? own->second : bits;
+Precision TensorVariant::precision_of(std::string_view node) const {
+  const auto own = node_precisions.find(name_in_model(node));
+  return own != node_precisions.end() ? own->second : precision;
 }
 
 TensorVariant TensorVariant::usual_best() const {
-  return {bits, node_bits, kProjectedHeads, bits == 0 ? kBlendedResults : kBlendedProbabilities};
-}
-
-std::vector<TensorVariant> TensorVariant::neighbours() const {
-  std::vector<TensorVariant> variants;
-  for (const TuningParameter& parameter : kTuningParameters) {
-    for (int value = 0; value < parameter.values; ++value) {
-      if (value != this->*parameter.choice) variants.emplace_back(*this).*parameter.choice = value;
-    }
-  }
-  return variants;
+  return {precision, node_precisions, kProjectedHeads,
+          precision == Precision::Half ? kBlendedResults : kBlendedProbabilities};
 }
 
 }  // namespace hexcast::htp::tensor

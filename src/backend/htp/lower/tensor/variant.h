@@ -6,15 +6,16 @@
 #include <string_view>
 #include <vector>
 
-#include "backend/compiled_graph.h"
+#include "backend/htp/lower/tuning.h"
+#include "graph/precision.h"
 
 namespace hexcast::htp::tensor {
 
 // The ways to write the same graph in the NPU's ops. The numbers are stored in bundles.
 struct TensorVariant {
-  int bits = 0;  // of activations in fixed point; 0 for fp16. It is the recipe's, and no tuner's to change
+  Precision precision = Precision::Half;  // it is the recipe's, and no tuner's to change
   // Of the nodes that need a wider type than that, by their names in the model.
-  std::map<std::string, int, std::less<>> node_bits;
+  std::map<std::string, Precision, std::less<>> node_precisions;
 
   enum Heads : uint8_t {
     kBatchedHeads,
@@ -41,14 +42,13 @@ struct TensorVariant {
   };
   int linear = kConvLinear;
 
+  static std::span<const TuningParameter<TensorVariant>> parameters();
   // An unknown choice is an Error.
   static TensorVariant from(const VariantChoices& choices);
   [[nodiscard]] VariantChoices choices() const;
-  [[nodiscard]] int bits_of(std::string_view node) const;
+  [[nodiscard]] Precision precision_of(std::string_view node) const;
   // The usual winner among those of the same precision.
   [[nodiscard]] TensorVariant usual_best() const;
-  // Every variant that differs from this one in one choice.
-  [[nodiscard]] std::vector<TensorVariant> neighbours() const;
 };
 
 // Without the number that tells apart the nodes that one of the model's has become.

@@ -113,7 +113,7 @@ ValueId stack_pixels(Rewriter& r, const Node& node, const Shape& shape) {
 Graph in_variant(const Graph& source, const TensorVariant& variant) {
   using namespace rules;
   const auto guard = [&](Rewriter& r, const Node& node, const Shape& /*shape*/) {
-    return spell_out_guard(r, node, variant.bits);
+    return spell_out_guard(r, node, variant.precision);
   };
   Graph graph = Rewriter::rewrite(source, {tame_mask, guard, spell_out_attention, drop_neutral, merge_transposes,
                                            sink_transpose, merge_scalars, fold_into_weights});

@@ -4,9 +4,9 @@
 #include <stdexcept>
 #include <vector>
 
+#include "backend/htp/lower/npu_builder.h"
 #include "backend/htp/lower/tensor/lower.h"
 #include "backend/htp/lower/tensor/variant.h"
-#include "backend/htp/npu_graph.h"
 #include "graph/graph.h"
 #include "soc/soc.h"
 
@@ -17,26 +17,23 @@ struct Obstacle : std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
-inline constexpr int64_t kHighestRank = 5;
-
-// Writes a graph's nodes as QNN's ops, and converts each value to whatever encoding its reader needs.
-class Writer {
+// A builder that knows the node being lowered, and converts each value to whatever encoding its reader needs.
+class Writer : public NpuBuilder {
  public:
   Writer(const Graph& source, const Soc& chip, const TensorVariant& chosen);
 
   // The node works in fixed point if it can and all of its values have ranges, and otherwise in fp16.
   void begin(const Node& node, bool can_be_fixed);
   void end(TensorId result);
-  NpuGraph finish(CompiledGraph description) &&;
+  // Gives the graph's inputs and outputs their ports.
+  NpuGraph finish_with_ports(CompiledGraph description) &&;
 
   [[nodiscard]] const Node& node() const { return *node_; }
   [[nodiscard]] bool is_fixed() const { return is_fixed_; }
   // Of the node's activations, if they are in fixed point.
-  [[nodiscard]] int bits() const { return bits_; }
+  [[nodiscard]] int bits() const { return bits_of(precision_); }
   [[nodiscard]] const Value& input(size_t index) const { return graph.value(node_->inputs[index]); }
   [[nodiscard]] const Value& output() const { return graph.value(node_->output); }
-  [[nodiscard]] Encoding encoding(TensorId id) const { return npu_.tensor(id).encoding; }
-  [[nodiscard]] Shape shape(TensorId id) const { return npu_.tensor(id).shape; }
   // What the node's result, or any value that it reads, would be held in.
   [[nodiscard]] Encoding natural(const Value& value) const;
 
@@ -49,13 +46,9 @@ class Writer {
   // Zeros if the input is absent. In fixed point its steps are those of x's times those of `factors`.
   TensorId bias(size_t index, TensorId x, TensorId factors);
 
-  TensorId emit(QnnOp qnn_op, std::vector<TensorId> inputs, const Shape& shape, Encoding result);
+  using NpuBuilder::emit;
   // With the shape and the natural encoding of the node's result.
   TensorId emit(QnnOp qnn_op, std::vector<TensorId> inputs);
-  TensorId reshape(TensorId x, const Shape& shape);
-  TensorId convert(TensorId x, Encoding wanted);
-  // For an op with several results.
-  void add_result(TensorId beside, const Shape& shape, Encoding encoding);
 
   const Graph& graph;
   const Soc& soc;
@@ -63,17 +56,15 @@ class Writer {
   std::map<ValueId, NodeEncodings> encodings;  // of the nodes so far, by their results
 
  private:
-  TensorId add_tensor(NpuTensor tensor);
   TensorId tensor_of(ValueId id);
-  Port describe(TensorId id, std::string name, const std::string& value);
+  void require_fp16_if_used();
 
-  NpuGraph npu_;
+  size_t checked_tensors_ = 0;
   const Node* node_ = nullptr;
   bool is_fixed_ = false;
-  int bits_ = 0;
-  std::map<ValueId, int> input_bits_;  // where a reader is wider than the recipe
+  Precision precision_ = Precision::Half;
+  std::map<ValueId, Precision> input_precisions_;  // where a reader is wider than the recipe
   std::map<ValueId, TensorId> tensors_;
-  std::multimap<TensorId, TensorId> conversions_;
 };
 
 // The table of ops.

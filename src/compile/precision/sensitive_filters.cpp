@@ -1,4 +1,4 @@
-#include "compile/precision/float_weights.h"
+#include "compile/precision/sensitive_filters.h"
 
 #include <fmt/format.h>
 
@@ -17,25 +17,31 @@ namespace {
 // reported is no better than the limit.
 constexpr double kMarginOfFitted = 2, kSlack = 1.1, kNoRounding = 1e-10;
 
-bool has_rounded_filter(const Graph& graph, const Node& node) {
-  const auto is_fixed = [&](ValueId id) { return id == kAbsent || is_filled(graph.shape(id)); };
-  return node.inputs.size() > 1 && node.inputs[1] != kAbsent && graph.value(node.inputs[1]).constant.scales.present() &&
-         std::ranges::all_of(node.inputs, is_fixed);
+bool is_narrower(const Graph& graph, const Graph& wider, ValueId id) {
+  const Weight& own = graph.value(id).constant;
+  return own.scales.present() && own.values.dtype() != wider.value(id).constant.values.dtype();
 }
 
-void restore(const Weight& floats, const std::vector<Graph>& exact, std::vector<Graph>& rounded) {
-  for (size_t size = 0; size < exact.size(); ++size) {
-    for (ValueId id = 0; id < std::ssize(exact[size].values()); ++id) {
-      const Tensor& own = exact[size].value(id).constant.values;
-      if (!rounded[size].value(id).constant.scales.present() || own.shape() != floats.values.shape()) continue;
-      if (std::ranges::equal(own.bytes(), floats.values.bytes())) rounded[size].replace_constant(id, floats);
+bool has_narrower_filter(const Graph& graph, const Graph& wider, const Node& node) {
+  const auto is_fixed = [&](ValueId id) { return id == kAbsent || is_filled(graph.shape(id)); };
+  return node.inputs.size() > 1 && node.inputs[1] != kAbsent && graph.value(node.inputs[1]).constant.scales.present() &&
+         is_narrower(graph, wider, node.inputs[1]) && std::ranges::all_of(node.inputs, is_fixed);
+}
+
+void restore(const Weight& better, const std::vector<Graph>& wider, std::vector<Graph>& rounded) {
+  for (size_t size = 0; size < wider.size(); ++size) {
+    for (ValueId id = 0; id < std::ssize(wider[size].values()); ++id) {
+      const Weight& own = wider[size].value(id).constant;
+      if (!is_narrower(rounded[size], wider[size], id) || own.values.shape() != better.values.shape()) continue;
+      if (std::ranges::equal(own.values.bytes(), better.values.bytes())) rounded[size].replace_constant(id, own);
     }
   }
 }
 
 }  // namespace
 
-Noise restore_sensitive_filters(const std::vector<Graph>& exact, std::vector<Graph>& rounded, const Examples& examples,
+Noise restore_sensitive_filters(const std::vector<Graph>& exact, const std::vector<Graph>& wider,
+                                std::vector<Graph>& rounded, const Examples& examples,
                                 const std::vector<std::vector<Example>>& calibrated, const Tolerance& usual,
                                 ThreadPool& threads, Reporter& reporter) {
   Noise left{std::vector<double>(exact.front().outputs().size())};
@@ -59,7 +65,7 @@ Noise restore_sensitive_filters(const std::vector<Graph>& exact, std::vector<Gra
       reporter.detail(fmt::format("a trial has {:.1f} dB with the rounded weights", snr_db_of(noise)));
       std::vector<ValueId> suspects;
       for (const Node& node : graph.nodes()) {
-        if (has_rounded_filter(graph, node)) suspects.push_back(node.output);
+        if (has_narrower_filter(graph, wider[size], node)) suspects.push_back(node.output);
       }
       Blame blame(exact[size], judge, example, suspects, threads);
       for (const ValueId id : suspects) {
@@ -68,8 +74,10 @@ Noise restore_sensitive_filters(const std::vector<Graph>& exact, std::vector<Gra
       }
       evaluator.reset();
       return blame.mend_worst(noise, {tolerance.wanted / kMarginOfFitted / 2}, [&](ValueId id, double /*noise*/) {
-        reporter.detail(fmt::format("the weights of {} stay floats", graph.value(id).name));
-        restore(*exact[size].weight(graph.producer(id), 1), exact, rounded);
+        const Weight& better = *wider[size].weight(graph.producer(id), 1);
+        reporter.detail(fmt::format("the weights of {} stay {}", graph.value(id).name,
+                                    better.scales.present() ? "at 8 bits" : "floats"));
+        restore(better, wider, rounded);
         blame.clear(id);
         return true;
       });

@@ -1,0 +1,10 @@
+#pragma once
+
+#include "compile/target/chip_builder.h"
+
+namespace hexcast {
+
+// Gives each of a decoder's planned graphs its variant, by trials of a few of its layers.
+void choose_decoder_variants(ChipBuilder& chip, Reporter& reporter);
+
+}  // namespace hexcast
