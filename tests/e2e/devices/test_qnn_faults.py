@@ -6,12 +6,12 @@ import pytest
 
 
 @pytest.fixture
-def compile_with(hexcast, tiny_bundle, faulty, tmp_path):
+def compile_with(hexcast, tiny_bundle, faulty, tmp_path, tmp_path_factory):
     folder, env = faulty
 
     def run(how, *options, **faults):
         command = ("compile", tiny_bundle("llama"), "--soc", "SA8255", "-o", tmp_path / "out", "--qnn", folder)
-        return how(*command, *options, env={**env, **faults})
+        return how(*command, *options, env={**env, **faults, "XDG_CACHE_HOME": tmp_path_factory.mktemp("cache")})
 
     return run
 

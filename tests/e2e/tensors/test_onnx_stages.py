@@ -12,8 +12,8 @@ from onnx_sketch import Compiled, Sketch
 def sketch():
     """The first branch hardly matters to the output, and the second decides it."""
     s = Sketch()
-    x = s.input("x", s.noise(1, 32, 128))
-    faint = s.MatMul(s.Relu(s.MatMul(x, s.noise(128, 512, scale=0.1))), s.noise(512, 64, scale=0.01))
+    x = s.Tanh(s.input("x", s.noise(1, 32, 128)))
+    faint = s.MatMul(s.Relu(s.MatMul(x, s.noise(128, 512, scale=0.1))), s.noise(512, 64, scale=0.002))
     s.output("y", s.Add(faint, s.Tanh(s.MatMul(x, s.noise(128, 64, scale=0.5)))))
     return s
 
@@ -34,7 +34,7 @@ def test_four_bits_go_where_the_outputs_allow(hexcast, sketch, tmp_path):
 
 
 def test_a_stopped_compile_goes_on_unless_its_samples_have_changed(hexcast, sketch, tmp_path):
-    options = ("--soc", "SM8650,SA8255,SM8550", "-v")
+    options = ("--soc", "SM8650", "--soc", "SA8255", "--soc", "SM8550", "-v")
     Compiled(hexcast, sketch.model(), tmp_path, *options, samples=samples_for(sketch))
     [model] = tmp_path.glob("*.onnx")
     options = (*options, "--calib", tmp_path / "calib")

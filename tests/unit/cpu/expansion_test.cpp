@@ -10,7 +10,9 @@ namespace {
 TEST(Expansion, EveryBlockComputesInPlainOpsWhatItDoesFused) {
   constexpr int64_t kLength = 9;
   for (const Design& design : {Design{}, Design{.layers = 3, .window = 4}, Design{.taps = 3}}) {
-    const Graph decoder = make_graph(design);
+    Graph decoder = make_graph(design);
+    const ValueId table = decoder.nodes().front().inputs[1];
+    decoder.replace_constant(table, {decoder.value(table).constant.values.cast(DType::F32)});
     Builder builder;
     const ValueId ids = builder.input("tokens", {1, kLength}, DType::I64);
     const ValueId is_token = builder.constant(Tensor(DType::Bool, {1, kLength}, std::vector<uint8_t>(kLength, 1)));
@@ -22,7 +24,7 @@ TEST(Expansion, EveryBlockComputesInPlainOpsWhatItDoesFused) {
     ThreadPool threads(1);
     const Tensor input(DType::I64, {1, kLength}, std::vector<int64_t>(tokens.begin(), tokens.end()));
     EXPECT_THAT(Evaluator(pruned(builder.graph()), threads).run({input}).front().to_floats(),
-                testing::Pointwise(testing::FloatNear(1e-3F), expected_rows(decoder, tokens)));
+                testing::Pointwise(testing::FloatNear(1e-4F), expected_rows(decoder, tokens)));
   }
 }
 
