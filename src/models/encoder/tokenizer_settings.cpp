@@ -13,7 +13,8 @@ void follow_bert_settings(const Settings& own, Json& normalizer) {
   if (own.has("tokenize_chinese_chars")) normalizer["handle_chinese_chars"] = own.flag("tokenize_chinese_chars");
 }
 
-// Llama's and Gemma's classes write their post-processor anew from add_bos_token and add_eos_token.
+// In transformers 4, Llama's and Gemma's classes write their post-processor anew from add_bos_token and add_eos_token.
+// Version 5 saves neither key, and its post-processor stands.
 Json framing_of(const Settings& own, const Tokenizer& tokenizer) {
   Json step{{"type", "TemplateProcessing"}, {"single", Json::array()}, {"special_tokens", Json::object()}};
   const auto add = [&](const std::string& key) {
@@ -42,11 +43,12 @@ std::string with_published_settings(std::string tokenizer_json, ModelFiles& file
   const auto parts = [&] { return Json::array({file["normalizer"], file["pre_tokenizer"], file["post_processor"]}); };
   const Json saved = parts();
   const std::string kind = own.text("tokenizer_class", "");
-  if (kind != "PreTrainedTokenizerFast") follow_bert_settings(own, file["normalizer"]);
+  if (kind != "PreTrainedTokenizerFast" && kind != "TokenizersBackend") follow_bert_settings(own, file["normalizer"]);
   if (Json& step = file["pre_tokenizer"];
       own.has("add_prefix_space") && step.is_object() && step.value("type", "") == "ByteLevel")
     step["add_prefix_space"] = own.flag("add_prefix_space");
-  if (kind.starts_with("LlamaTokenizer") || kind.starts_with("GemmaTokenizer"))
+  const bool has_framing = own.has("add_bos_token") || own.has("add_eos_token");
+  if (has_framing && (kind.starts_with("LlamaTokenizer") || kind.starts_with("GemmaTokenizer")))
     file["post_processor"] = framing_of(own, Tokenizer(tokenizer_json, source));
   if (files.settings_if_any("sentence_bert_config.json").flag("do_lower_case")) {
     Json steps = Json::array({Json{{"type", "Lowercase"}}});

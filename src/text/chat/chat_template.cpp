@@ -3,6 +3,7 @@
 #include <fmt/chrono.h>
 
 #include <algorithm>
+#include <array>
 #include <limits>
 
 #include "base/error.h"
@@ -84,6 +85,23 @@ Value to_value(const OrderedJson& json, int depth = 0) {
   return json.is_number() ? Value(json.get<int64_t>()) : Value();
 }
 
+// Templates differ in the name under which they read a message's reasoning. transformers 5 fills in both.
+Value message_value(const OrderedJson& message) {
+  const auto has = [&](const char* key) { return message.contains(key) && !message[key].is_null(); };
+  const std::array names{"reasoning_content", "thinking", "reasoning"};
+  const auto name = std::ranges::find_if(names, has);
+  if (name == names.end()) return to_value(message, 1);
+  const Value reasoning = to_value(message[*name], 2);
+  jinja::Entries entries;
+  entries.emplace_back("thinking", message.contains("thinking") ? to_value(message["thinking"], 2) : reasoning);
+  for (const auto& [key, item] : message.items()) {
+    if (key == "thinking") continue;
+    entries.emplace_back(checked_string(key), key == "reasoning_content" ? reasoning : to_value(item, 2));
+  }
+  if (!message.contains("reasoning_content")) entries.emplace_back("reasoning_content", reasoning);
+  return Value(std::move(entries));
+}
+
 Error to_error(const Fault& fault) {
   const std::string where = fault.line > 0 ? fmt::format(" at line {}", fault.line) : "";
   if (fault.kind == Fault::Kind::Raised) {
@@ -137,7 +155,9 @@ std::string ChatTemplate::render(const OrderedJson& messages, bool add_generatio
     for (const auto& [name, value] : variables.items()) {
       if (name != "messages") all.emplace_back(name, to_value(value));
     }
-    all.emplace_back("messages", to_value(messages));
+    jinja::Values turns;
+    for (const OrderedJson& message : messages) turns.push_back(message_value(message));
+    all.emplace_back("messages", Value(std::move(turns)));
     return jinja::render(parts_->body, all);
   } catch (const Fault& fault) {
     throw to_error(fault);
