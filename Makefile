@@ -10,6 +10,7 @@
 # make bench   measures the figures in docs/performance.md again; PARTS="cycles cpu" picks some
 # make fuzz    runs each fuzzer for FUZZ_SECONDS (60); FUZZERS="jinja gguf" picks some
 # make clean   removes the build folders and dist; downloads stay in the cache
+# RECHECK=1 makes clang-tidy, qemu and Wine check what has not changed, too
 
 JOBS ?= $(shell nproc)
 FUZZ_SECONDS ?= 60
@@ -21,11 +22,14 @@ WHEEL_TOOLS := $(CACHE)/wheel-tools
 # The shell looks for ccache, since it may be installed only during this run.
 CMAKE := cmake --log-level=WARNING -DCMAKE_CXX_COMPILER_LAUNCHER="$$(command -v ccache)"
 CONFIGURE := $(CMAKE) --preset
+IF_CHANGED := scripts/if_changed.py --records "$(CACHE)/passed" --jobs $(JOBS)
+QEMU_TESTS := test_cpu test_runtime
 # Objects then serve a copy of the source anywhere, such as the one that the test of pip builds.
 export CCACHE_BASEDIR := $(CURDIR)
 
 .PHONY: all demo test lint bench fuzz clean packages jdk oracles sanitize-folder aarch64 aarch64-folder test-aarch64
-.PHONY: android test-windows dist sweep sweep-program
+.PHONY: android test-windows dist sweep sweep-program test-unit test-e2e unit-tests unit-packages test-tools
+.PHONY: wheel-tools run-in-qemu run-in-wine
 # Each step uses every core by itself, and two runs of apt would collide.
 .NOTPARALLEL:
 
@@ -37,18 +41,20 @@ all: packages
 demo: all
 	@scripts/demo.sh
 
-dist: all
-	@scripts/install-packages.sh venv
-	@scripts/install-venv.sh "$(WHEEL_TOOLS)" scripts/wheel-tools.txt
+dist: all wheel-tools
 	@rm -rf dist
 	@scripts/make-wheel.sh "$(WHEEL_TOOLS)" dist
 
-test: jdk sweep-program dist sanitize-folder oracles
-	@scripts/fetch-qnn.sh "$(CACHE)" build-sanitize/qnn
-	cmake --build --preset sanitize -j $(JOBS)
+test:
+	@scripts/test.sh "$(MAKE)"
+
+test-unit: unit-tests
 	ctest --preset sanitize -j $(JOBS)
-	@$(MAKE) --no-print-directory test-aarch64 test-windows
-	"$(PYTHON)" -m pytest tests/e2e -n $(JOBS) --maxprocesses 4 --dist loadfile
+
+# Without bytecode on disk, every process that imports PyTorch and transformers would compile them again.
+test-e2e: oracles
+	@scripts/install-packages.sh e2e
+	PYTHONDONTWRITEBYTECODE= "$(PYTHON)" -m pytest tests/e2e -n $(JOBS) --maxprocesses 4 --dist loadfile --no-loadscope-reorder
 
 sweep: sweep-program
 	@scripts/sweep.sh $(JOBS)
@@ -62,20 +68,23 @@ android:
 	$(CONFIGURE) android
 	cmake --build --preset android -j $(JOBS)
 
-# hexcast-run is for tests/e2e/devices/test_aarch64.py.
+# tests/e2e/devices/test_aarch64.py runs hexcast-run, so that is built even if the unit tests need not be.
 test-aarch64: aarch64-folder
-	cmake --build build-aarch64 -j $(JOBS) --target test_cpu test_runtime hexcast-run
-	ctest --test-dir build-aarch64 -j $(JOBS) -L qemu --output-on-failure --no-tests=error
+	cmake --build build-aarch64 -j $(JOBS) --target hexcast-run
+	@$(IF_CHANGED) --build build-aarch64 --targets $(QEMU_TESTS) \
+	  --reads Makefile CMakeLists.txt src/backend/cpu/CMakeLists.txt scripts/fetch-qnn.sh "$$(command -v qemu-aarch64)" \
+	  -- $(MAKE) --no-print-directory run-in-qemu
 
 test-windows:
 	@scripts/install-packages.sh windows
 	@$(CMAKE) -S tests/windows -B build-wine -G Ninja >/dev/null
-	cmake --build build-wine -j $(JOBS)
-	@scripts/run-in-wine.sh "$(CACHE)" build-wine/test_base.exe --gtest_brief=1
+	@$(IF_CHANGED) --build build-wine --targets all \
+	  --reads Makefile src/base/platform/windows scripts/run-in-wine.sh /usr/lib/wine \
+	  -- $(MAKE) --no-print-directory run-in-wine
 
 lint: sanitize-folder oracles
 	@scripts/install-packages.sh lint
-	@scripts/lint.sh "$(PYTHON)" $(JOBS)
+	@scripts/lint.sh "$(PYTHON)" $(IF_CHANGED)
 
 bench: all oracles
 	PYTHONPATH=tests/e2e "$(PYTHON)" bench/figures.py $(PARTS)
@@ -110,6 +119,29 @@ aarch64-folder:
 	@scripts/fetch-qnn.sh "$(CACHE)" build-aarch64/qnn aarch64
 	@$(CONFIGURE) aarch64 >/dev/null
 
-sanitize-folder: packages
-	@scripts/install-packages.sh test
+run-in-qemu:
+	cmake --build build-aarch64 -j $(JOBS) --target $(QEMU_TESTS)
+	ctest --test-dir build-aarch64 -j $(JOBS) -L qemu --output-on-failure --no-tests=error
+
+run-in-wine:
+	cmake --build build-wine -j $(JOBS)
+	@scripts/run-in-wine.sh "$(CACHE)" build-wine/test_base.exe --gtest_brief=1
+
+wheel-tools:
+	@scripts/install-packages.sh venv
+	@scripts/install-venv.sh "$(WHEEL_TOOLS)" scripts/wheel-tools.txt
+
+# What only the stages after the builds need.
+test-tools: aarch64-folder wheel-tools oracles
+	@scripts/install-packages.sh windows
+	@scripts/install-packages.sh e2e
+
+unit-packages:
+	@scripts/install-packages.sh unit
+
+unit-tests: sanitize-folder
+	@scripts/fetch-qnn.sh "$(CACHE)" build-sanitize/qnn
+	cmake --build --preset sanitize -j $(JOBS)
+
+sanitize-folder: packages unit-packages
 	@$(CONFIGURE) sanitize >/dev/null

@@ -1,3 +1,18 @@
+# The compiler's tests take longer than all the others together, so they start first, in several processes.
+function(hexcast_add_tests name)
+  if(NOT name STREQUAL "compile")
+    add_test(NAME ${name} COMMAND test_${name} --gtest_brief=1)
+    return()
+  endif()
+  set(shards 0 1 2)
+  list(LENGTH shards count)
+  foreach(shard ${shards})
+    add_test(NAME ${name}_${shard} COMMAND test_${name} --gtest_brief=1)
+    set_tests_properties(${name}_${shard} PROPERTIES
+      COST 1000 ENVIRONMENT "GTEST_TOTAL_SHARDS=${count};GTEST_SHARD_INDEX=${shard}")
+  endforeach()
+endfunction()
+
 # hexcast_module(NAME LIBRARIES... [EXCEPT FOLDERS...]): the static library hexcast_NAME from the sources in and under
 # this folder and, with HEXCAST_TESTS, the program test_NAME from tests/unit/NAME.
 function(hexcast_module name)
@@ -15,7 +30,7 @@ function(hexcast_module name)
     add_executable(test_${name} ${tests})
     target_include_directories(test_${name} PRIVATE ${PROJECT_SOURCE_DIR}/tests/unit)
     target_link_libraries(test_${name} PRIVATE hexcast_${name} GTest::gmock GTest::gtest_main)
-    add_test(NAME ${name} COMMAND test_${name} --gtest_brief=1)
+    hexcast_add_tests(${name})
     add_dependencies(unit_tests test_${name})
   endif()
 endfunction()

@@ -11,13 +11,14 @@ case "${1:-}" in
   aarch64) packages=(g++-aarch64-linux-gnu cmake ninja-build pkgconf qemu-user) ;;
   android) packages=(cmake ninja-build pkgconf git curl zip unzip) ;;
   windows) packages=(g++-mingw-w64-x86-64-posix wine64 googletest libfmt-dev cmake ninja-build) ;;
-  test) packages=(git openssl libgtest-dev libgmock-dev libsimde-dev libonnx-testdata aapt android-framework-res)
+  unit) packages=(libgtest-dev libgmock-dev libsimde-dev aapt android-framework-res) ;;
+  e2e) packages=(git openssl libonnx-testdata aapt android-framework-res)
     packages+=(mksh toybox openssh-client openssh-server chromium fonts-dejavu-core) ;;
   venv) packages=(python3-venv) ;;
   java) packages=(default-jdk-headless) ;;
-  lint) packages=(git clang-format-19 clang-tidy-19 shellcheck) ;;
+  lint) packages=(git clang-19 clang-format-19 clang-tidy-19 shellcheck) ;;
   fuzz) packages=(clang-19 libclang-rt-19-dev llvm-19 aapt android-framework-res) ;;
-  *) echo "usage: $0 build|pip|aarch64|android|windows|test|venv|java|lint|fuzz [--check]" >&2; exit 2 ;;
+  *) echo "usage: $0 build|pip|aarch64|android|windows|unit|e2e|venv|java|lint|fuzz [--check]" >&2; exit 2 ;;
 esac
 check=${2:-}
 
