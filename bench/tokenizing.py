@@ -13,7 +13,6 @@ from pathlib import Path
 from typing import Any
 
 import tokenizers
-import transformers
 import vocabularies
 
 REPOSITORY = Path(__file__).resolve().parent.parent
@@ -37,7 +36,7 @@ def write_tokenizers(folder: Path) -> dict[str, tuple[Path, Any]]:
     """Each one's folder, and the peer's tokenizer."""
     llama2 = vocabularies.write_llama2_tokenizer(folder / "llama2")
     qwen = vocabularies.write_qwen_tokenizer(folder / "qwen3")
-    converted = transformers.LlamaTokenizerFast(str(llama2), legacy=True, from_slow=True).backend_tokenizer
+    converted = vocabularies.converted_llama2(llama2)
     return {"Llama 2": (llama2.parent, converted), "Qwen3": (qwen.parent, tokenizers.Tokenizer.from_file(str(qwen)))}
 
 

@@ -7,10 +7,11 @@ import shutil
 import subprocess
 from pathlib import Path
 
+import caches
 import pytest
 import stand_ins
 
-pytest_plugins = ["deployments"]
+pytest_plugins = ["deployments", "schedule"]
 
 REPOSITORY = Path(__file__).resolve().parents[2]
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -43,6 +44,21 @@ class Hexcast:
 
 
 @pytest.fixture(scope="session")
+def shared(tmp_path_factory):
+    """shared(name, make, *arguments) is a folder that is made once for all workers: copy it to change it."""
+    base = tmp_path_factory.getbasetemp()
+    return functools.partial(caches.made_once, base.parent if "PYTEST_XDIST_WORKER" in os.environ else base)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def cache_home(shared):
+    """What hexcast caches serves the rest of the run, and neither comes from the user's cache nor ends up there."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_CACHE_HOME", str(shared("cache", caches.fill_cache_home)))
+        yield
+
+
+@pytest.fixture(scope="session")
 def hexcast():
     path = Path(os.environ.get("HEXCAST") or REPOSITORY / "build" / "hexcast").resolve()
     assert path.is_file(), f"{path} is missing: run make, or set HEXCAST"
@@ -55,7 +71,7 @@ def browser():
     from playwright.sync_api import sync_playwright
 
     program = shutil.which("chromium")
-    assert program, "chromium is missing: run scripts/install-packages.sh test"
+    assert program, "chromium is missing: run scripts/install-packages.sh e2e"
     with sync_playwright() as playwright, playwright.chromium.launch(executable_path=program) as chromium:
         yield chromium
 
@@ -82,13 +98,14 @@ def eval_text():
 
 
 @pytest.fixture(scope="session")
-def tiny_model(tmp_path_factory):
+def tiny_model(shared):
     """tiny_model("llama" | "qwen2" | "qwen3") is a model folder that all tests share: copy it to change it."""
     import tiny_models
 
-    return functools.cache(
-        lambda family: tiny_models.build(family, tmp_path_factory.mktemp("model") / f"tiny-{family}")
-    )
+    def build(folder, family):
+        tiny_models.build(family, folder / f"tiny-{family}")
+
+    return lambda family: shared("model", build, family) / f"tiny-{family}"
 
 
 @pytest.fixture(scope="session")
@@ -102,17 +119,17 @@ def sample_text(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def tiny_bundle(hexcast, tiny_model, tmp_path_factory):
+def tiny_bundle(hexcast, tiny_model, shared):
     """tiny_bundle(family, *options) is a bundle that all tests share: context 128 and prefill 32, unless told."""
 
-    @functools.cache
-    def build(family, *options):
-        bundle = tmp_path_factory.mktemp("bundle") / f"{family}.hexcast"
-        sizes = () if "--context" in options else ("--context", 128, "--prefill", 32)
-        hexcast("compile", tiny_model(family), *sizes, *options, "-o", bundle)
-        return bundle
+    def build(folder, family, *options):
+        hexcast("compile", tiny_model(family), *options, "-o", folder / f"{family}.hexcast")
 
-    return build
+    def bundle(family, *options):
+        sizes = () if "--context" in options else ("--context", 128, "--prefill", 32)
+        return shared("bundle", build, family, *sizes, *options) / f"{family}.hexcast"
+
+    return bundle
 
 
 @pytest.fixture
@@ -143,18 +160,20 @@ def kl_of(our_logits, tiny_model):
 
 
 @pytest.fixture(scope="session")
-def faulty(hexcast, tmp_path_factory):
+def faulty(hexcast, shared):
     """The stand-in's folder, and the environment that it needs."""
-    folder = tmp_path_factory.mktemp("qnn")
     real = next((hexcast.path.parent / "qnn").resolve().rglob("libQnnHtp.so"))
-    stand_ins.build_library(folder / "libQnnHtp.so", REPOSITORY / "tests/e2e/faulty_qnn.cpp")
-    (folder / "libQnnSystem.so").symlink_to(real.with_name("libQnnSystem.so"))
-    return folder, {"REAL_QNN": real}
+
+    def build(folder):
+        stand_ins.build_library(folder / "libQnnHtp.so", REPOSITORY / "tests/e2e/faulty_qnn.cpp")
+        (folder / "libQnnSystem.so").symlink_to(real.with_name("libQnnSystem.so"))
+
+    return shared("qnn", build), {"REAL_QNN": real}
 
 
 @pytest.fixture(scope="session")
-def chip_parts(tmp_path_factory):
-    return stand_ins.build_parts(tmp_path_factory.mktemp("chip"))
+def chip_parts(shared):
+    return shared("chip", stand_ins.build_parts)
 
 
 @pytest.fixture

@@ -48,8 +48,8 @@ def runner(hexcast):
 
 
 @pytest.fixture(scope="session")
-def light_parts(runner, faulty, tmp_path_factory):
-    return fake_devices.build_light_parts(tmp_path_factory.mktemp("light"), runner, faulty[0] / "libQnnSystem.so")
+def light_parts(runner, faulty, shared):
+    return shared("light", fake_devices.build_light_parts, runner, faulty[0] / "libQnnSystem.so")
 
 
 @pytest.fixture
@@ -65,15 +65,17 @@ def answer(hexcast, sharded_bundle):
 
 
 @pytest.fixture(scope="session")
-def network(hexcast, tmp_path_factory):
+def network(hexcast, shared):
     """y = x w, compiled for two chips, and w."""
-    folder = tmp_path_factory.mktemp("network")
     weights = np.random.default_rng(0).normal(size=(64, 64)).astype("float32")
-    nodes = [helper.make_node("MatMul", ["x", "w"], ["y"])]
-    model = onnx_cases.make_model(nodes, {"x": np.zeros((2, 64), "float32")}, ["y"], {"w": weights})
-    (folder / "net.onnx").write_bytes(model.SerializeToString())
-    hexcast("compile", folder / "net.onnx", "--soc", "SA8255", "--soc", "SM8650", "-o", folder / "net.hexcast")
-    return folder / "net.hexcast", weights
+
+    def build(folder):
+        nodes = [helper.make_node("MatMul", ["x", "w"], ["y"])]
+        model = onnx_cases.make_model(nodes, {"x": np.zeros((2, 64), "float32")}, ["y"], {"w": weights})
+        (folder / "net.onnx").write_bytes(model.SerializeToString())
+        hexcast("compile", folder / "net.onnx", "--soc", "SA8255", "--soc", "SM8650", "-o", folder / "net.hexcast")
+
+    return shared("network", build) / "net.hexcast", weights
 
 
 def append(path, data):

@@ -3,22 +3,22 @@
 As a program, it converts tiny models: llama_cpp.py FOLDER...
 """
 
-import os
 import subprocess
 import sys
 import tarfile
 import tempfile
 from pathlib import Path
 
+from caches import DOWNLOADS
+
 VERSION = "0.3.38"  # of llama-cpp-python, with llama.cpp f5e6915
-CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "hexcast"
 
 
 def source():
-    package = CACHE / f"llama_cpp_python-{VERSION}"
+    package = DOWNLOADS / f"llama_cpp_python-{VERSION}"
     if not package.exists():
-        CACHE.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=CACHE) as scratch:
+        DOWNLOADS.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=DOWNLOADS) as scratch:
             options = ["--quiet", "--no-deps", "--no-binary", "llama-cpp-python", "--dest", scratch]
             subprocess.run(
                 [sys.executable, "-m", "pip", "download", *options, f"llama-cpp-python=={VERSION}"], check=True

@@ -48,7 +48,7 @@ def params_of(config, adjacent_pairs=True):
         "head_dim": head_size(config),
         "vocab_size": config["vocab_size"],
         "norm_eps": config["rms_norm_eps"],
-        "rope_theta": config["rope_theta"],
+        "rope_theta": config.get("rope_parameters", config)["rope_theta"],
         "use_hf_rope": not adjacent_pairs,
         "attention_qkv_bias": config["model_type"] == "qwen2",
     }

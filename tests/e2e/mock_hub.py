@@ -110,6 +110,11 @@ class MockHub:
             return http.reply(200, body=json.dumps({"sha": request.name, "siblings": names}).encode())
         if files := self.earlier.get(path.split("/")[-2]):
             return http.reply(200, {"ETag": hashlib.sha256(files[request.name]).hexdigest()}, files[request.name])
+        if path.startswith(f"/api/models/{MODEL}/tree/"):
+            tree = [{"type": "file", "path": name, "size": len(self.files[name])} for name in self.files]
+            return http.reply(
+                200, body=json.dumps([{**file, "oid": self.etag(file["path"])} for file in tree]).encode()
+            )
         if path.startswith("/api/models/"):
             info = {"id": MODEL, "sha": self.commit, "siblings": [{"rfilename": name} for name in self.files]}
             return http.reply(200, body=json.dumps(info).encode())

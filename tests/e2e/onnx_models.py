@@ -1,10 +1,11 @@
 """The real ONNX models of the tests and benchmarks. Each function gives a file's path, and fetches or exports once."""
 
-import os
 import tempfile
 from pathlib import Path
 
-CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "hexcast" / "onnx-models"
+from caches import DOWNLOADS
+
+CACHE = DOWNLOADS / "onnx-models"
 MINILM = "Xenova/all-MiniLM-L6-v2"
 MINILM_INPUTS = ("input_ids", "attention_mask", "token_type_ids")
 IMAGE_SHAPE = (1, 3, 224, 224)

@@ -4,6 +4,10 @@ The usual initialization gives nearly uniform logits and attention, under which 
 weights are scaled so that a fault costs far more than KL_BOUND, and 8-bit rounding far less.
 """
 
+import json
+import shutil
+from copy import deepcopy
+
 import numpy as np
 import tokenizers
 import torch
@@ -167,7 +171,8 @@ def random_values(name, shape, generator):
 
 def build(family, folder, dtype="float32", max_shard_size="1GB", **config):
     """Saves a seeded model and its tokenizer in `folder`. `config` overrides the family's settings."""
-    settings = transformers.AutoConfig.for_model(family, **{**COMMON, **CONFIGS[family], **config})
+    # transformers writes into the dictionaries that it is given.
+    settings = transformers.AutoConfig.for_model(family, **deepcopy({**COMMON, **CONFIGS[family], **config}))
     model = transformers.AutoModelForCausalLM.from_config(settings)
     generator = torch.Generator().manual_seed(list(CONFIGS).index(family))
     with torch.no_grad():
@@ -177,6 +182,29 @@ def build(family, folder, dtype="float32", max_shard_size="1GB", **config):
     model.to(getattr(torch, dtype)).save_pretrained(folder, max_shard_size=max_shard_size)
     train_tokenizer(adds_bos=family == "llama").save_pretrained(folder)
     return folder
+
+
+def in_version_4(config):
+    """A config.json of transformers 5 with the keys of version 4, which most published models have."""
+    old = {**config, "torch_dtype": config["dtype"], "transformers_version": "4.57.6"}
+    del old["dtype"]
+    rope = old.pop("rope_parameters")
+    if "full_attention" in rope:
+        old["rope_local_base_freq"], rope = rope["sliding_attention"]["rope_theta"], rope["full_attention"]
+    scaling = {key: value for key, value in rope.items() if key not in ("rope_theta", "partial_rotary_factor")}
+    if scaling["rope_type"] == "longrope":
+        del scaling["rope_type"], scaling["original_max_position_embeddings"]
+    return old | {"rope_theta": rope["rope_theta"], "rope_scaling": None if rope["rope_type"] == "default" else scaling}
+
+
+def edited(folder, copy, without=(), **changes):
+    """A copy whose config is spelled as in transformers 4, and then changed."""
+    shutil.copytree(folder, copy)
+    config = in_version_4(json.loads((copy / "config.json").read_text())) | changes
+    for key in without:
+        del config[key]
+    (copy / "config.json").write_text(json.dumps(config))
+    return copy
 
 
 def token_ids(folder, text=SAMPLE_TEXT):

@@ -93,6 +93,25 @@ def write_llama2_tokenizer(folder):
     return folder / "tokenizer.model"
 
 
+def make_legacy(tokenizer):
+    """As in transformers 4 and Llama 2's own tokenizer.json: merges go by score, and a normalizer marks spaces."""
+    from transformers.tokenization_utils_base import generate_merges
+
+    facts = metadata("llama-spm")
+    ids = {token: index for index, token in enumerate(facts["tokens"])}
+    merges = generate_merges(ids, dict(zip(facts["tokens"], facts["scores"], strict=True)))
+    tokenizer.model = models.BPE(ids, merges, unk_token="<unk>", fuse_unk=True, byte_fallback=True)
+    tokenizer.normalizer = normalizers.Sequence([normalizers.Prepend("▁"), normalizers.Replace(" ", "▁")])
+    tokenizer.pre_tokenizer = None
+    return tokenizer
+
+
+def converted_llama2(model_file):
+    from transformers import LlamaTokenizer
+
+    return make_legacy(LlamaTokenizer.from_pretrained(model_file.parent, add_bos_token=True).backend_tokenizer)
+
+
 def llama3_ranks():
     printable = [byte for byte in range(256) if 0x20 < byte < 0x7F or (byte > 0xA0 and byte != 0xAD)]
     others = [byte for byte in range(256) if byte not in printable]

@@ -2,13 +2,13 @@
 
 import functools
 import json
-import os
 import subprocess
 import sys
 
 import numpy as np
 import pytest
 import stand_ins
+from caches import DOWNLOADS
 from conftest import REPOSITORY, Hexcast
 
 
@@ -215,9 +215,8 @@ def test_an_op_package_that_cannot_work_is_named(hexcast, ask, chip, package):
 
 
 def test_a_bundle_and_a_qnn_of_different_releases(hexcast, sharded_bundle, ask, tmp_path):
-    cache = os.path.join(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "hexcast")
     old = tmp_path / "old"
-    subprocess.run([REPOSITORY / "scripts/fetch-qnn.sh", cache, old, "old"], check=True)
+    subprocess.run([REPOSITORY / "scripts/fetch-qnn.sh", DOWNLOADS, old, "old"], check=True)
     message = hexcast.error(*ask, "--device", "htp", "--qnn", old)
     assert "QNN v2.51" in message and "QNN v2.47" in message
 

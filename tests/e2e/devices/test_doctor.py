@@ -3,14 +3,13 @@
 import gzip
 import json
 import lzma
-import os
 import random
 import struct
 import subprocess
 import zipfile
-from pathlib import Path
 
 import pytest
+from caches import DOWNLOADS
 from conftest import REPOSITORY
 
 CLEAN = {"ADSP_LIBRARY_PATH": None, "DSP_LIBRARY_PATH": None, "LD_LIBRARY_PATH": None}
@@ -36,10 +35,9 @@ def doctor(hexcast):
 
 @pytest.fixture(scope="module")
 def wheels(tmp_path_factory):
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "hexcast"
     folder = tmp_path_factory.mktemp("wheels")
     for machine in ("aarch64", "win_arm64"):
-        subprocess.run([REPOSITORY / "scripts/fetch-qnn.sh", cache, folder / machine, machine], check=True)
+        subprocess.run([REPOSITORY / "scripts/fetch-qnn.sh", DOWNLOADS, folder / machine, machine], check=True)
     return {machine: folder / machine / "onnxruntime_qnn" for machine in ("aarch64", "win_arm64")}
 
 

@@ -47,7 +47,7 @@ def reference_tokenizer(tiny_model):
 def prompt_length(tokenizer, *texts, system=None):
     messages = [{"role": ("user", "assistant")[index % 2], "content": text} for index, text in enumerate(texts)]
     opening = [{"role": "system", "content": system}] if system else []
-    return len(tokenizer.apply_chat_template(opening + messages, add_generation_prompt=True))
+    return len(tokenizer.apply_chat_template(opening + messages, add_generation_prompt=True, return_dict=False))
 
 
 def test_a_second_turn_sees_the_first_and_does_not_run_it_again(hexcast, chat, tiny_bundle, reference_tokenizer):

@@ -9,11 +9,13 @@ import torch
 import transformers
 from safetensors.torch import load_file, save_file
 from tiny_models import (
+    CONFIGS,
     KL_BOUND,
     RELATIVES,
     TOKENS,
     assert_logits_of,
     build,
+    edited,
     load,
     logits_of,
     mean_kl,
@@ -28,17 +30,17 @@ FOR_CHIPS = ("--context", 128, "--prefill", 32, "--shards", 2, "--soc", CHIPS[0]
 YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 256}
 
 
-def edited(folder, copy, without=(), **changes):
-    shutil.copytree(folder, copy)
-    config = {**json.loads((copy / "config.json").read_text()), **changes}
-    (copy / "config.json").write_text(json.dumps({key: config[key] for key in config if key not in without}))
-    return copy
+@pytest.mark.parametrize("family", CONFIGS)
+def test_configs_of_transformers_4_and_5_mean_the_same(family, tiny_model, our_logits, tmp_path):
+    new = tiny_model(family)
+    assert "rope_parameters" in json.loads((new / "config.json").read_text())
+    for folder in (new, edited(new, tmp_path / "old")):
+        assert_logits_of(new, our_logits(folder))
 
 
 @pytest.mark.parametrize(
     ("family", "without", "changes"),
     [
-        *((family, (), {}) for family in RELATIVES),
         ("mistral", (), {"sliding_window": None}),
         ("mistral", (), {"layer_types": ["full_attention", "sliding_attention"]}),
         ("phi3", ("rope_scaling", "sliding_window", "partial_rotary_factor", "rms_norm_eps"), {}),

@@ -1,7 +1,8 @@
-"""--quant 16a4w on the tiny models, held against transformers."""
+"""--quant 16a4w on the tiny models and on real weights, held against transformers."""
 
 import functools
 import json
+import shutil
 
 import numpy as np
 import pytest
@@ -93,3 +94,30 @@ def test_the_weights_do_not_depend_on_the_threads(hexcast, tiny_model, four_bits
         json.loads((each / "manifest.json").read_text())["files"] for each in (four_bits("llama")[0], again)
     )
     assert first["weights.safetensors"] == second["weights.safetensors"]
+
+
+def test_real_layers_lose_far_less_than_by_rounding_to_nearest(hexcast, smollm2, eval_text, tmp_path):
+    """SmolLM2's first three layers, which take a fifteenth of the whole model's time. Their KL is 0.019."""
+    folder, bundle, text = tmp_path / "model", tmp_path / "b", eval_text.read_text("utf-8")
+    model = tiny_models.load(smollm2)
+    model.model.layers, model.config.num_hidden_layers = model.model.layers[:3], 3
+    model.save_pretrained(folder)
+    shutil.copy(smollm2 / "tokenizer.json", folder)
+    # Cut short, the model cannot write calibration text of its own.
+    measured, calibration = text[:6000], tmp_path / "calibration.txt"
+    calibration.write_text(text[6000:], "utf-8")
+    hexcast("compile", folder, "--quant", "16a4w", "--context", 512, "--calib", calibration, "-o", bundle)
+    wide, narrow = (sum(layer_weights(bundle, dtype).values()) for dtype in (np.int8, np.uint8))
+    assert wide <= 0.12 * (wide + 2 * narrow)
+
+    hexcast("eval", bundle, "--text", eval_text, "--tokens", 512, "--logits", tmp_path / "logits.npy")
+    ids = tiny_models.token_ids(folder, measured)[:512]
+    expected = tiny_models.logits_of(model, ids)
+    kl = tiny_models.mean_kl(expected, np.load(tmp_path / "logits.npy"))
+    assert kl < 0.022
+
+    for weights in model.model.layers.parameters():
+        if weights.dim() == 2:
+            step = weights.data.abs().amax(1, keepdim=True) / 7
+            weights.data = (weights.data / step).round() * step
+    assert 5 * kl < tiny_models.mean_kl(expected, tiny_models.logits_of(model, ids))

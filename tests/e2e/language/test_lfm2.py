@@ -12,13 +12,14 @@ from tiny_models import (
     SAMPLE_TEXT,
     assert_logits_of,
     build,
+    edited,
     mean_kl,
     reference_logits,
     their_logits,
     token_ids,
 )
 
-from .test_families import CHIPS, FOR_CHIPS, edited
+from .test_families import CHIPS, FOR_CHIPS
 
 LAYERS = ["conv", "full_attention", "conv"]
 REPEATING = "The ferry leaves the harbour. The ferry leaves the harbour. The ferry leaves"
@@ -34,9 +35,8 @@ def bundle(tiny_bundle):
     [
         (("layer_types",), {"full_attn_idxs": [1]}),
         (("conv_L_cache", "norm_eps", "rope_theta", "block_ffn_dim_multiplier", "block_auto_adjust_ff_dim"), {}),
-        ((), {"block_ff_dim": 270, "intermediate_size": 7, "theta": 50.0, "tie_embedding": True, "norm_eps": 0.01}),
+        ((), {"block_ff_dim": 270, "intermediate_size": 7, "tie_embedding": True, "norm_eps": 0.01}),
         ((), {"intermediate_size": 192, "block_auto_adjust_ff_dim": False}),
-        ((), {"intermediate_size": 289, "block_ffn_dim_multiplier": None, "block_multiple_of": 256}),
         ((), {"intermediate_size": 130, "block_ffn_dim_multiplier": 2.0}),
     ],
 )
@@ -45,10 +45,17 @@ def test_settings_are_read_as_transformers_reads_them(without, changes, tiny_mod
     assert_logits_of(folder, our_logits(folder))
 
 
-def test_a_config_as_transformers_5_writes_it(tiny_model, our_logits, tmp_path):
-    rope = {"rope_type": "default", "rope_theta": 50.0}
-    new = edited(tiny_model("lfm2"), tmp_path / "new", ("rope_theta",), rope_parameters=rope, full_attn_idxs=None)
-    assert_logits_of(edited(tiny_model("lfm2"), tmp_path / "old", rope_theta=50.0), our_logits(new))
+def test_a_null_multiplier_leaves_the_width_unrounded(tiny_model, our_logits, tmp_path):
+    """As in transformers 4. Version 5 refuses the config."""
+    sizes = {"intermediate_size": 289, "block_ffn_dim_multiplier": None, "block_multiple_of": 256}
+    assert_logits_of(tiny_model("lfm2"), our_logits(edited(tiny_model("lfm2"), tmp_path / "model", **sizes)))
+
+
+def test_theta_is_read_in_each_spelling(our_logits, tmp_path):
+    """Only transformers 4 knows the last."""
+    new = build("lfm2", tmp_path / "new", rope_parameters={"rope_type": "default", "rope_theta": 50.0})
+    for folder in (new, edited(new, tmp_path / "old"), edited(new, tmp_path / "first", rope_theta=7.0, theta=50.0)):
+        assert_logits_of(new, our_logits(folder))
 
 
 @pytest.mark.parametrize(

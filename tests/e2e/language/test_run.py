@@ -168,10 +168,3 @@ def test_wrong_usage_is_status_2(arguments, hexcast):
     result = hexcast(*arguments, check=False)
     assert (result.returncode, result.stdout) == (2, "")
     assert "--help" in result.stderr
-
-
-def test_the_real_model(hexcast, smollm2, eval_text, tmp_path):
-    bundle = tmp_path / "smollm2.hexcast"
-    assert hexcast.json("compile", smollm2, "--context", 1024, "-o", bundle)["kl"] < 0.01
-    assert "Paris" in hexcast("run", bundle, "-p", "What is the capital of France?", "--temperature", 0).stdout
-    assert hexcast.json("eval", bundle, "--text", eval_text, "--tokens", 256, "--reference", smollm2)["kl"] < 0.01

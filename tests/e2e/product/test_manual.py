@@ -11,7 +11,6 @@ import onnx_models
 import openai
 import pytest
 from conftest import REPOSITORY
-from huggingface_hub.constants import HF_HUB_CACHE
 
 PAGES = [REPOSITORY / "README.md", *sorted(REPOSITORY.glob("docs/*.md"))]
 
@@ -35,18 +34,15 @@ def served_answer(line, **shell):
     return answer.choices[0].message.content
 
 
-def test_the_readmes_commands_work_as_typed(tmp_path):
-    (tmp_path / "dist").symlink_to(REPOSITORY / "dist")
-    (tmp_path / "model.onnx").write_bytes(onnx_models.minilm().read_bytes())
-    subprocess.run([sys.executable, "-m", "venv", tmp_path / "venv"], check=True)
-    env = {
-        **os.environ,
-        "PATH": f"{tmp_path / 'venv/bin'}:{os.environ['PATH']}",
-        # Bundles start afresh, and downloads stay where they are.
-        "XDG_CACHE_HOME": str(tmp_path / "cache"),
-        "HF_HUB_CACHE": HF_HUB_CACHE,
-    }
-    shell = {"shell": True, "cwd": tmp_path, "env": env, "text": True}
+@pytest.fixture(scope="module")
+def readme(tmp_path_factory):
+    """The folder in which its commands have run, and what each printed."""
+    folder = tmp_path_factory.mktemp("readme")
+    (folder / "dist").symlink_to(REPOSITORY / "dist")
+    (folder / "model.onnx").write_bytes(onnx_models.minilm().read_bytes())
+    subprocess.run([sys.executable, "-m", "venv", folder / "venv"], check=True)
+    env = {**os.environ, "PATH": f"{folder / 'venv/bin'}:{os.environ['PATH']}"}
+    shell = {"shell": True, "cwd": folder, "env": env, "text": True}
     said = {}
     for line in typed_lines(REPOSITORY / "README.md"):
         if (command := line.split()[1]) == "serve":
@@ -55,11 +51,24 @@ def test_the_readmes_commands_work_as_typed(tmp_path):
         done = subprocess.run(line, input="Say hello.\n", capture_output=True, timeout=1800, **shell)
         assert done.returncode == 0, f"{line}\n{done.stderr}"
         said[command] = done.stdout
+    return folder, said
+
+
+def test_the_readmes_commands_work_as_typed(readme):
+    folder, said = readme
     assert said["chat"].strip()
     assert "Rome" in said["serve"]
     assert "Paris" in said["run"]
-    assert "SM8650" in (tmp_path / "smol.html").read_text()
-    assert (tmp_path / "mine.hexcast/htp/SM8650").is_dir()
+    assert "SM8650" in (folder / "smol.html").read_text()
+    assert (folder / "mine.hexcast/htp/SM8650").is_dir()
+
+
+def test_the_real_model_stays_near_the_float_one(readme, hexcast, smollm2, eval_text):
+    bundle = readme[0] / "smol.hexcast"
+    assert hexcast.json("inspect", bundle)["kl"] < 0.01
+    on_cpu = (bundle, "--device", "cpu")
+    assert "Paris" in hexcast("run", *on_cpu, "-p", "What is the capital of France?", "--temperature", 0).stdout
+    assert hexcast.json("eval", *on_cpu, "--text", eval_text, "--tokens", 256, "--reference", smollm2)["kl"] < 0.01
 
 
 def test_the_manuals_commands_have_the_options_that_it_gives_them(hexcast):

@@ -269,7 +269,7 @@ def test_a_template_that_knows_tools_gets_them_as_transformers_gives_them(hexcas
             {"role": "tool", "tool_call_id": "1", "content": "Yes"},
         ]
 
-    options = {"tools": [WEATHER], "add_generation_prompt": True, "enable_thinking": False}
+    options = {"tools": [WEATHER], "add_generation_prompt": True, "enable_thinking": False, "return_dict": False}
     ids = AutoTokenizer.from_pretrained(folder).apply_chat_template(messages({"city": "Oslo"}), **options)
     with serving(hexcast.path, tmp_path / "b") as server:
         answer = server.chat(messages('{"city":"Oslo"}'), tools=[WEATHER], reasoning_effort="none")

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
-from tiny_models import CONFIGS, FAMILIES, build, reference_logits, token_ids
+from tiny_models import CONFIGS, FAMILIES, build, edited, reference_logits, token_ids
 
 TOKENS = 96
 UP = "model.layers.1.mlp.up_proj.weight"
@@ -51,9 +51,8 @@ def sharded(tmp_path):
     return build("qwen2", tmp_path / "sharded", max_shard_size="300KB")
 
 
-def edit_json(path, without=(), **changes):
-    content = {**json.loads(path.read_text()), **changes}
-    path.write_text(json.dumps({key: value for key, value in content.items() if key not in without}))
+def edit_json(path, **changes):
+    path.write_text(json.dumps(json.loads(path.read_text()) | changes))
 
 
 def edit_weights(folder, change):
@@ -90,16 +89,15 @@ def test_options_match_transformers(assert_matches, tmp_path, family, options):
 def test_absent_keys_have_transformers_defaults(assert_matches, tmp_path):
     folder = build("qwen3", tmp_path / "model", head_dim=128)
     optional = ["head_dim", "rope_theta", "rms_norm_eps", "tie_word_embeddings", "attention_bias", "hidden_act"]
-    edit_json(folder / "config.json", without=optional)
-    assert_matches(folder)
+    assert_matches(edited(folder, tmp_path / "bare", optional))
 
 
-def test_rope_parameters_are_the_old_keys_respelled(assert_matches, tmp_path):
-    old = build("llama", tmp_path / "old", rope_theta=500.0)
-    new = shutil.copytree(old, tmp_path / "new")
-    parameters = {**CONFIGS["llama"]["rope_scaling"], "rope_theta": 500.0}
-    edit_json(new / "config.json", without=["rope_theta", "rope_scaling"], rope_parameters=parameters)
-    assert_matches(new, old)
+def test_rope_parameters_are_the_old_keys_respelled(assert_matches, llama, tmp_path):
+    scaling = CONFIGS["llama"]["rope_scaling"]
+    old = edited(llama, tmp_path / "old", rope_theta=500.0, rope_scaling=scaling)
+    edit_json(llama / "config.json", rope_parameters={**scaling, "rope_theta": 500.0})
+    assert_matches(llama, old)
+    assert_matches(old, llama)
 
 
 def test_files_saved_on_windows(assert_matches, llama, tiny_model):

@@ -4,12 +4,11 @@ import json
 import shutil
 
 import c_api
-import numpy as np
 import torch
 from language.test_chat import variant
 from safetensors.torch import load_file, save_file
 from servers import serving
-from tiny_models import RELATIVES, assert_logits_of, build, load, their_logits, token_ids
+from tiny_models import RELATIVES, assert_logits_of, build, edited, load, token_ids
 
 PROMPT = "The ferry leaves the harbour at a quarter past six"
 SAMPLING = {"temperature": 1.5, "top_k": 90, "top_p": 0.9, "min_p": 0.05, "repetition_penalty": 1.3}
@@ -74,11 +73,11 @@ def test_a_head_that_differs_is_used_though_the_config_ties_it(our_logits, tmp_p
 
 
 def test_longropes_own_factor_goes_before_the_ratio_of_the_contexts(our_logits, tmp_path):
-    # transformers 5 reads it so. Version 4, the oracle here, takes the ratio, which is 4,096 to 256 in `longer`.
-    longer = build("phi3", tmp_path / "longer", max_position_embeddings=4096)
+    longer = build("phi3", tmp_path / "longer", max_position_embeddings=4096)  # 16 times the original context
     scaling = RELATIVES["phi3"]["rope_scaling"] | {"factor": 16.0}
-    explicit = variant(longer, tmp_path / "explicit", max_position_embeddings=512, rope_scaling=scaling)
-    np.testing.assert_allclose(our_logits(explicit), their_logits(longer), rtol=0, atol=3e-4)
+    explicit = edited(longer, tmp_path / "explicit", max_position_embeddings=512, rope_scaling=scaling)
+    for oracle in (longer, explicit):
+        assert_logits_of(oracle, our_logits(explicit))
 
 
 def test_a_trained_model_with_another_tokenizer_is_refused(hexcast, smollm2, tiny_model, sample_text, tmp_path):
@@ -96,6 +95,7 @@ def test_a_trained_model_with_another_tokenizer_is_refused(hexcast, smollm2, tin
 
 def test_the_first_use_cache_follows_every_file_and_mends_itself(hexcast, tmp_path):
     model = build("llama", tmp_path / "model", max_shard_size="300KB")
+    (model / "special_tokens_map.json").write_text('{"eos_token": "<|im_end|>"}')  # as transformers 4 saves
 
     def compiles():
         ask = ("run", model, "-p", "Hi", "-n", 1, "--context", 32)

@@ -13,7 +13,7 @@ import safetensors.torch
 import torch
 import vocabularies
 from conftest import REPOSITORY
-from tiny_models import assert_logits_of, build, load, logits_of, train_tokenizer
+from tiny_models import assert_logits_of, build, edited, load, logits_of, train_tokenizer
 
 LFS_POINTER = f"version https://git-lfs.github.com/spec/v1\noid sha256:{'0' * 64}\nsize 2471677246\n"
 
@@ -125,11 +125,18 @@ def test_model_parallel_parts(embedding_axis, llama, our_logits, tmp_path):
     assert_logits_of(llama, our_logits(file.parent))
 
 
-@pytest.mark.parametrize("shard_size", ["1GB", "300KB"])
-def test_hugging_faces_bin_files(shard_size, tiny_model, our_logits, tmp_path):
-    folder = tmp_path / "model"
-    load(tiny_model("llama")).save_pretrained(folder, safe_serialization=False, max_shard_size=shard_size)
-    copy_tokenizer(tiny_model("llama"), folder)
+@pytest.mark.parametrize("shards", [1, 3])
+def test_hugging_faces_bin_files(shards, tiny_model, our_logits, tmp_path):
+    """As transformers 4 saves them."""
+    folder, state = edited(tiny_model("llama"), tmp_path / "model"), load(tiny_model("llama")).state_dict()
+    (folder / "model.safetensors").unlink()
+    if shards == 1:
+        torch.save(state, folder / "pytorch_model.bin")
+    else:
+        files = {name: f"pytorch_model-{1 + at % shards:05}-of-{shards:05}.bin" for at, name in enumerate(state)}
+        for file in set(files.values()):
+            torch.save({name: state[name] for name in state if files[name] == file}, folder / file)
+        (folder / "pytorch_model.bin.index.json").write_text(json.dumps({"metadata": {}, "weight_map": files}))
     for model in (folder, min(folder.glob("*.bin"))):
         assert_logits_of(tiny_model("llama"), our_logits(model))
 

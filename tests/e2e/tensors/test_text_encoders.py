@@ -135,21 +135,31 @@ def test_models_of_one_name_go_by_their_paths(hexcast, encoder, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("family", "settings"),
+    ("settings", "overrules"),
     [
-        ("bert", {"tokenizer_class": "BertTokenizer", "do_lower_case": True, "strip_accents": False}),
-        ("bert", {"tokenizer_class": "BertTokenizer", "do_lower_case": False, "tokenize_chinese_chars": False}),
-        ("qwen3", {"tokenizer_class": "LlamaTokenizer", "add_bos_token": False, "add_eos_token": True}),
+        ({"tokenizer_class": "BertTokenizer", "do_lower_case": True, "strip_accents": False}, True),
+        ({"tokenizer_class": "BertTokenizer", "do_lower_case": False, "tokenize_chinese_chars": False}, True),
+        ({"tokenizer_class": "TokenizersBackend", "do_lower_case": False}, False),
     ],
 )
-def test_tokenizer_config_overrules_the_tokenizer_as_in_transformers(hexcast, encoder, tmp_path, family, settings):
-    model, text = shutil.copytree(encoder(family), tmp_path / "model"), "Die Fähre 渡轮每天"
+def test_tokenizer_config_overrules_the_tokenizer_as_in_transformers(hexcast, encoder, tmp_path, settings, overrules):
+    model, text = shutil.copytree(encoder("bert"), tmp_path / "model"), "Die Fähre 渡轮每天"
     tokens = {"bos_token": "<s>", "eos_token": "</s>", "unk_token": "<unk>", "cls_token": "<s>", "sep_token": "</s>"}
     tiny_encoders.write_json(model / "tokenizer_config.json", {**tokens, **settings})
     expected = transformers.AutoTokenizer.from_pretrained(model).encode(text)
-    assert expected != transformers.AutoTokenizer.from_pretrained(encoder(family)).encode(text)
+    assert (expected != transformers.AutoTokenizer.from_pretrained(encoder("bert")).encode(text)) == overrules
     hexcast("compile", model, "-o", tmp_path / "b")
     assert ids_of(hexcast, tmp_path / "b", text, tmp_path) == expected
+
+
+@pytest.mark.parametrize(("keys", "first"), [({"add_bos_token": False, "add_eos_token": True}, 1), ({}, 0)])
+def test_gemmas_tokenizer_is_framed_as_the_version_that_saved_it_would(hexcast, encoder, tmp_path, keys, first):
+    """transformers 4 saves these keys and follows them. Version 5 saves neither, and follows tokenizer.json."""
+    model = shutil.copytree(encoder("gemma3_text"), tmp_path / "model")
+    config = {"tokenizer_class": "GemmaTokenizer", "bos_token": "<s>", "eos_token": "</s>"}
+    tiny_encoders.write_json(model / "tokenizer_config.json", config | keys)
+    hexcast("compile", model, "-o", tmp_path / "b")
+    assert ids_of(hexcast, tmp_path / "b", QUERY, tmp_path) == tiny_models.token_ids(model, QUERY)[first:]
 
 
 def test_the_pooling_lies_where_modules_json_says(hexcast, encoder, tmp_path):

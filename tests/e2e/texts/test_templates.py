@@ -16,6 +16,7 @@ SYSTEM = {"role": "system", "content": "Be <b>brief</b>. /no_think"}
 ALL_CONVERSATIONS = [
     *CONVERSATIONS,
     {"messages": TURNS},
+    {"messages": [TURNS[0], {"role": "assistant", "content": "", "thinking": "Look.", "tool_calls": [CALL]}, RESULT]},
     {"messages": [SYSTEM, TURNS[0]], "enable_thinking": True, "thinking": True, "reasoning_effort": "high"},
     {"messages": [SYSTEM, TURNS[0]], "tools": TOOLS, "documents": [{"title": "A", "text": "B", "doc_id": 1}]},
     {"messages": [{"role": "user", "content": [{"type": "text", "text": "One"}, {"type": "text", "text": "two"}]}]},

@@ -129,10 +129,7 @@ def test_tokenizers_reads_the_bundles_file_alike(hexcast, llama3, options, tmp_p
 
 @pytest.fixture(scope="session")
 def llama2_json(llama2):
-    """As transformers converts it."""
-    from transformers import LlamaTokenizerFast
-
-    return LlamaTokenizerFast(str(llama2), legacy=True, from_slow=True).backend_tokenizer.to_str()
+    return vocabularies.converted_llama2(llama2).to_str()
 
 
 SPECIALS = " <s>a</s> b<s> <unk>\n<s><s>"
@@ -176,7 +173,9 @@ def test_a_folder_with_only_a_sentencepiece_model(hexcast, llama2, legacy, tmp_p
     config = {"tokenizer_class": "LlamaTokenizer", "added_tokens_decoder": added, "chat_template": template}
     (tmp_path / "tokenizer_config.json").write_text(json.dumps({**config, "legacy": legacy, "add_bos_token": legacy}))
     oracle = AutoTokenizer.from_pretrained(tmp_path)
-    assert chat(hexcast, tmp_path, TURNS, tmp_path)["tokens"] == oracle.apply_chat_template(TURNS)
+    if legacy:
+        vocabularies.make_legacy(oracle.backend_tokenizer)
+    assert chat(hexcast, tmp_path, TURNS, tmp_path)["tokens"] == oracle.apply_chat_template(TURNS)["input_ids"]
     assert ids_of(hexcast, tmp_path, "a" + SPECIALS, tmp_path) == oracle.encode("a" + SPECIALS)
 
 
