@@ -10,13 +10,16 @@ LONGEST = [
     "product/test_manual.py",
     "language/test_families.py",
     "language/test_npu.py",
-    "language/test_four_bits.py",
     "language/test_lfm2.py",
-    "language/test_chips.py",
     "product/test_package.py",
+    "language/test_chips.py",
+    "language/test_resume.py",
     "tensors/test_text_encoders.py",
     "tensors/test_onnx_trust.py",
+    "language/test_four_bits.py",
+    "product/test_released.py",
     "texts/test_templates.py",
+    "devices/test_chip.py",
     "sources/test_gguf.py",
 ]
 HERE = Path(__file__).resolve().parent

@@ -88,7 +88,8 @@ def test_bench_adds_up_the_estimates(hexcast, tiny_bundle):
 
 
 def test_tuning_keeps_the_quickest_trial(hexcast, tiny_bundle, tmp_path):
-    result = hexcast("compile", tiny_bundle("llama"), "--soc", "SA8255", "-o", tmp_path / "out", "-v", "--json")
+    options = ("--soc", "SA8255", "-o", tmp_path / "out", "-v", "--json")
+    result = hexcast("compile", tiny_bundle("llama"), *options, env={"XDG_CACHE_HOME": tmp_path})
     graph = next(g for g in json.loads(result.stdout)["targets"][0]["graphs"] if g["name"] == "ar32_cl128_1_of_1")
     trials = {}
     for line in result.stderr.splitlines():

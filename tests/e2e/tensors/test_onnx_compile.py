@@ -41,7 +41,8 @@ def exported(tmp_path_factory):
 
     torch.manual_seed(0)
     folder = tmp_path_factory.mktemp("exported")
-    config = transformers.BertConfig(50, 32, 2, 4, 64, initializer_range=0.2, attn_implementation="eager")
+    sizes = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 4, "intermediate_size": 64}
+    config = transformers.BertConfig(vocab_size=50, **sizes, initializer_range=0.2, attn_implementation="eager")
 
     class Encoder(nn.Module):
         def __init__(self):
