@@ -1,6 +1,7 @@
 # make         installs what is missing and builds build/hexcast
 # make demo    compiles a real model for the Snapdragon 8 Gen 3, and runs it
 # make test    the unit tests under the sanitizers, test-aarch64, test-windows, then the end-to-end tests
+# make test-unit and make test-e2e run the first and the last of those alone
 # make dist    packs build/hexcast and its libraries as a wheel in dist, for glibc 2.35 and later
 # make aarch64 builds hexcast, hexcast-run and libhexcast in build-aarch64, for ARM Linux
 # make android builds hexcast-run and libhexcast in build-android; it needs ANDROID_NDK_HOME and VCPKG_ROOT
