@@ -34,6 +34,12 @@ int32_t CellPool::claim(int32_t sequence, int32_t position) {
   return cell;
 }
 
+void CellPool::mark_draft(int32_t cell, uint32_t bit, int32_t position) {
+  Cell& held = cells_[static_cast<size_t>(cell)];
+  held.draft_bit = bit;
+  held.lag = held.position - position;
+}
+
 void CellPool::share(int32_t from, int32_t to, int32_t length) {
   if (std::max(from, to) >= kSharers) throw internal_error("too many sequences share the KV cache");
   for (Cell& cell : std::span(cells_).first(extent_)) {

@@ -18,6 +18,10 @@ struct Row {
   int32_t cell = 0;                  // where its state goes, from CellPool::claim
   const float* embedding = nullptr;  // enters the residual stream in place of a token's
   bool saves_state = false;          // see Decoder::take_saved_states
+  // Of a draft token: its own bit and its ancestors' among the sequence's drafts, which are the only ones that it sees.
+  uint32_t lineage = 0;
+
+  [[nodiscard]] bool is_draft() const { return lineage != 0; }
 };
 
 // Says which token each cell of the KV cache holds. The keys and values themselves are the back end's.
@@ -33,6 +37,11 @@ class CellPool {
 
   // Takes a free cell, which there must be. A lone sequence gets cell i for position i.
   int32_t claim(int32_t sequence, int32_t position);
+  // Makes a cell that of a draft with this bit, at its true position. A tree's drafts are claimed as if they followed
+  // each other, and until `settle` they are rolled back by those positions.
+  void mark_draft(int32_t cell, uint32_t bit, int32_t position);
+  // It then holds the token at the position for which it was claimed.
+  void settle(int32_t cell) { mark_draft(cell, 0, position_in(cell)); }
   // Lets an empty sequence see the first `length` cells of another as its own.
   void share(int32_t from, int32_t to, int32_t length);
   // Takes a sequence's cells from `position` on away from it, and frees those that no other shares.
@@ -41,7 +50,8 @@ class CellPool {
   // A row sees its own sequence up to and including itself: the last `window` positions of it.
   [[nodiscard]] bool visible(const Row& row, int32_t cell, int32_t window = kNoWindow) const {
     const Cell& held = cells_[static_cast<size_t>(cell)];
-    return held.belongs_to(row.sequence) && held.position <= row.position && row.position - held.position < window;
+    const bool precedes = held.draft_bit != 0 ? (held.draft_bit & row.lineage) != 0 : held.position <= row.position;
+    return held.belongs_to(row.sequence) && precedes && row.position - (held.position - held.lag) < window;
   }
   // The cells of the tokens before a row, the nearest first. A place before the sequence's start gets kNoCell.
   void find_earlier(const Row& row, std::span<int32_t> cells) const;
@@ -59,6 +69,8 @@ class CellPool {
     int32_t sequence = kFree;
     int32_t position = 0;
     uint64_t sharers = 0;  // a bit for each further sequence
+    uint32_t draft_bit = 0;
+    int32_t lag = 0;  // of a draft's true position
 
     [[nodiscard]] bool belongs_to(int32_t owner) const {
       return sequence == owner || (owner < kSharers && (sharers >> owner & 1U) != 0);

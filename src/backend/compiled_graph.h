@@ -41,7 +41,8 @@ struct CompiledGraph {
   std::vector<Port> outputs;
   std::optional<uint64_t> cycles;  // QNN's estimates, where it gives them
   std::optional<uint64_t> microseconds;
-  int32_t size = 0;  // which of an ONNX model's sizes it is a part of; it then has no tokens or context
+  int32_t size = 0;              // which of an ONNX model's sizes it is a part of; it then has no tokens or context
+  bool verifies_drafts = false;  // it is a short call, whatever its tokens
 };
 
 }  // namespace hexcast

@@ -13,6 +13,7 @@
 #include "bundle/layout.h"
 #include "formats/safetensors.h"
 #include "graph/blocks.h"
+#include "graph/coarse_head.h"
 #include "graph/shapes/shape_rules.h"
 
 namespace hexcast {
@@ -30,6 +31,9 @@ std::set<ValueId> used_constants(const Graph& graph) {
   }
   for (const Output& output : graph.outputs()) {
     if (graph.value(output.value).is_constant()) used.insert(output.value);
+  }
+  for (ValueId id = 0; id < std::ssize(graph.values()) && graph.outputs().empty(); ++id) {
+    if (graph.value(id).name == CoarseHead::kRows || graph.value(id).name == CoarseHead::kMeanRow) used.insert(id);
   }
   return used;
 }
@@ -330,11 +334,17 @@ void write_weights(const Graph& graph, const fs::path& file) {
 
 void write_host_weights(const Graph& graph, const fs::path& file) {
   TensorMap tensors;
+  const std::optional<CoarseHead> coarse = coarse_head_of(graph);
+  if (coarse) tensors[std::string(CoarseHead::kMeanRow)] = coarse->mean_row->values;
   for (const Node& node : graph.nodes()) {
-    if (node.op != Op::Embedding && node.op != Op::RotaryAngles) continue;
-    const Value& table = graph.value(node.inputs[1]);
-    tensors[table.name] = table.constant.values;
-    if (table.constant.scales.present()) tensors[scales_name(table.name)] = table.constant.scales;
+    const bool rescores = coarse && &graph.nodes().back() - &node < 2;
+    if (node.op != Op::Embedding && node.op != Op::RotaryAngles && !rescores) continue;
+    for (const ValueId id : node.inputs) {
+      if (id == kAbsent || !graph.value(id).is_constant()) continue;
+      const Value& held = graph.value(id);
+      tensors[held.name] = held.constant.values;
+      if (held.constant.scales.present()) tensors[scales_name(held.name)] = held.constant.scales;
+    }
   }
   write_safetensors(file, tensors);
 }

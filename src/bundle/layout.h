@@ -13,14 +13,16 @@ inline constexpr std::string_view kWeights = "weights.safetensors";
 inline constexpr std::string_view kAttentionSinks = "first_tokens.safetensors";
 inline constexpr std::string_view kSinkWeights = "first_token_weights.safetensors";
 inline constexpr std::string_view kReferenceOutputs = "yardstick.safetensors";
+inline constexpr std::string_view kSuccessors = "successors.safetensors";
 inline constexpr std::string_view kTokenizer = "tokenizer.json";
 inline constexpr std::string_view kChatTemplate = "chat_template.jinja";
 
 // What every manifest lists; an ONNX model's has the last only if it embeds text.
 inline constexpr std::array kRequired{kGraph, kRanges, kWeights, kTokenizer};
 // What a bundle may hold at its top: by these, one that has lost its manifest is told from a user's files.
-inline constexpr std::array kKnown{kManifest,         kGraph,     kRanges,      kWeights, kAttentionSinks, kSinkWeights,
-                                   kReferenceOutputs, kTokenizer, kChatTemplate};
+inline constexpr std::array kKnown{kManifest,       kGraph,       kRanges,           kWeights,
+                                   kAttentionSinks, kSinkWeights, kReferenceOutputs, kSuccessors,
+                                   kTokenizer,      kChatTemplate};
 
 // The "type" with which manifest.json and graph.json open.
 inline constexpr std::string_view kManifestType = "hexcast-bundle";

@@ -133,6 +133,7 @@ OrderedJson compiled_graph_json(const CompiledGraph& graph) {
                    {"inputs", list_json(graph.inputs, port_json)},
                    {"outputs", list_json(graph.outputs, port_json)}};
   if (graph.tokens == 0) json["size"] = graph.size;
+  if (graph.verifies_drafts) json["verifies_drafts"] = true;
   return json;
 }
 
@@ -149,6 +150,7 @@ CompiledGraph read_compiled_graph(const BundleField& field, const Target& target
                       .cycles = read_estimate(field["cycles"]),
                       .microseconds = read_estimate(field["microseconds"])};
   if (!component.is_decoder()) graph.size = field["size"].int32(0);
+  graph.verifies_drafts = field["verifies_drafts"].flag(false);
   for (const auto& [name, choice] : field["form"].members()) graph.variant[name] = choice.int32(INT32_MIN);
   return graph;
 }

@@ -115,6 +115,8 @@ struct Component {
   std::map<std::string, std::vector<std::string>> dimension_names;
 
   [[nodiscard]] bool is_decoder() const { return kind == Kind::Decoder; }
+  // False for a decoder that was only rounded, for the CPU, and never measured.
+  [[nodiscard]] bool is_calibrated() const { return !is_decoder() || cpu.accuracy.tokens > 0; }
 };
 
 struct Manifest {

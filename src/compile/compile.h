@@ -33,6 +33,8 @@ struct CompileOptions {
   std::string pooling;        // empty for the model's own
   bool share_weights = true;  // on chips that can
   int vtcm_mb = 0;            // 0 for all that each chip has
+  // Without it a language model gets 8-bit weights in one pass. Those serve the CPU, and no chip can be added.
+  bool calibrates = true;
   fs::path qnn;
   // Called before the long work begins; it may throw.
   std::function<void(const TextAssets&, int32_t context)> check_text;

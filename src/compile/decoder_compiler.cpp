@@ -32,6 +32,10 @@ class DecoderCompiler final : public ComponentCompiler {
     text = model.text;
     check_before_work(model.graph, component.recipe.weight_bits);
     corpus_writer_.emplace(model.text, component.context, options_.calibration_text, reporter_);
+    if (!options_.calibrates) {
+      component.recipe = k16a8w;
+      return "one pass";
+    }
     const std::string settings = fmt::format(
         "{} {} {} {} {} {} {}", text.tokenizer_json, text.chat_template, text.special_tokens, component.recipe.name,
         component.context, component.recipe == k16a4w ? target_kl().value_or(0) : 0, corpus_writer_->given_tokens());
@@ -39,6 +43,12 @@ class DecoderCompiler final : public ComponentCompiler {
   }
 
   void quantize() override {
+    if (!options_.calibrates) {
+      if (checkpoint_->parameters >= kParametersFor4Bits)
+        reporter_.notice(
+            "it gets 8-bit weights, to start at once; hexcast compile gives 4 bits, in less memory and at more speed");
+      return round_for_cpu(*checkpoint_, *corpus_writer_, component.context, folder, compilation_.threads, reporter_);
+    }
     quantize_model(*checkpoint_, *corpus_writer_, compilation_.writer, *compilation_.journal, component, target_kl(),
                    compilation_.threads, reporter_);
     judge(component.cpu.accuracy.kl, nullptr);
@@ -60,6 +70,7 @@ class DecoderCompiler final : public ComponentCompiler {
       for (const CompiledGraph& graph : target.graphs) chosen[graph.name] = graph.variant;
       return chosen;
     });
+    std::erase_if(target.graphs, [&](const CompiledGraph& graph) { return !variants.contains(graph.name); });
     for (CompiledGraph& graph : target.graphs) graph.variant = variants.at(graph.name).get<VariantChoices>();
     target.graphs = described_afresh(chip.graphs.front(), chip.soc, std::move(target.graphs));
     chip.graphs.front().release_pages();
@@ -72,6 +83,7 @@ class DecoderCompiler final : public ComponentCompiler {
 
   void finalize(ChipBuilder& chip) override {
     const auto group_of = [](const CompiledGraph& graph) {
+      if (graph.binary == kOwnBinary) return graph.name;
       return htp::is_head(graph) ? "head" : fmt::format("layers_{}_of_{}", graph.shard + 1, graph.shards);
     };
     chip.write_binaries(group_of, binaries_at_once(chip.graphs.front(), chip.target.graphs));

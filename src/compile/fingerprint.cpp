@@ -51,6 +51,7 @@ std::string fingerprint(std::span<const Graph> graphs, std::string_view settings
 std::string fingerprint(const htp::NpuGraph& graph, std::string_view settings) {
   RunningHash hash;
   hash.add(settings);
+  hash.add(std::to_string(graph.schedule));
   for (const htp::NpuOp& op : graph.ops) {
     hash.add(fmt::format("{} {} {}", qnn_name(op.type), op.inputs, op.outputs));
     for (const auto& scalar : op.scalars) hash.add(fmt::format("{} {}", scalar.name, scalar.bits));
@@ -63,7 +64,8 @@ std::string fingerprint(const htp::NpuGraph& graph, std::string_view settings) {
     hash.add(tensor.values);
     hash.add(tensor.data.bytes());
     for (const htp::FilterRows& rows : tensor.filter) {
-      hash.add(fmt::format("{} {} {} {}", name_of(rows.weight.values.dtype()), rows.first, rows.count, rows.factor));
+      hash.add(fmt::format("{} {} {} {} {}", rows.first_column, name_of(rows.weight.values.dtype()), rows.first,
+                           rows.count, rows.factor));
       hash.add(rows.weight.scales.bytes());
     }
   }

@@ -6,12 +6,14 @@
 
 #include "base/error.h"
 #include "bundle/layout.h"
+#include "graph/layers.h"
 
 namespace hexcast {
 namespace {
 
-constexpr int32_t kDefaultContext = 2048, kDefaultPrefill = 128;
-constexpr int64_t kParametersFor4Bits = 1'000'000'000;
+constexpr int32_t kDefaultContext = 2048;
+// A wide model's larger calls no longer fit in VTCM.
+constexpr int32_t kDefaultPrefill = 512, kDefaultPrefillIfWide = 256, kWide = 1024;
 
 void check_prefill(int32_t prefill, int32_t context) {
   if (prefill >= 1 && prefill <= context / 2) return;
@@ -26,7 +28,7 @@ std::vector<const Soc*> chips_of(const CompileOptions& options) {
   for (const std::string& name : options.socs) {
     if (const Soc* soc = &find_soc(name); std::ranges::count(socs, soc) == 0) socs.push_back(soc);
   }
-  if (socs.empty() && local_soc() != nullptr) socs.push_back(local_soc());
+  if (socs.empty() && local_soc() != nullptr && options.calibrates) socs.push_back(local_soc());
   for (const Soc* soc : socs) {
     if (local_soc() != nullptr && soc != local_soc()) {
       throw Error(fmt::format("on a Snapdragon QNN compiles only for that chip, and this is an {}, not an {}",
@@ -79,7 +81,10 @@ Component component_for(const Checkpoint& checkpoint, const CompileOptions& opti
                             checkpoint.context_reason.empty() ? "" : ": ", checkpoint.context_reason),
                 fmt::format("use --context {} or less", checkpoint.max_context));
   }
-  component.prefill = options.prefill != 0 ? options.prefill : std::min(kDefaultPrefill, component.context / 2);
+  const int32_t usual = !checkpoint.graph.nodes().empty() && Layers(checkpoint.graph).width >= kWide
+                            ? kDefaultPrefillIfWide
+                            : kDefaultPrefill;
+  component.prefill = options.prefill != 0 ? options.prefill : std::min(usual, component.context / 2);
   check_prefill(component.prefill, component.context);
   return component;
 }
@@ -88,6 +93,10 @@ Component component_for(const Bundle& bundle, const CompileOptions& options, con
   Component component = bundle.component();
   const std::string name = bundle.folder().string();
   if (socs.empty()) throw UsageError(fmt::format("{} is already a bundle", name), "name a chip to add with --soc");
+  if (!component.is_calibrated()) {
+    throw Error(fmt::format("{} was made for the CPU alone, without calibration", name),
+                "compile the model itself for that chip");
+  }
   if (component.is_decoder() ? !bundle.has(bundle_file::kReferenceOutputs) : component.npu_only) {
     throw Error(fmt::format("{} is a deployed copy, which lacks what adding a chip needs", name),
                 "add the chip to the bundle that it came from, and deploy that");

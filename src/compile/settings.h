@@ -10,6 +10,8 @@
 // From a compile's options to what it will do. Whatever cannot work is refused here, before any long work.
 namespace hexcast {
 
+inline constexpr int64_t kParametersFor4Bits = 1'000'000'000;
+
 std::vector<const Soc*> chips_of(const CompileOptions& options);
 // Refuses what is wrong for any kind of model.
 void check_before_download(const CompileOptions& options);

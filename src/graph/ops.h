@@ -125,6 +125,8 @@ inline constexpr std::string_view kContext = "context";             // the heads
 inline constexpr std::string_view kGate = "gate", kUp = "up", kProduct = "product";
 // ShortConv: two projections, beside kV; what the convolution reads, and what it gives. Out reads kProduct.
 inline constexpr std::string_view kB = "b", kC = "c", kGated = "gated", kConvolved = "convolved";
+// A head that has a CoarseHead: what that gives.
+inline constexpr std::string_view kCoarseLogits = "coarse_logits";
 }  // namespace inner
 
 // How many positions a query of a SelfAttention node sees, its own included; kNoWindow if it sees all.

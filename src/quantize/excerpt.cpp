@@ -91,6 +91,12 @@ std::vector<Passage> pieces_of(std::span<const Passage> passages, size_t count, 
   return to_passages(pieces);
 }
 
+std::vector<Passage> sinks_alone(std::span<const Passage> passages) {
+  std::vector<Passage> sinks;
+  for (const Passage& passage : passages) sinks.push_back({passage.sink_token, {}, {passage.sink_token}, false});
+  return sinks;
+}
+
 Matrix open_passages(std::span<Passage> passages, const Graph& graph, ThreadPool& threads) {
   const Layers parts(graph);
   const auto count = static_cast<int32_t>(passages.size());
@@ -140,16 +146,19 @@ Matrix run_excerpt(const Graph& graph, const ExcerptRun& run, const Matrix& stat
                                           .resident_bytes = cpu::kModestResidentBytes});
 
   Matrix result(states.rows, excerpt.width(excerpt.output()));
-  for (int32_t done = 0, turn = 0; done < states.rows;) {
+  for (int32_t done = 0, next = 0; done < states.rows;) {
     CellPool pool(cells);
     const std::span<float> outputs = std::span(result.values).subspan(done * result.columns);
     std::vector<Row> rows;
-    for (int32_t sequence = 0; sequence < at_once && done < states.rows; ++sequence) {
-      const Passage& passage = passages[turn++ % passages.size()];
-      decoder->write_cell(pool.claim(sequence, 0), cell_part(parts, run.nodes, passage.sink_cell));
-      for (int32_t position = 1; position <= std::ssize(passage.rest); ++position) {
+    for (int32_t sequence = 0, room = cells; done < states.rows; ++sequence, ++next) {
+      const Passage& passage = passages[next % passages.size()];
+      room -= static_cast<int32_t>(passage.rest.size()) + 1 + CellPool::kPageCells;
+      if (room < 0) break;
+      int32_t position = 0;
+      if (passage.has_sink)
+        decoder->write_cell(pool.claim(sequence, position++), cell_part(parts, run.nodes, passage.sink_cell));
+      for (size_t i = 0; i < passage.rest.size(); ++i, ++position)
         rows.push_back({done++, position, sequence, true, pool.claim(sequence, position)});
-      }
     }
     if (!rows.empty()) decoder->forward(rows, pool, outputs);
   }

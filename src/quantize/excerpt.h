@@ -17,12 +17,15 @@ struct Passage {
   int32_t sink_token;
   std::vector<float> sink_cell;  // as Decoder::write_cell takes it
   std::vector<int32_t> rest;
+  bool has_sink = true;  // without one, the rest begins at position 0
 };
 
 // `texts` must not be empty ones. Their sink tokens are left for `open_passages`.
 std::vector<Passage> to_passages(std::span<const std::vector<int32_t>> texts);
 // `count` pieces of up to `length` tokens, from evenly spaced places.
 std::vector<Passage> pieces_of(std::span<const Passage> passages, size_t count, size_t length);
+// Each passage's sink token by itself, so that it is among the states.
+std::vector<Passage> sinks_alone(std::span<const Passage> passages);
 // Computes the sink tokens' cells with `graph`, and returns what its head reads for each.
 Matrix open_passages(std::span<Passage> passages, const Graph& graph, ThreadPool& threads);
 

@@ -55,7 +55,7 @@ Json settings_of(const QnnJob& job, bool verbose) {
   Json graphs = Json::array();
   for (const CompiledGraph& graph : job.graphs) {
     graphs.push_back({graph.name, graph.tokens, graph.context, graph.shard, graph.shards, graph.variant, graph.size,
-                      ports_json(graph.inputs), ports_json(graph.outputs)});
+                      ports_json(graph.inputs), ports_json(graph.outputs), graph.verifies_drafts});
   }
   return {{"soc", job.soc->name},
           {"vtcm", job.vtcm_mb != 0 ? job.vtcm_mb : job.soc->vtcm_mb},
@@ -73,7 +73,8 @@ CompiledGraph graph_from(const Json& fields) {
           .variant = fields[5].get<VariantChoices>(),
           .inputs = ports_from(fields[7]),
           .outputs = ports_from(fields[8]),
-          .size = fields[6]};
+          .size = fields[6],
+          .verifies_drafts = fields[9]};
 }
 
 Component::Kind kind_of_component(const CompiledGraph& graph) {

@@ -91,7 +91,7 @@ std::unique_ptr<Scheduler> Service::open_language(Served& served, const Bundle& 
   served.context = limits.context;
   served.language =
       std::make_unique<Language>(bundle.manifest().name, bundle.text(), session.vocabulary(), limits.context);
-  return std::make_unique<Scheduler>(session, limits);
+  return std::make_unique<Scheduler>(session, limits, model.successors());
 }
 
 void Service::note_devices() {

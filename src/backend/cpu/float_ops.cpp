@@ -55,6 +55,18 @@ void multiply_transposed(ThreadPool& threads, const Kernels& kernels, const Floa
   });
 }
 
+float largest(std::span<const float> values) {
+  // Several running maxima, so that it runs on vectors.
+  constexpr size_t kLanes = 16;
+  std::array<float, kLanes> lanes{};
+  lanes.fill(values.front());
+  for (; values.size() >= kLanes; values = values.subspan(kLanes)) {
+    for (size_t i = 0; i < kLanes; ++i) lanes[i] = values[i] > lanes[i] ? values[i] : lanes[i];
+  }
+  for (const float value : values) lanes[0] = std::max(lanes[0], value);
+  return std::ranges::max(lanes);
+}
+
 void softmax(std::span<float> values) { best_kernels().kernels->softmax(values.data(), std::ssize(values)); }
 void sigmoid(std::span<float> values) { best_kernels().kernels->sigmoid(values.data(), std::ssize(values)); }
 

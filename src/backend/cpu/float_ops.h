@@ -33,6 +33,9 @@ struct FloatProduct;
 // The same, with chosen kernels.
 void multiply_transposed(ThreadPool& threads, const Kernels& kernels, const FloatProduct& product);
 
+// Of values that are not NaN; there must be one.
+float largest(std::span<const float> values);
+
 // In place.
 void softmax(std::span<float> values);
 void sigmoid(std::span<float> values);

@@ -21,6 +21,7 @@ struct FilterRows {
   int64_t first = 0;
   int64_t count = 0;
   float factor = 1;
+  int64_t first_column = 0;  // an even one; the filter's shape says how many it takes
 };
 using Filter = std::vector<FilterRows>;
 
@@ -54,7 +55,8 @@ inline constexpr std::string_view kValues = "values";    // [1, heads, P, size] 
 inline constexpr std::string_view kHistory = "history";
 inline constexpr std::string_view kContinues = "continues";  // 1 if the row above is the token before this one, else 0
 inline constexpr std::string_view kLogits = "logits";        // the vocabulary, over several ports in order
-inline constexpr std::string_view kOverflow = "overflow";    // probes: a row with one at ±1 or beyond was clipped
+inline constexpr std::string_view kCoarseLogits = "coarse_logits";  // likewise, from the 4-bit head
+inline constexpr std::string_view kOverflow = "overflow";  // probes: a row with one at ±1 or beyond was clipped
 }  // namespace role
 
 struct NpuGraph {
@@ -63,6 +65,7 @@ struct NpuGraph {
   std::vector<NpuOp> ops;
   std::vector<TensorId> inputs;  // in the order of the description's ports
   std::vector<TensorId> outputs;
+  int32_t schedule = 0;  // QNN's finalize option P, which picks among its ways to order the ops
 
   [[nodiscard]] const NpuTensor& tensor(TensorId id) const { return tensors[static_cast<size_t>(id)]; }
 };

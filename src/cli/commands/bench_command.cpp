@@ -10,6 +10,7 @@
 #include "cli/commands/profile_report.h"
 #include "cli/open_network.h"
 #include "cli/terminal.h"
+#include "runtime/decoder/sampler.h"
 #include "runtime/device_choice.h"
 
 namespace hexcast::cli {
@@ -26,6 +27,7 @@ class Stopwatch {
   struct Reading {
     double seconds;
     uint64_t cycles;
+    double host_seconds;  // by the clock
   };
   template <class Work>
   Reading measure(const Work& work) const {
@@ -34,7 +36,7 @@ class Stopwatch {
     work();
     const std::chrono::duration<double> taken = std::chrono::steady_clock::now() - start;
     const double estimate = static_cast<double>(model_.usage().microseconds - before.microseconds) / 1e6;
-    return {estimated_ ? estimate : taken.count(), model_.usage().cycles - before.cycles};
+    return {estimated_ ? estimate : taken.count(), model_.usage().cycles - before.cycles, taken.count()};
   }
 
  private:
@@ -43,7 +45,7 @@ class Stopwatch {
 };
 
 Stopwatch::Reading median(std::vector<Stopwatch::Reading> readings) {
-  std::ranges::sort(readings, {}, &Stopwatch::Reading::seconds);
+  std::ranges::sort(readings, {}, &Stopwatch::Reading::host_seconds);
   return readings[readings.size() / 2];
 }
 
@@ -96,7 +98,8 @@ void bench_command(BenchOptions options, const Environment& environment) {
   Session& session = model.session();
   const Tokens tokens = timing_text(session, std::max(prompt, depth + generated));
 
-  const int repetitions = estimated ? 1 : options.repetitions.value_or(kDefaultRepetitions);
+  const int repetitions = options.repetitions.value_or(kDefaultRepetitions);
+  Sampler sampler(resolve_sampling({}, bundle.contents().sampling, 1));
   const Stopwatch stopwatch(model, estimated);
   std::vector<Stopwatch::Reading> prefills;
   std::vector<Stopwatch::Reading> decodes;
@@ -109,8 +112,10 @@ void bench_command(BenchOptions options, const Environment& environment) {
       progress.advance();
       session.catch_up(std::span(tokens).first(depth), 0);
       decodes.push_back(stopwatch.measure([&] {
-        for (size_t position = depth; position < depth + generated; ++position)
-          session.feed({std::span(&tokens[position], 1)});
+        for (size_t position = depth; position < depth + generated; ++position) {
+          const std::span<const float> logits = session.feed({std::span(&tokens[position], 1)});
+          if (estimated) sampler.sample(logits);
+        }
       }));
       progress.advance();
     }
@@ -134,7 +139,9 @@ void bench_command(BenchOptions options, const Environment& environment) {
   if (estimated) {
     result.update({{"soc", model.target()->soc},
                    {"prefill_cycles", prefill.cycles},
-                   {"decode_cycles_per_token", decode.cycles / generated}});
+                   {"decode_cycles_per_token", decode.cycles / generated},
+                   {"prefill_host_share", prefill.host_seconds / prefill.seconds},
+                   {"decode_host_share", decode.host_seconds / decode.seconds}});
   }
   report_recomputed(model, result, environment.reporter);
   report_profile(options.model, model.emulated(), result, environment.reporter);

@@ -111,6 +111,7 @@ OrderedJson bundle_json(const Bundle& bundle) {
                    {"cpu_kl", component.cpu.accuracy.kl},
                    {"targets", targets}};
   if (component.is_decoder()) {
+    if (!component.is_calibrated()) json["kl"] = json["cpu_kl"] = nullptr;
     json["sampling"] = sampling_json(bundle.contents().sampling);
   } else {
     add_network_json(bundle, json);
@@ -140,7 +141,8 @@ void inspect_command(const fs::path& file, const Environment& environment) {
          const auto& [name, value] : sampling.items())
       choices.push_back(fmt::format("{} {}", name, value.dump()));
     if (!choices.empty()) print(fmt::format("  sampling  {}\n", fmt::join(choices, ", ")));
-    print(fmt::format("\nCPU\n  error     {}\n", error_text(component.cpu.accuracy)));
+    print(fmt::format("\nCPU\n  error     {}\n",
+                      component.is_calibrated() ? error_text(component.cpu.accuracy) : "not measured"));
   } else {
     print_network(bundle);
   }

@@ -135,7 +135,7 @@ OrderedJson answer_prompt(const RunOptions& options, const Environment& environm
   Model model(bundle, options.model, environment.threads, environment.reporter);
   if (options.speculate) {
     request.drafter = draft ? model_drafter(draft->session(), model.session().vocabulary(), model.draft_cost())
-                            : prompt_lookup(model.draft_cost());
+                            : recycling_drafter(model.draft_cost(), model.successors());
   }
   return respond(model.session(), &model, request, options, assets, tokenizer, environment);
 }

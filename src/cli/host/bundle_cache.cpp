@@ -153,6 +153,8 @@ class CacheEntry {
         (soc_ == nullptr || std::ranges::count(manifest->components[0].targets, soc_->name, &Target::soc) != 0)) {
       return std::nullopt;
     }
+    if (manifest && !manifest->components[0].is_calibrated()) manifest.reset();
+    work.calibrates = soc_ != nullptr;
     work.source.model = manifest ? work.output.string() : model_;
     if (!manifest) work.context = options_.context;
     if (soc_ != nullptr) work.socs.emplace_back(soc_->name);

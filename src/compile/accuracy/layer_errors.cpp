@@ -9,6 +9,7 @@
 #include "backend/htp/lower/decoder/lower.h"
 #include "backend/htp/run/npu_decoder.h"
 #include "base/error.h"
+#include "compile/target/graph_plan.h"
 #include "graph/layers.h"
 #include "quantize/prepared_model.h"
 #include "runtime/decoder/session.h"
@@ -98,8 +99,9 @@ Streams checkpoint_streams(const Graph& checkpoint, std::span<const int32_t> tex
 
 Streams npu_streams(const Graph& graph, AttentionSinks attention_sinks, std::span<const int32_t> text,
                     const Target& target, std::unique_ptr<htp::Executor> executor, Reporter& reporter) {
-  const CompiledGraph widest = std::ranges::max(
-      target.graphs, {}, [](const CompiledGraph& compiled) { return std::pair(compiled.context, compiled.tokens); });
+  const CompiledGraph widest = std::ranges::max(target.graphs, {}, [](const CompiledGraph& compiled) {
+    return std::tuple(compiled.tokens <= kUsualPrefill, compiled.context, compiled.tokens);
+  });
   const int layers = Layers(graph).count();
   std::vector graphs{*std::ranges::find_if(target.graphs, htp::is_head)};
   for (int layer = 0; layer < layers; ++layer) {

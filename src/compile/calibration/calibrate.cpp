@@ -5,6 +5,27 @@
 #include "quantize/activations/range_observer.h"
 
 namespace hexcast {
+namespace {
+
+class HeadInputObserver final : public RangeObserver {
+ public:
+  HeadInputObserver(const Graph& graph, Matrix* kept)
+      : RangeObserver(graph), last_norm_(graph.nodes().size() - 2), kept_(kept) {}
+
+  void see(size_t node, std::string_view inner_name, std::span<const float> values, int64_t columns) override {
+    RangeObserver::see(node, inner_name, values, columns);
+    if (kept_ == nullptr || node != last_norm_) return;
+    kept_->values.insert(kept_->values.end(), values.begin(), values.end());
+    kept_->columns = columns;
+    kept_->rows += std::ssize(values) / columns;
+  }
+
+ private:
+  size_t last_norm_;
+  Matrix* kept_;
+};
+
+}  // namespace
 
 void calibrate(Graph& graph, const AttentionSinks& attention_sinks, const Calibration& calibration, ThreadPool& threads,
                Reporter& reporter) {
@@ -18,7 +39,7 @@ void calibrate(Graph& graph, const AttentionSinks& attention_sinks, const Calibr
     longest = std::max(longest, text.size());
   }
   Progress progress(reporter, calibration.task, static_cast<double>(total));
-  RangeObserver observer(graph);
+  HeadInputObserver observer(graph, calibration.head_inputs);
   for (const Passage& passage : calibration.other_sinks) observer.see_cell(passage.sink_cell);
   const auto cells = static_cast<int32_t>(longest);
   const cpu::Options options{.cells = cells, .observer = &observer, .resident_bytes = 0};

@@ -10,6 +10,7 @@ struct Calibration {
   std::span<const Tokens> texts;
   size_t length = SIZE_MAX;              // how much of each text is run
   std::span<const Passage> other_sinks;  // whose cells the cache must hold too
+  Matrix* head_inputs = nullptr;         // gets the rows that the head reads
 };
 
 // Gives the graph's nodes the ranges that they reach on the texts.

@@ -9,8 +9,10 @@
 
 #include "backend/cpu/decoder/cpu_decoder.h"
 #include "base/error.h"
+#include "base/machine.h"
 #include "compile/calibration/prompts.h"
 #include "runtime/decoder/sampler.h"
+#include "runtime/decoder/successors.h"
 
 namespace hexcast {
 namespace {
@@ -28,10 +30,11 @@ constexpr std::time_t kTemplateTime = 1'750'000'000;
 
 // Brings every text to its length. A stop token is passed over, so that the model goes on to another turn or document.
 void continue_texts(const Graph& graph, std::span<Tokens> texts, std::span<const size_t> lengths, ThreadPool& threads,
-                    Progress& progress) {
+                    SuccessorLog& log, Progress& progress) {
   int32_t cells = 0;
   for (const size_t length : lengths) cells += static_cast<int32_t>(length) + CellPool::kPageCells;
-  const cpu::Options options{.cells = cells, .resident_bytes = cpu::kModestResidentBytes};
+  // Each step reads every weight for a few rows, so packing them again would take most of its time.
+  const cpu::Options options{.cells = cells, .resident_bytes = std::max(cpu::kModestResidentBytes, memory_limit() / 4)};
   Session session(graph, cpu::make_decoder(graph, threads, options), cells, AttentionSinks(graph, threads));
   // Sampling the model's own distribution keeps the text varied; the cut keeps it from derailing.
   Sampler sampler({.temperature = 1, .top_k = 200, .top_p = 1, .seed = 1});
@@ -45,6 +48,7 @@ void continue_texts(const Graph& graph, std::span<Tokens> texts, std::span<const
     std::span<const float> logits = session.feed(feeds);
     for (const Session::Feed& feed : feeds) {
       progress.advance(static_cast<double>(feed.tokens.size()));
+      log.add(texts[feed.sequence], logits.first(session.vocabulary()));
       texts[feed.sequence].push_back(sampler.sample(logits.first(session.vocabulary())));
       logits = logits.subspan(session.vocabulary());
     }
@@ -160,15 +164,16 @@ Corpora CorpusWriter::write(const Graph& quantized, size_t calibration_tokens, T
   const size_t prompts = std::clamp<size_t>(calibration_tokens / kLeastOwnText, 1, calibration_prompts().size());
   if (given_.empty()) add(calibration_prompts().first(prompts), calibration_tokens / prompts);
   Progress progress(reporter_, "Writing calibration text", std::accumulate(lengths.begin(), lengths.end(), 0.0));
+  SuccessorLog log;
   for (size_t first = 0; first < texts.size(); first += kTextsAtOnce) {
     const size_t count = std::min(kTextsAtOnce, texts.size() - first);
     continue_texts(quantized, std::span(texts).subspan(first, count), std::span(lengths).subspan(first, count), threads,
-                   progress);
+                   log, progress);
   }
 
   const size_t usual = std::min(context_, kUsualText);
   const std::span<const Tokens> own = std::span(texts).subspan(measuring_prompts().size());
-  Corpora corpora;
+  Corpora corpora{.successors = log.tensors()};
   corpora.measuring = joined(std::span(texts).first(measuring_prompts().size()), usual, usual);
   corpora.calibration =
       given_.empty() ? joined(own, std::min(context_, kLongText), usual) : cut_given_text(calibration_tokens);

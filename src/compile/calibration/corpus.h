@@ -17,7 +17,8 @@ size_t token_count(const Corpus& corpus);
 
 struct Corpora {
   Corpus calibration;
-  Corpus measuring;  // shares no text with the other
+  Corpus measuring;      // shares no text with the other
+  TensorMap successors;  // a SuccessorLog of what the model wrote itself
 };
 
 class CorpusWriter {

@@ -11,6 +11,7 @@
 #include "compile/calibration/calibrate.h"
 #include "compile/precision/four_bits.h"
 #include "quantize/activations/smoothing.h"
+#include "quantize/weights/head_rounding.h"
 #include "quantize/weights/rounding.h"
 
 namespace hexcast {
@@ -50,7 +51,7 @@ class Quantizer {
   void run(const CorpusWriter& corpus_writer, std::optional<double> target_kl) {
     const bool four_bits = component_.recipe.weight_bits == 4;
     write_texts_and_smooth(corpus_writer, four_bits ? four_bit_tokens() : kRangeTokens);
-    round_to_eight_bits((four_bits ? writer_.scratch() : writer_.folder()) / bundle_file::kWeights);
+    round_to_eight_bits(writer_.scratch() / bundle_file::kWeights);
     stored_sinks_ = sinks_of(eight_bit_).tabulate(corpus_writer.sink_tokens());
     write_safetensors(writer_.folder() / bundle_file::kAttentionSinks, stored_sinks_);
     const ReferenceOutputs reference_outputs = make_reference_outputs(corpus_writer);
@@ -61,10 +62,18 @@ class Quantizer {
     } else {
       measure(reference_outputs, "error at eight bits");
     }
-    calibrate(
-        graph_, sinks_of(sink_graph_, stored_sinks_),
-        {.task = "Calibrating", .texts = start_of(corpora_.calibration, kRangeTokens), .other_sinks = other_sinks_},
-        threads_, reporter_);
+    Matrix head_inputs(0, 0);
+    calibrate(graph_, sinks_of(sink_graph_, stored_sinks_),
+              {.task = "Calibrating",
+               .texts = start_of(corpora_.calibration, kRangeTokens),
+               .other_sinks = other_sinks_,
+               .head_inputs = &head_inputs},
+              threads_, reporter_);
+    {
+      const Progress progress(reporter_, "Rounding the head for the NPU", 1);
+      add_coarse_head(graph_, head_inputs, threads_);
+    }
+    write_weights(graph_, writer_.folder() / bundle_file::kWeights);
     write_graph(graph_, writer_.folder());
   }
 
@@ -80,7 +89,8 @@ class Quantizer {
   // A first rounding is good enough to write text, and to show which channels are large.
   void write_texts_and_smooth(const CorpusWriter& corpus_writer, size_t tokens) {
     const fs::path ranges = writer_.scratch() / "draft_ranges.safetensors";
-    const Json texts = journal_.once("texts", {ranges}, [&] {
+    const fs::path successors = writer_.folder() / bundle_file::kSuccessors;
+    const Json texts = journal_.once("texts", {ranges, successors}, [&] {
       const fs::path weights = writer_.scratch() / "draft.safetensors";
       Graph draft = round_model(model_, weights, threads_, reporter_);
       const Corpora written = corpus_writer.write(draft, tokens, threads_);
@@ -88,6 +98,7 @@ class Quantizer {
                 {"Smoothing channels", start_of(written.calibration, kRangeTokens), kSmoothingLength}, threads_,
                 reporter_);
       write_ranges(draft, ranges);
+      write_safetensors(successors, written.successors);
       fs::remove(weights);
       return Json{{"calibration", written.calibration}, {"measuring", written.measuring}};
     });
@@ -152,7 +163,6 @@ class Quantizer {
           fmt::format("a KL of {:.3f} leaves no room under {}, so more weights keep 8 bits", kl, *target_kl));
     }
     for (const ValueId id : mixed_precision.matrices()) component_.kept_at_8_bits.push_back(graph_.value(id).name);
-    write_weights(graph_, writer_.folder() / bundle_file::kWeights);
     other_sinks_ = pieces_of(passages, kOtherSinks, 1);
     open_passages(other_sinks_, sink_graph_, threads_);
   }
@@ -188,6 +198,15 @@ class Quantizer {
 };
 
 }  // namespace
+
+void round_for_cpu(const Checkpoint& checkpoint, const CorpusWriter& corpus_writer, int32_t context,
+                   const fs::path& folder, ThreadPool& threads, Reporter& reporter) {
+  const Graph graph =
+      round_model(PreparedModel(checkpoint.graph, context), folder / bundle_file::kWeights, threads, reporter);
+  write_safetensors(folder / bundle_file::kAttentionSinks,
+                    AttentionSinks(graph, threads).tabulate(corpus_writer.sink_tokens()));
+  write_graph(graph, folder);
+}
 
 void quantize_model(const Checkpoint& checkpoint, const CorpusWriter& corpus_writer, const BundleWriter& writer,
                     Journal& journal, Component& component, std::optional<double> target_kl, ThreadPool& threads,

@@ -15,4 +15,8 @@ void quantize_model(const Checkpoint& checkpoint, const CorpusWriter& corpus_wri
                     Journal& journal, Component& component, std::optional<double> target_kl, ThreadPool& threads,
                     Reporter& reporter);
 
+// Only rounds the weights to 8 bits, which is all that the CPU needs.
+void round_for_cpu(const Checkpoint& checkpoint, const CorpusWriter& corpus_writer, int32_t context,
+                   const fs::path& folder, ThreadPool& threads, Reporter& reporter);
+
 }  // namespace hexcast

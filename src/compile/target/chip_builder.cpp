@@ -15,7 +15,7 @@ namespace {
 // QNN's time for a graph, roughly, for the progress bar. A decoder's head is quick.
 double effort(const CompiledGraph& graph) {
   if (htp::is_head(graph)) return 0.25;
-  return (graph.tokens > htp::kShortCall ? 1.5 : 1) / graph.shards;
+  return (1 + graph.tokens / 256.0) / graph.shards;
 }
 
 }  // namespace
@@ -51,12 +51,12 @@ QnnJob ChipBuilder::job(std::vector<CompiledGraph> wanted) const {
 
 void ChipBuilder::write_binary(size_t index, const std::function<void(const CompiledGraph&)>& on_finished) {
   QnnJob writing = job({});
-  writing.share_weights = target.shared_weights;
   writing.binary = folder_ / target.binaries[index];
   std::vector<CompiledGraph*> held;
   for (CompiledGraph& graph : target.graphs) {
     if (static_cast<size_t>(graph.binary) == index) writing.graphs.push_back(*held.emplace_back(&graph));
   }
+  writing.share_weights = target.shared_weights && (held.size() > 1 || held.front()->tokens == 0);
   const std::string step = fmt::format("{} {}", target.binaries[index], writing.vtcm_mb);
   const Json estimates = compilation_.journal->once(stage(step, writing.graphs), {writing.binary}, [&] {
     Json given = Json::array();

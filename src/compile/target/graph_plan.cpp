@@ -7,6 +7,7 @@
 
 #include "backend/htp/lower/decoder/lower.h"
 #include "base/error.h"
+#include "graph/coarse_head.h"
 #include "graph/layers.h"
 #include "soc/npu_limits.h"
 
@@ -18,9 +19,16 @@ constexpr int64_t kMegabyte = 1'000'000;
 constexpr int64_t kShardBytes = 400 * kMegabyte;
 // Where every graph holds its own copy of the weights, those that only add speed must keep the total under this.
 constexpr int64_t kSpareCopiesBytes = 512 * kMegabyte;
-constexpr int32_t kShortestContext = 256;
+constexpr int32_t kShortestContext = 512;
+// From here on a call of kUsualPrefill rows may spill its scores, and one of half as many is tried beside it.
+constexpr int32_t kLongContext = 8192;
+// From this many weights on, a call is so bound by reading them that 32 rows cost hardly more than one.
+constexpr int64_t kWeightsForLargeTrees = 700'000'000;
+// Sharing costs a small graph a fifth of its time, so weights of up to this size are copied for plain decoding.
+constexpr int64_t kCheapCopyBytes = 80 * kMegabyte;
+constexpr int64_t kWorthACopyBytes = 8 * kMegabyte;
 // QNN's time and memory go with weights times graphs, so a large model gets fewer context lengths.
-constexpr size_t kMostContexts = 4, kMostContextsIfLarge = 2;
+constexpr size_t kMostContexts = 3, kMostContextsIfLarge = 2;
 constexpr int64_t kLargeLayerWeights = 900'000'000;
 
 struct Sizes {
@@ -37,7 +45,7 @@ Sizes sizes_of(const Graph& graph, const Layers& parts, const PlanRequest& reque
       if (id == kAbsent || !graph.value(id).is_constant()) continue;
       const Tensor& values = graph.value(id).constant.values;
       if (i >= parts.head.first) {
-        sizes.head += values.size();
+        sizes.head += coarse_head_of(graph) ? values.size() / 2 : values.size();
       } else {
         sizes.layer_weights += values.size();
         sizes.layers += values.size() * request.weight_bits.value_or(bits_of(values.dtype())) / 8;
@@ -77,18 +85,17 @@ int32_t choose_shards(const Sizes& sizes, int layers, int64_t graphs_per_binary,
 }
 
 // Attention costs in proportion to a graph's context, so a short text runs in a short graph.
-std::set<int32_t> context_lengths(const Sizes& sizes, int32_t context, int32_t tokens) {
+std::set<int32_t> context_lengths(const Sizes& sizes, int32_t context, int32_t tokens, bool is_short) {
   // Short calls are bound by reading memory: a step down must save this many bytes per hundred weights.
   constexpr int64_t kWorthwhilePercent = 4;
   constexpr int32_t kStep = 32;
-  const bool is_short = tokens <= htp::kShortCall;
   const size_t most = sizes.layer_weights < kLargeLayerWeights ? kMostContexts : kMostContextsIfLarge;
   std::set<int32_t> lengths{context};
-  for (int32_t half = context / 2; half >= std::max(kShortestContext, 2 * tokens) && lengths.size() < most; half /= 2) {
+  for (int32_t half = context / 2; half >= std::max(kShortestContext, tokens) && lengths.size() < most; half /= 2) {
     if (is_short && 100 * sizes.cache / context * half < kWorthwhilePercent * sizes.layer_weights) break;
-    lengths.insert(half / kStep * kStep);
+    // A prompt's first call has hardly any past.
+    lengths.insert(std::max(half / kStep * kStep, tokens + kStep));
   }
-  if (!is_short && lengths.size() > 1 && lengths.size() < most) lengths.insert(context * 3 / 4 / kStep * kStep);
   return lengths;
 }
 
@@ -115,44 +122,49 @@ std::vector<CompiledGraph> plan_graphs(const Graph& graph, const Soc& soc, const
   };
   if (total(1, 1) > process_bytes(soc.arch)) throw too_large(soc, sizes, request, total(1, 1));
 
-  const int32_t drafts = std::min(htp::kShortCall, request.prefill);
-  std::set<int32_t> calls{1, drafts, request.prefill};
-  std::set<int32_t> heads{1, drafts};
-  if (!request.share_weights && total(3, 2) > kSpareCopiesBytes) {
-    // Eight tokens cost hardly more than one, so one short graph serves for both.
-    heads = {drafts};
-    calls = {drafts};
-    if (total(2, 1) <= kSessionBytes) calls.insert(request.prefill);
+  const auto capped = [&](int32_t tokens) { return std::min(tokens, request.prefill); };
+  const int32_t plain = capped(htp::kShortCall), usual = capped(kUsualPrefill);
+  const int32_t tree = capped(sizes.layer_weights >= kWeightsForLargeTrees && request.share_weights ? 32 : 16);
+  std::set<int32_t> calls{plain, tree, usual};
+  if (request.share_weights) {
+    calls.insert(request.prefill);
+  } else if (total(3, 1) > kSpareCopiesBytes) {
+    // Sixteen tokens cost hardly more than one, so one short graph serves for both.
+    calls = {tree};
+    if (total(2, 1) <= kSessionBytes) calls.insert(usual);
   }
 
-  std::vector<std::pair<int32_t, int32_t>> shapes;
+  std::vector<CompiledGraph> shapes;
   for (const int32_t tokens : calls) {
+    const bool is_short = tokens <= tree;
+    const bool is_copy =
+        tokens == plain && sizes.layers <= kCheapCopyBytes && sizes.layers >= kWorthACopyBytes && calls.size() > 2;
+    const bool shares = request.share_weights && !is_copy;
     for (const int32_t context :
-         request.share_weights ? context_lengths(sizes, request.context, tokens) : std::set{request.context}) {
-      shapes.emplace_back(tokens, context);
-    }
+         shares ? context_lengths(sizes, request.context, tokens, is_short) : std::set{request.context})
+      shapes.push_back({.binary = shares ? kSharedBinary : kOwnBinary,
+                        .tokens = tokens,
+                        .context = context,
+                        .verifies_drafts = is_short && tokens > plain});
   }
-  const int32_t shards =
-      choose_shards(sizes, parts.count(), request.share_weights ? std::ssize(shapes) : 1, request.shards);
+  if (request.share_weights && request.context >= kLongContext && usual == kUsualPrefill)
+    shapes.push_back({.binary = kSharedBinary, .tokens = kUsualPrefill / 2, .context = request.context});
+  const int64_t together = std::max<int64_t>(1, std::ranges::count(shapes, kSharedBinary, &CompiledGraph::binary));
+  const int32_t shards = choose_shards(sizes, parts.count(), together, request.shards);
 
-  // Graphs that share weights must be in one binary. Every other graph gets its own, to be loaded only if it is used.
   std::vector<CompiledGraph> graphs;
-  int binary = -1;
-  const auto add = [&](CompiledGraph next, bool opens_group) {
-    binary += opens_group || !request.share_weights ? 1 : 0;
-    next.binary = binary;
-    graphs.push_back(std::move(next));
-  };
   for (int32_t shard = 0; shard < shards; ++shard) {
-    const size_t before = graphs.size();
-    for (const auto& [tokens, context] : shapes) {
-      const std::string name = fmt::format("ar{}_cl{}_{}_of_{}", tokens, context, shard + 1, shards);
-      add({.name = name, .tokens = tokens, .context = context, .shard = shard, .shards = shards},
-          graphs.size() == before);
+    for (CompiledGraph next : shapes) {
+      next.name = fmt::format("ar{}_cl{}_{}_of_{}", next.tokens, next.context, shard + 1, shards);
+      next.shard = shard;
+      next.shards = shards;
+      graphs.push_back(std::move(next));
     }
   }
-  for (const int32_t tokens : heads)
-    add({.name = fmt::format("head_ar{}", tokens), .tokens = tokens}, tokens == *heads.begin());
+  // Up to sixteen rows cost what one does.
+  for (const int32_t tokens : tree > 16 ? std::set{plain, tree} : std::set{tree})
+    graphs.push_back(
+        {.name = fmt::format("head_ar{}", tokens), .binary = tree > 16 ? kSharedBinary : kOwnBinary, .tokens = tokens});
   return graphs;
 }
 
@@ -163,9 +175,13 @@ int binaries_at_once(const Graph& graph, const std::vector<CompiledGraph>& plan)
   const Sizes sizes = sizes_of(graph, parts, {});
   const int64_t shard_layers = (parts.count() + plan.front().shards - 1) / plan.front().shards;
   const int64_t largest = std::max(sizes.layer_weights / parts.count() * shard_layers, sizes.head);
-  const int64_t room = most_weights_per_shard(sizes, std::ranges::count(plan, 0, &CompiledGraph::binary));
+  const auto shares_first_shard = [](const CompiledGraph& each) {
+    return each.binary == kSharedBinary && each.shard == 0 && !htp::is_head(each);
+  };
+  const int64_t room =
+      most_weights_per_shard(sizes, std::max<int64_t>(1, std::ranges::count_if(plan, shares_first_shard)));
   return static_cast<int>(std::clamp<double>(kUsableShare * static_cast<double>(room) / static_cast<double>(largest), 1,
-                                             plan.back().binary + 1));
+                                             static_cast<double>(plan.size())));
 }
 
 }  // namespace hexcast

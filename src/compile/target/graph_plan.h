@@ -17,7 +17,12 @@ struct PlanRequest {
   std::optional<int> weight_bits;  // of the layers' matrices; none for what the graph has
 };
 
-// The graphs to compile, with their sizes, names and binaries, but no variants yet.
+inline constexpr int32_t kUsualPrefill = 128;
+
+// Until the binaries are written, a graph's `binary` says whether it shares its weights with others of its shard.
+inline constexpr int kSharedBinary = 0, kOwnBinary = 1;
+
+// The graphs that may be worth compiling, with their sizes and names, but no variants yet.
 // A model that cannot fit the chip is an Error that says what would.
 std::vector<CompiledGraph> plan_graphs(const Graph& graph, const Soc& soc, const PlanRequest& request);
 

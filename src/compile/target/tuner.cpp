@@ -10,6 +10,7 @@
 #include "base/machine.h"
 #include "base/thread_pool.h"
 #include "compile/fingerprint.h"
+#include "compile/target/graph_plan.h"
 
 namespace hexcast {
 namespace {
@@ -75,6 +76,7 @@ std::vector<Tuner::Timing> Tuner::time(const CompiledGraph& trial, const Soc& so
     QnnJob job = chip_;
     job.soc = &soc;
     job.vtcm_mb = std::min(soc.vtcm_mb, chip_.soc->vtcm_mb);
+    job.share_weights = chip_.share_weights && trial.binary == kSharedBinary;
     job.graphs = {trial};
     job.graphs[0].variant = variants[i];
     try {
@@ -120,6 +122,11 @@ std::vector<VariantChoices> Tuner::rank(const CompiledGraph& trial, const std::v
   std::vector<VariantChoices> quickest;
   for (const auto& [cycles, variant] : ranked) quickest.push_back(variant);
   return quickest;
+}
+
+std::optional<uint64_t> Tuner::cycles(const CompiledGraph& trial, const VariantChoices& variant) const {
+  const auto found = timings_.find({&estimated_by(*chip_.soc), trial.name, variant});
+  return found != timings_.end() && found->second != kNoEstimate ? found->second : std::nullopt;
 }
 
 std::optional<VariantChoices> Tuner::first_accepted(const CompiledGraph& trial,

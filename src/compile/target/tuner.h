@@ -25,6 +25,8 @@ class Tuner {
   // helped, all together. Returns the variants that compiled, the quickest first, on estimating_chip() with this
   // chip's VTCM.
   std::vector<VariantChoices> rank(const CompiledGraph& trial, const std::vector<VariantChoices>& variants);
+  // Of a variant that `rank` has tried, if QNN gave one.
+  [[nodiscard]] std::optional<uint64_t> cycles(const CompiledGraph& trial, const VariantChoices& variant) const;
   // The chip itself may lack something that the one with the estimates has.
   std::optional<VariantChoices> first_accepted(const CompiledGraph& trial, const std::vector<VariantChoices>& variants);
 

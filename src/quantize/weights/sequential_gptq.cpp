@@ -1,6 +1,8 @@
 #include "quantize/weights/sequential_gptq.h"
 
 #include <algorithm>
+#include <cmath>
+#include <numeric>
 
 #include "backend/cpu/float_ops.h"
 #include "quantize/linear_algebra.h"
@@ -32,6 +34,21 @@ Matrix gated_product(const Matrix& x, const Graph& graph, const Node& node, Thre
     std::ranges::transform(row, up.row(r), row.begin(), std::multiplies());
   });
   return product;
+}
+
+// An attention sink's rows can be thousands of times as large as others, and would leave those no say.
+void limit_loud_rows(const Matrix& x, std::span<float> weights) {
+  constexpr float kLoudest = 8;  // times the median
+  std::vector<float> lengths(x.rows);
+  for (int64_t r = 0; r < x.rows; ++r)
+    lengths[r] =
+        weights[r] * std::sqrt(std::transform_reduce(x.row(r).begin(), x.row(r).end(), x.row(r).begin(), 0.0F));
+  std::vector<float> sorted = lengths;
+  std::ranges::nth_element(sorted, sorted.begin() + x.rows / 2);
+  const float limit = kLoudest * sorted[x.rows / 2];
+  for (int64_t r = 0; r < x.rows; ++r) {
+    if (limit > 0 && lengths[r] > limit) weights[r] *= limit / lengths[r];
+  }
 }
 
 void add_to_rows(Matrix& matrix, std::span<const float> row, float factor) {
@@ -136,7 +153,8 @@ void SequentialGptq::round_writer(Branch branch, Writer writer, Matrix x, Matrix
   const std::vector<float> bias = writer.bias == kAbsent ? std::vector<float>() : exact(writer.bias).to_floats();
   add_to_rows(wanted, bias, -1);
 
-  const std::vector<float> token_weights = error_weights(eight_bit_, branch, exact_output, exact_states_);
+  std::vector<float> token_weights = error_weights(eight_bit_, branch, exact_output, exact_states_);
+  limit_loud_rows(x, token_weights);
   exact_output = Matrix(0, 0);
   scale_rows(x, token_weights);
   scale_rows(wanted, token_weights);

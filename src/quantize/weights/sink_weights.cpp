@@ -1,5 +1,7 @@
 #include "quantize/weights/sink_weights.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <deque>
 
@@ -11,11 +13,11 @@ namespace {
 constexpr size_t kSinkProbes = 20, kSinkProbeLength = 6;
 // The KL that narrow weights at position 0 may add to the tokens just after it, which feel it most: in all, and the
 // least share of that which one trial may take.
-constexpr double kTolerance = 0.004, kLeastShare = 1.0 / 8;
+constexpr double kTolerance = 0.016, kLeastShare = 1.0 / 8;
 // A trial runs the whole model, so their number must not grow with its depth.
 constexpr int kMostTrials = 28;
-// The sink token's own prediction is only one of a text's.
-constexpr double kOwnShare = 1.0 / 8;
+// The sink token's own prediction need be no better than that of any other token at four bits.
+constexpr double kOwnShare = 1.0 / 24;
 
 }  // namespace
 
@@ -39,7 +41,7 @@ std::vector<ValueId> find_sink_weights(const Graph& four_bit, const Graph& eight
     untried.push_back(run.subspan(run.size() / 2));
     untried.push_back(run.first(run.size() / 2));
   };
-  queue_halves(branches);
+  untried.emplace_back(branches);
   Graph mixed = eight_bit;
   double error = 0;
   std::vector<ValueId> needed;
@@ -51,7 +53,11 @@ std::vector<ValueId> find_sink_weights(const Graph& four_bit, const Graph& eight
       Graph trial = mixed;
       for (const ValueId id : matrices) trial.replace_constant(id, four_bit.value(id).constant);
       double trial_error = kOwnShare * own.of(open_passages(probes, trial, threads))[0];
+      const double own_error = trial_error / kOwnShare;
       trial_error += rest.of(run_rest())[0];
+      reporter.detail(fmt::format(
+          "with {} branches from {} at four bits, position 0 has a KL of {:.3f}, and adds {:.4f} to what follows",
+          run.size(), run.front()->name, own_error, trial_error - kOwnShare * own_error));
       progress.advance();
       const double share =
           std::max(kLeastShare, static_cast<double>(run.size()) / static_cast<double>(branches.size()));

@@ -39,7 +39,8 @@ Conversation::Conversation(Model& model, Reporter& reporter)
     : model_(model),
       reporter_(reporter),
       assets_(model.bundle().text()),
-      tokenizer_(std::exchange(assets_.tokenizer_json, {}), "the bundle's tokenizer") {}
+      tokenizer_(std::exchange(assets_.tokenizer_json, {}), "the bundle's tokenizer"),
+      drafter_(recycling_drafter(model.draft_cost(), model.successors())) {}
 
 void Conversation::add(std::string_view role, std::string_view text) {
   constexpr std::array<std::string_view, 5> kRoles{"system", "developer", "user", "assistant", "tool"};
@@ -121,7 +122,7 @@ Reply Conversation::respond(Tokens prompt, TextStream::Start start, const ReplyO
   request.max_tokens = options.max_tokens;
   request.sampling = resolve_sampling(options.sampling, assets_.sampling, options.seed);
   request.stop_tokens = assets_.stop_tokens;
-  request.drafter = prompt_lookup(model_.draft_cost());
+  request.drafter = drafter_;
 
   TextStream stream(tokenizer_, start);
   const auto goes_on_after = [&](const std::string& piece) {

@@ -73,6 +73,7 @@ class Conversation {
   Reporter& reporter_;
   TextAssets assets_;
   Tokenizer tokenizer_;
+  std::shared_ptr<Drafter> drafter_;
   std::optional<ChatTemplate> template_;  // parsed on first use, so that a broken one leaves complete() working
   std::vector<Message> messages_;
 };

@@ -21,30 +21,25 @@ Answer generate(Session& session, const Request& request, const std::function<vo
   while (answer.tokens.size() < request.max_tokens) {
     if (text.size() > session.capacity()) return ended(Ending::ContextFull);
     const size_t room = std::min(session.capacity() - text.size(), request.max_tokens - answer.tokens.size() - 1);
-    std::span<const int32_t> drafts;
-    if (request.drafter && !answer.tokens.empty()) drafts = request.drafter(text, room);
+    std::span<const Draft> drafts;
+    if (request.drafter && !answer.tokens.empty()) drafts = request.drafter->draft(text, room, 1);
     answer.drafted += drafts.size();
-
-    const size_t known = text.size();
-    text.insert(text.end(), drafts.begin(), drafts.end());
-    std::span<const float> logits;
     try {
-      logits = session.catch_up(text, drafts.size() + 1);
+      session.catch_up(text, 1, drafts);
     } catch (const RowError& error) {
       // A draft that cannot be computed may well be wrong too.
-      if (static_cast<size_t>(error.row().position) < known) throw;
-      drafts = {};
-      logits = session.catch_up(std::span(text).first(known), 1);
+      if (!error.row().is_draft()) throw;
+      session.catch_up(text, 1, drafts = {});
     }
-    text.resize(known);
-    for (size_t row = 0; row <= drafts.size(); ++row) {
-      const int32_t token = sampler.sample(logits.subspan(row * session.vocabulary(), session.vocabulary()));
+    if (request.drafter) request.drafter->learn(session, 0, text, drafts);
+    for (std::span<const float> logits = session.last_logits(0); !logits.empty();) {
+      const int32_t token = sampler.sample(logits);
       if (std::ranges::count(request.stop_tokens, token) != 0) return ended(Ending::StopToken);
       text.push_back(token);
       answer.tokens.push_back(token);
       on_token(token);
-      if (row == drafts.size() || token != drafts[row]) break;
-      ++answer.accepted;
+      logits = session.accept(token);
+      answer.accepted += logits.empty() ? 0 : 1;
     }
   }
   return answer;

@@ -14,7 +14,7 @@ struct Request {
   size_t max_tokens = SIZE_MAX;
   Sampling sampling;
   Tokens stop_tokens;
-  Drafter drafter;  // may be empty
+  std::shared_ptr<Drafter> drafter;  // may be null
 };
 
 enum class Ending : uint8_t { StopToken, TokenLimit, ContextFull };

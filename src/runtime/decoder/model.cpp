@@ -4,15 +4,18 @@
 
 #include <algorithm>
 #include <bit>
+#include <cmath>
 
 #include "backend/cpu/decoder/cpu_decoder.h"
 #include "backend/cpu/decoder/history_cache.h"
 #include "backend/cpu/decoder/kv_cache.h"
 #include "backend/htp/lower/decoder/lower.h"
+#include "backend/htp/run/call_plan.h"
 #include "backend/htp/run/hybrid_decoder.h"
 #include "backend/htp/run/simulator.h"
 #include "base/error.h"
 #include "base/machine.h"
+#include "bundle/layout.h"
 #include "graph/layers.h"
 #include "runtime/decoder/stored_sinks.h"
 #include "runtime/device_choice.h"
@@ -118,17 +121,28 @@ void Model::check_memory() const {
 size_t Model::prompt_step() const {
   constexpr size_t kOnCpu = 132, kLeast = 32;  // 132 rows fill one pass over the weights
   if (device_ == Device::Cpu) return kOnCpu;
-  const auto call = static_cast<size_t>(std::max(bundle_.component().prefill, 1));
+  const auto call = static_cast<size_t>(std::ranges::max(target_->graphs, {}, &CompiledGraph::tokens).tokens);
   return (kLeast + call - 1) / call * call;
 }
 
 DraftCost Model::draft_cost() const {
-  if (target_ == nullptr || device_ == Device::Hybrid) return {.most = htp::kShortCall - 1, .free = false};
-  int32_t rows = 1;
-  for (const CompiledGraph& graph : target_->graphs) {
-    if (graph.tokens <= htp::kShortCall) rows = std::max(rows, graph.tokens);
-  }
-  return {.most = static_cast<size_t>(rows - 1), .free = true};
+  // On the CPU a further row costs a sixth to two fifths of a pass over the weights. Only a chain keeps each token's
+  // place in its page, and so the very logits.
+  constexpr float kCpuRow = 0.25F;
+  if (target_ == nullptr || device_ == Device::Hybrid) return DraftCost::linear(htp::kShortCall - 1, kCpuRow);
+  // A graph finds a token's history in the rows above it.
+  DraftCost cost{.takes_trees = std::ranges::all_of(Layers(bundle_.graph()).mixers, &Mixer::attends)};
+  const htp::CallPlan plan(target_->graphs);
+  for (int32_t rows = 2; cost.most() < Draft::kMost && std::isfinite(plan.short_call_cost(rows)); ++rows)
+    cost.by_drafts.push_back(static_cast<float>(plan.short_call_cost(rows) / plan.short_call_cost(1)));
+  return cost;
+}
+
+SuccessorTable Model::successors() const {
+  SuccessorTable table;
+  if (bundle_.has(bundle_file::kSuccessors))
+    table.learn(read_safetensors(bundle_.file(bundle_file::kSuccessors)), session_->vocabulary());
+  return table;
 }
 
 htp::Recompute Model::on_overflow(ThreadPool& threads, Reporter& reporter) {

@@ -42,6 +42,8 @@ class Model {
   // Null on the CPU.
   [[nodiscard]] const Target* target() const { return target_; }
   [[nodiscard]] DraftCost draft_cost() const;
+  // As the compile has seeded it.
+  [[nodiscard]] SuccessorTable successors() const;
   [[nodiscard]] Footprint footprint() const;
   // How many of a prompt's tokens to run at a time, between other work: on the NPU, a whole number of its calls.
   [[nodiscard]] size_t prompt_step() const;

@@ -2,12 +2,36 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 #include <random>
 
+#include "backend/cpu/float_ops.h"
+
 namespace hexcast {
+namespace {
+
+// Whole blocks are passed over by their sums, which the processor adds up several at a time.
+int32_t draw_from_all(std::span<const float> logits, std::span<const float> probabilities, double left) {
+  constexpr size_t kBlock = 256;
+  for (size_t first = 0; first < probabilities.size(); first += kBlock) {
+    const std::span block = probabilities.subspan(first, std::min(kBlock, probabilities.size() - first));
+    if (const float sum = std::reduce(block.begin(), block.end()); sum <= left) {
+      left -= sum;
+      continue;
+    }
+    for (size_t token = first; token < first + block.size(); ++token) {
+      left -= probabilities[token];
+      if (left < 0 && std::isfinite(logits[token])) return static_cast<int32_t>(token);
+    }
+  }
+  return likeliest(logits);
+}
+
+}  // namespace
 
 int32_t likeliest(std::span<const float> logits) {
-  return static_cast<int32_t>(std::ranges::max_element(logits) - logits.begin());
+  return static_cast<int32_t>(std::ranges::find(logits, cpu::largest(logits)) - logits.begin()) %
+         static_cast<int32_t>(logits.size());
 }
 
 Sampling resolve_sampling(const SamplingChoices& users, const SamplingChoices& models, std::optional<uint64_t> seed) {
@@ -52,49 +76,62 @@ int32_t Sampler::sample(std::span<const float> logits) {
   return token;
 }
 
-// Returns the weight of what is kept.
-double Sampler::keep_nucleus(std::vector<Candidate>& candidates, double total) const {
-  // All the candidates below this weight together hold less than what is cut, so they need no sorting.
-  const double negligible = total * (1 - settings_.top_p) / static_cast<double>(candidates.size());
-  std::erase_if(candidates, [&](const Candidate& candidate) { return candidate.weight < negligible; });
-  std::sort(candidates.begin(), candidates.end());
-  double kept = 0;
-  size_t count = 0;
-  while (count < candidates.size() && (count == 0 || kept < settings_.top_p * total)) {
-    kept += candidates[count++].weight;
+// A server has hundreds of samplers, and these buffers may be as long as the vocabulary, so each thread has one set.
+std::span<Candidate> Sampler::top_k_of(std::span<const float> logits) const {
+  thread_local TopTokens top;
+  const std::span<Candidate> best = top.of(logits, settings_.top_k);
+  const float largest = best.front().weight;
+  float total = 0;
+  for (Candidate& each : best) total += each.weight = std::exp((each.weight - largest) / settings_.temperature);
+  for (Candidate& each : best) each.weight /= total;
+  return best;
+}
+
+// Enough of the likeliest for top_p and min_p, in order. Usually a few hold nearly all, and the rest need no sorting.
+std::span<Candidate> Sampler::likely_of(std::span<const float> probabilities) const {
+  thread_local std::vector<Candidate> kept;
+  const float largest = cpu::largest(probabilities), floor = largest * settings_.min_p;
+  for (float least = settings_.top_p < 1 ? largest / 1024 : 0;; least /= 64) {
+    const float bound = std::max(least, floor);
+    kept.clear();
+    double total = 0;
+    for (size_t token = 0; token < probabilities.size(); ++token) {
+      if (probabilities[token] >= bound)
+        total += kept.emplace_back(Candidate{probabilities[token], static_cast<int32_t>(token)}).weight;
+    }
+    if (total >= settings_.top_p || !(least > floor)) break;
   }
-  candidates.resize(count);
+  std::sort(kept.begin(), kept.end());
   return kept;
 }
 
 int32_t Sampler::draw(std::span<const float> logits) {
   if (settings_.temperature == 0) return likeliest(logits);
-  // A server has hundreds of samplers, and this is as long as the vocabulary.
-  thread_local std::vector<Candidate> room;
-  std::vector<Candidate>& candidates = room;
-  candidates.resize(logits.size());
-  for (size_t i = 0; i < logits.size(); ++i) candidates[i] = {logits[i], static_cast<int32_t>(i)};
-  if (settings_.top_k > 0 && settings_.top_k < std::ssize(candidates)) {
-    std::partial_sort(candidates.begin(), candidates.begin() + settings_.top_k, candidates.end());
-    candidates.resize(settings_.top_k);
+  std::span<Candidate> candidates;
+  if (settings_.top_k > 0 && settings_.top_k < std::ssize(logits)) {
+    candidates = top_k_of(logits);
+  } else {
+    thread_local std::vector<float> probabilities;
+    probabilities.resize(logits.size());
+    // The floor keeps a forbidden token's infinity, and a tiny temperature's, out of the vector routine.
+    static constexpr float kNever = -1000;
+    std::ranges::transform(logits, probabilities.begin(),
+                           [largest = cpu::largest(logits), temperature = settings_.temperature](float logit) {
+                             return std::max((logit - largest) / temperature, kNever);
+                           });
+    cpu::softmax(probabilities);
+    if (settings_.top_p >= 1 && settings_.min_p == 0) return draw_from_all(logits, probabilities, random_.uniform());
+    candidates = likely_of(probabilities);
   }
 
-  const float largest = std::min_element(candidates.begin(), candidates.end())->weight;
   double total = 0;
-  for (Candidate& candidate : candidates) {
-    candidate.weight = std::exp((candidate.weight - largest) / settings_.temperature);
-    total += candidate.weight;
-  }
-  if (settings_.top_p < 1) total = keep_nucleus(candidates, total);
-  if (settings_.min_p > 0) {
-    // The likeliest has a weight of 1.
-    std::erase_if(candidates, [&](const Candidate& candidate) { return candidate.weight < settings_.min_p; });
-    total = 0;
-    for (const Candidate& candidate : candidates) total += candidate.weight;
-  }
-
+  size_t count = 0;
+  while (
+      count < candidates.size() &&
+      (count == 0 || (total < settings_.top_p && candidates[count].weight >= settings_.min_p * candidates[0].weight)))
+    total += candidates[count++].weight;
   double left = random_.uniform() * total;
-  for (const Candidate& candidate : candidates) {
+  for (const Candidate& candidate : candidates.first(count)) {
     left -= candidate.weight;
     if (left < 0) return candidate.token;
   }

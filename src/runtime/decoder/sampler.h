@@ -4,6 +4,7 @@
 #include <span>
 #include <vector>
 
+#include "backend/top_tokens.h"
 #include "base/random.h"
 #include "text/sampling_choices.h"
 
@@ -36,15 +37,9 @@ class Sampler {
   void accept(int32_t token);
 
  private:
-  struct Candidate {
-    float weight;
-    int32_t token;
-    bool operator<(const Candidate& other) const {
-      return weight != other.weight ? weight > other.weight : token < other.token;
-    }
-  };
-
-  double keep_nucleus(std::vector<Candidate>& candidates, double total) const;
+  // With their probabilities, which add up to 1 before anything is cut.
+  std::span<Candidate> top_k_of(std::span<const float> logits) const;
+  std::span<Candidate> likely_of(std::span<const float> probabilities) const;
 
   Sampling settings_;
   Random random_;

@@ -13,8 +13,11 @@ std::span<const int32_t> reusable(const Tokens& text) { return std::span(text).f
 
 }  // namespace
 
-Scheduler::Scheduler(Session& session, const ScheduleLimits& limits)
-    : session_(session), limits_(limits), drafter_(prompt_lookup(limits.drafting)), idle_(CellPool::kSharers) {
+Scheduler::Scheduler(Session& session, const ScheduleLimits& limits, SuccessorTable successors)
+    : session_(session),
+      limits_(limits),
+      drafter_(recycling_drafter(limits.drafting, std::move(successors))),
+      idle_(CellPool::kSharers) {
   std::iota(idle_.begin(), idle_.end(), 0);
 }
 
@@ -59,7 +62,7 @@ std::vector<int32_t> Scheduler::running_sequences() const {
 size_t Scheduler::pages_needed(std::span<const int32_t> held, bool with_drafts) const {
   auto pages = static_cast<size_t>(session_.pool().pages_of(held));
   for (const Entry& entry : running_) {
-    pages += pages_for(entry.text.size() + (with_drafts ? entry.drafts : 0)) -
+    pages += pages_for(entry.text.size() + (with_drafts ? entry.drafts.size() : 0)) -
              pages_for(session_.tokens(entry.sequence).size());
   }
   return pages;
@@ -137,6 +140,9 @@ void Scheduler::admit() {
     next->entries.pop_front();
     next->last_turn = ++clock_;
     entry.sequence = take_sequence(entry.text);
+    entry.job->rescore = [this, sequence = entry.sequence](std::span<const float> preference) {
+      return session_.rescore(preference, sequence);
+    };
     session_.reuse(reusable(entry.text), entry.sequence);
     if (!std::exchange(entry.has_begun, true)) entry.job->begin(session_.tokens(entry.sequence).size());
   }
@@ -153,7 +159,7 @@ void Scheduler::plan_rows() {
       std::ranges::count_if(running_, [&](const Entry& entry) { return left_of(entry).size() == 1; }));
   size_t room = std::max(limits_.rows, 2 * answering) - answering;
   // Drafts take only rows that would otherwise be padding, or nearly free.
-  const size_t short_call = limits_.drafting.most + 1;
+  const size_t short_call = limits_.drafting.most() + 1;
   const size_t drafts_each = answering == running_.size() ? std::max<size_t>(short_call / answering, 1) - 1 : 0;
   std::vector<Entry*> by_length;
   by_length.reserve(running_.size());
@@ -165,13 +171,13 @@ void Scheduler::plan_rows() {
     const size_t count = left.size() == 1 ? 1 : std::min(left.size(), room);
     room -= left.size() == 1 ? 0 : count;
     const size_t most = std::min(drafts_each, limits_.context - entry.text.size());
-    const std::span<const int32_t> drafts = most > 0 ? drafter_(entry.text, most) : std::span<const int32_t>();
+    const std::span<const Draft> drafts =
+        most > 0 ? drafter_->draft(entry.text, most, answering) : std::span<const Draft>();
     entry.fed.assign(left.begin(), left.begin() + static_cast<ptrdiff_t>(count));
-    entry.fed.insert(entry.fed.end(), drafts.begin(), drafts.end());
-    entry.drafts = drafts.size();
+    entry.drafts.assign(drafts.begin(), drafts.end());
   }
   if (pages_needed(running_sequences(), true) <= pages_for(limits_.cells)) return;
-  for (Entry& entry : running_) entry.fed.resize(entry.fed.size() - std::exchange(entry.drafts, 0));
+  for (Entry& entry : running_) entry.drafts.clear();
 }
 
 void Scheduler::make_room() {
@@ -185,32 +191,23 @@ void Scheduler::make_room() {
 }
 
 // A draft is right only if it is the token that the job chooses.
-void Scheduler::draw(Entry& entry, std::span<const float> logits) {
-  const size_t width = session_.vocabulary();
-  const std::span<const int32_t> drafts = std::span(entry.fed).last(entry.drafts);
-  size_t settled = 0;
+void Scheduler::draw(Entry& entry) {
   try {
-    for (size_t row = 0; row <= drafts.size(); ++row) {
-      settled = entry.text.size();
-      const std::optional<int32_t> token =
-          entry.job->choose(logits.subspan(row * width, width), settled == limits_.context);
-      if (token) entry.text.push_back(*token);
-      if (!token) entry.job.reset();
-      if (!token || row == drafts.size() || *token != drafts[row]) break;
+    if (limits_.drafting.most() > 0) drafter_->learn(session_, entry.sequence, entry.text, entry.drafts);
+    for (std::span<const float> logits = session_.last_logits(entry.sequence); !logits.empty();) {
+      const std::optional<int32_t> token = entry.job->choose(logits, entry.text.size() == limits_.context);
+      if (!token) return entry.job.reset();
+      logits = session_.accept(entry.text.emplace_back(*token), entry.sequence);
     }
   } catch (...) {
     std::exchange(entry.job, nullptr)->fail(std::current_exception());
   }
-  session_.truncate(settled, entry.sequence);
 }
 
 // Only the answer that a row belongs to fails with it, and not even that if the row was a draft.
 void Scheduler::leave_out(const Row& row) {
   Entry& entry = *std::ranges::find(running_, row.sequence, &Entry::sequence);
-  if (entry.drafts > 0 && static_cast<size_t>(row.position) >= entry.text.size()) {
-    entry.fed.resize(entry.fed.size() - std::exchange(entry.drafts, 0));
-    return;
-  }
+  if (row.is_draft()) return entry.drafts.clear();
   std::exchange(entry.job, nullptr)->fail(std::current_exception());
   drop_finished();
 }
@@ -219,20 +216,19 @@ void Scheduler::run_rows() {
   std::vector<Session::Feed> feeds;
   for (const Entry& entry : running_) {
     const bool reaches_end = session_.tokens(entry.sequence).size() + entry.fed.size() >= entry.text.size();
-    feeds.push_back({entry.fed, reaches_end ? entry.drafts + 1 : 0, entry.sequence});
+    feeds.push_back({entry.fed, reaches_end ? size_t{1} : 0, entry.sequence, entry.drafts});
   }
-  std::span<const float> logits;
   try {
-    logits = session_.feed(feeds);
+    session_.feed(feeds);
   } catch (const RowError& error) {
     if (std::ranges::count(running_, error.row().sequence, &Entry::sequence) == 0) throw;
     leave_out(error.row());
     return run_rows();
   }
   for (size_t i = 0; i < feeds.size(); ++i) {
-    if (feeds[i].logit_rows > 0) draw(running_[i], logits);
-    logits = logits.subspan(feeds[i].logit_rows * session_.vocabulary());
+    if (feeds[i].logit_rows > 0) draw(running_[i]);
   }
+  session_.settle();
 }
 
 Scheduler::Step Scheduler::step() {

@@ -26,6 +26,9 @@ class Job {
   // The token to go on with, or none if the answer is over. It must be if `is_last`, since the context is then full.
   virtual std::optional<int32_t> choose(std::span<const float> logits, bool is_last) = 0;
   virtual void fail(const std::exception_ptr& error) = 0;
+
+  // Session::rescore, for the logits that `choose` has been given. A scheduler sets it.
+  std::function<bool(std::span<const float> preference)> rescore;
 };
 
 struct ScheduleLimits {
@@ -44,7 +47,7 @@ class Scheduler {
   static constexpr size_t kMostParallel = CellPool::kSharers / 2;
 
   // Nothing else may use the session.
-  Scheduler(Session& session, const ScheduleLimits& limits);
+  Scheduler(Session& session, const ScheduleLimits& limits, SuccessorTable successors = {});
 
   // The prompt is not empty, and fits the context.
   void add(Tokens prompt, std::unique_ptr<Job> job);
@@ -69,7 +72,7 @@ class Scheduler {
     bool has_begun = false;
     int32_t sequence = 0;
     Tokens fed;  // in this call
-    size_t drafts = 0;
+    std::vector<Draft> drafts;
   };
 
   // A request's answers that are not running, in their order.
@@ -95,11 +98,11 @@ class Scheduler {
   void run_rows();
   // While its RowError is being handled.
   void leave_out(const Row& row);
-  void draw(Entry& entry, std::span<const float> logits);
+  void draw(Entry& entry);
 
   Session& session_;
   ScheduleLimits limits_;
-  Drafter drafter_;
+  std::unique_ptr<Drafter> drafter_;
   std::map<uint64_t, Queue> waiting_;  // by request, oldest first
   uint64_t clock_ = 0;
   std::vector<Entry> running_;  // oldest first

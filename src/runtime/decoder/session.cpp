@@ -63,7 +63,13 @@ std::shared_ptr<const EmbeddedRows> Session::embed(std::vector<float> values) {
 void Session::check(std::span<const Feed> feeds) const {
   size_t total = capacity() - static_cast<size_t>(pool_.free_cells());
   for (const Feed& feed : feeds) {
-    total += feed.tokens.size();
+    total += feed.tokens.size() + feed.drafts.size();
+    for (const Draft& draft : feed.drafts) {
+      if (feed.logit_rows == 0 || feed.drafts.size() > Draft::kMost ||
+          static_cast<size_t>(draft.token) >= vocabulary_ || draft.parent < Draft::kRoot ||
+          draft.parent >= &draft - feed.drafts.data())
+        throw internal_error("drafts do not form a tree of tokens");
+    }
     if (feed.logit_rows > feed.tokens.size()) throw internal_error("logits are wanted for tokens that are not there");
     for (const int32_t token : feed.tokens) {
       if (static_cast<size_t>(token) < vocabulary_ || embeddings_.find(token) != nullptr) continue;
@@ -72,6 +78,30 @@ void Session::check(std::span<const Feed> feeds) const {
     }
   }
   check_fits("the text", total, capacity());
+}
+
+// Returns how many want output.
+size_t Session::add_drafts(const Feed& feed, size_t before) {
+  Outcome& outcome = outcomes_[feed.sequence];
+  for (auto* list : {&outcome.rows, &rows_}) list->reserve(Draft::kMost + 1);
+  outcome.path.reserve(Draft::kMost);
+  outcome.drafts.reserve(Draft::kMost);
+  outcome.drafts.assign(feed.drafts.begin(), feed.drafts.end());
+  const auto length = static_cast<int32_t>(before + feed.tokens.size());
+  for (const Draft& draft : feed.drafts) {
+    const size_t index = outcome.rows.size();
+    const Row parent = draft.parent == Draft::kRoot ? Row{.position = length - 1} : outcome.rows[draft.parent];
+    const Row row{.token = draft.token,
+                  .position = parent.position + 1,
+                  .sequence = feed.sequence,
+                  .wants_output = !decoder_->defers_drafts(),
+                  .cell = pool_.claim(feed.sequence, length + static_cast<int32_t>(index)),
+                  .saves_state = decoder_->is_recurrent() && index + 1 == feed.drafts.size(),
+                  .lineage = parent.lineage | 1U << index};
+    pool_.mark_draft(row.cell, 1U << index, row.position);
+    rows_.push_back(outcome.rows.emplace_back(row));
+  }
+  return decoder_->defers_drafts() ? 0 : feed.drafts.size();
 }
 
 void Session::run(std::span<const Feed> feeds) {
@@ -90,7 +120,7 @@ void Session::run(std::span<const Feed> feeds) {
                     i + feed.logit_rows >= feed.tokens.size(),
                     pool_.claim(feed.sequence, position),
                     embeddings_.find(feed.tokens[i]),
-                    is_recurrent && Snapshots::is_wanted(before, i, feed.tokens.size(), feed.logit_rows)};
+                    is_recurrent && Snapshots::is_wanted(before, i, feed.tokens.size())};
       sequence.push_back(row.token);
       if (position == 0 && attention_sinks_) {
         AttentionSink first = attention_sinks_->get(row.token, row.embedding);
@@ -103,8 +133,12 @@ void Session::run(std::span<const Feed> feeds) {
       }
       wanted += row.wants_output ? 1 : 0;
     }
+    Outcome& outcome = outcomes_[feed.sequence];
+    outcome.logits_row = outcome.latest_row = wanted - 1;
+    wanted += add_drafts(feed, before);
   }
-  logits_.reserve(wanted * vocabulary_);
+  // The spare row is for a deferred draft's.
+  logits_.reserve((wanted + 1) * vocabulary_);
   logits_.resize((wanted - first_logits.size()) * vocabulary_);
   if (!rows_.empty()) decoder_->forward(rows_, pool_, logits_);
   if (is_recurrent) keep_saved_states();
@@ -117,6 +151,7 @@ void Session::run(std::span<const Feed> feeds) {
   for (const auto& [place, logits] : first_logits) {
     logits_.insert(logits_.begin() + static_cast<ptrdiff_t>(place * vocabulary_), logits.begin(), logits.end());
   }
+  logits_.resize((wanted + 1) * vocabulary_);
 }
 
 void Session::keep_saved_states() {
@@ -134,7 +169,7 @@ void Session::run_or_undo(std::span<const Feed> feeds) {
     run(feeds);
     check_files_();
   } catch (...) {
-    for (size_t i = 0; i < feeds.size(); ++i) truncate(lengths_before_[i], feeds[i].sequence);
+    for (size_t i = 0; i < feeds.size(); ++i) cut(lengths_before_[i], feeds[i].sequence);
     check_files_();  // the deeper cause, if it is one
     throw;
   }
@@ -162,6 +197,7 @@ void Session::refill_cache() {
 }
 
 std::span<const float> Session::feed(std::span<const Feed> feeds) {
+  settle();
   check(feeds);
   check_files_();
   try {
@@ -174,13 +210,60 @@ std::span<const float> Session::feed(std::span<const Feed> feeds) {
     cache_is_lost_ = true;
     return feed(feeds);
   }
-  return logits_;
+  return std::span(logits_).first(logits_.size() - vocabulary_);
 }
 
-std::span<const float> Session::catch_up(std::span<const int32_t> text, size_t logit_rows) {
+std::span<const float> Session::accept(int32_t token, int32_t sequence) {
+  Outcome& outcome = outcomes_[sequence];
+  const int32_t parent = outcome.path.empty() ? Draft::kRoot : outcome.path.back();
+  const auto found = std::ranges::find_if(
+      outcome.drafts, [&](const Draft& draft) { return draft.parent == parent && draft.token == token; });
+  if (found == outcome.drafts.end()) return {};
+  const auto index = static_cast<int32_t>(found - outcome.drafts.begin());
+  const bool is_deferred = !outcome.rows[index].wants_output;
+  const size_t row = is_deferred ? logits_.size() / vocabulary_ - 1 : outcome.logits_row + 1 + index;
+  if (is_deferred && !decoder_->read_draft(outcome.rows[index], logits_row(row))) return {};
+  outcome.path.push_back(index);
+  sequences_[sequence].push_back(token);
+  return logits_row(outcome.latest_row = row);
+}
+
+// The accepted drafts move to the cells that were claimed first, which are those that they would have had one by one.
+void Session::settle() {
+  for (auto& [sequence, outcome] : outcomes_) {
+    if (outcome.rows.empty()) continue;
+    moves_.clear();
+    for (size_t depth = 0; depth < outcome.path.size(); ++depth) {
+      const CellMove move{outcome.rows[outcome.path[depth]].cell, outcome.rows[depth].cell};
+      if (move.from != move.to) moves_.push_back(move);
+      pool_.settle(move.to);
+    }
+    if (!moves_.empty()) decoder_->move_cells(moves_);
+    cut(sequences_[sequence].size(), sequence);
+  }
+}
+
+std::span<Candidate> Session::likeliest_after(int32_t draft, size_t count, int32_t sequence) {
+  const Outcome& outcome = outcomes_[sequence];
+  if (draft != Draft::kRoot && !outcome.rows.at(draft).wants_output)
+    return decoder_->likeliest_after(outcome.rows[draft], count);
+  return top_.of(logits_row(outcome.logits_row + 1 + draft), count);
+}
+
+bool Session::rescore(std::span<const float> preference, int32_t sequence) {
+  constexpr size_t kRescored = 256;
+  const std::span<Candidate> wanted = top_.of(preference, kRescored);
+  if (!decoder_->rescore(sequence, static_cast<int32_t>(sequences_[sequence].size()) - 1, wanted)) return false;
+  for (const auto [logit, token] : wanted) logits_row(outcomes_[sequence].latest_row)[token] = logit;
+  return true;
+}
+
+std::span<const float> Session::catch_up(std::span<const int32_t> text, size_t logit_rows,
+                                         std::span<const Draft> drafts) {
+  settle();
   const auto shared = static_cast<size_t>(std::ranges::mismatch(text, tokens()).in1 - text.begin());
   const size_t kept = truncate(std::min(shared, text.size() - logit_rows));
-  return feed({text.subspan(kept), logit_rows});
+  return feed({text.subspan(kept), logit_rows, 0, drafts});
 }
 
 size_t Session::reusable_length(std::span<const int32_t> text, int32_t sequence) {
@@ -189,6 +272,7 @@ size_t Session::reusable_length(std::span<const int32_t> text, int32_t sequence)
 }
 
 void Session::reuse(std::span<const int32_t> text, int32_t sequence) {
+  settle();
   int32_t source = sequence;
   size_t length = reusable_length(text, sequence);
   for (const auto& [id, tokens] : sequences_) {
@@ -205,8 +289,17 @@ void Session::reuse(std::span<const int32_t> text, int32_t sequence) {
 }
 
 size_t Session::truncate(size_t length, int32_t sequence) {
+  settle();
+  return length < sequences_[sequence].size() ? cut(length, sequence) : sequences_[sequence].size();
+}
+
+// Drops the sequence's drafts too.
+size_t Session::cut(size_t length, int32_t sequence) {
   Tokens& tokens = sequences_[sequence];
-  if (length >= tokens.size()) return tokens.size();
+  Outcome& outcome = outcomes_[sequence];
+  outcome.drafts.clear();
+  outcome.rows.clear();
+  outcome.path.clear();
   if (decoder_->is_recurrent()) {
     length = snapshots_[sequence].longest(length, false);
     decoder_->restore_state(sequence, snapshots_[sequence].go_back_to(length));

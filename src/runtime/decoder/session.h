@@ -18,6 +18,15 @@ namespace hexcast {
 
 using Tokens = std::vector<int32_t>;
 
+// A token that may follow, for the model to check. Drafts form a tree, and each comes after its parent.
+struct Draft {
+  static constexpr int32_t kRoot = -1;
+  static constexpr size_t kMost = 31;
+
+  int32_t token = 0;
+  int32_t parent = kRoot;  // another draft, or else the text's last token
+};
+
 // One row cannot be computed. The call may be made again without it.
 class RowError : public Error {
  public:
@@ -48,12 +57,27 @@ class Session {
     std::span<const int32_t> tokens;
     size_t logit_rows = 1;  // how many of the last tokens want logits
     int32_t sequence = 0;
+    std::span<const Draft> drafts;  // the last token must then want logits
   };
   // Appends to several sequences in one pass. The logits, a row per wanting token, last until the next call.
   // Tokens past the cache's size are an Error, and a result that is not finite is a RowError. A call that fails leaves
   // every sequence as it was.
   std::span<const float> feed(std::span<const Feed> feeds);
   std::span<const float> feed(const Feed& one) { return feed(std::span(&one, 1)); }
+
+  // What the last call gave for a sequence's last token. With drafts, feed's result is no dense list of rows.
+  [[nodiscard]] std::span<const float> last_logits(int32_t sequence) {
+    return logits_row(outcomes_[sequence].logits_row);
+  }
+  // Follows the last call's drafts a step. If one here holds `token`, it joins the sequence, and its logits are given
+  // until the next step. Drafts that were not reached are dropped by `settle`, or by whatever next changes a sequence.
+  std::span<const float> accept(int32_t token, int32_t sequence = 0);
+  void settle();
+  // The likeliest tokens after one of those drafts, or after Draft::kRoot, with their logits; or none.
+  std::span<Candidate> likeliest_after(int32_t draft, size_t count, int32_t sequence = 0);
+  // Makes the sequence's latest logits exact for the tokens that are highest in `preference`, as a caller must if it
+  // forbids or favours some. False if nothing changed.
+  bool rescore(std::span<const float> preference, int32_t sequence = 0);
 
   // Should the NPU fail for good, `spare` gives a decoder to go on with, or throws. Every sequence is then run again.
   using Spare = std::function<std::unique_ptr<Decoder>(const Error& cause)>;
@@ -63,7 +87,7 @@ class Session {
   void check_files_with(std::function<void()> check) { check_files_ = std::move(check); }
 
   // Makes sequence 0 equal to `text`, running only what differs, and gives the logits of its last `logit_rows` tokens.
-  std::span<const float> catch_up(std::span<const int32_t> text, size_t logit_rows);
+  std::span<const float> catch_up(std::span<const int32_t> text, size_t logit_rows, std::span<const Draft> drafts = {});
 
   // Makes `sequence` the longest start of `text` that any sequence holds, in whole pages and without running it.
   // Each position then has the place in its page that it has in a lone sequence, so that on the CPU it gives the
@@ -83,6 +107,18 @@ class Session {
   [[nodiscard]] size_t vocabulary() const { return vocabulary_; }
 
  private:
+  // Of a sequence's last feed.
+  struct Outcome {
+    size_t logits_row = 0;  // of its last token, which its drafts follow unless they are deferred
+    size_t latest_row = 0;  // that was given out
+    std::vector<Draft> drafts;
+    std::vector<Row> rows;      // of the drafts
+    std::vector<int32_t> path;  // the accepted ones
+  };
+
+  std::span<float> logits_row(size_t row) { return std::span(logits_).subspan(row * vocabulary_, vocabulary_); }
+  size_t add_drafts(const Feed& feed, size_t before);
+  size_t cut(size_t length, int32_t sequence);
   void check(std::span<const Feed> feeds) const;
   void run(std::span<const Feed> feeds);
   void run_or_undo(std::span<const Feed> feeds);
@@ -100,7 +136,10 @@ class Session {
   std::map<int32_t, Tokens> sequences_;
   std::map<int32_t, Snapshots> snapshots_;  // by sequence, if the decoder is recurrent
   EmbeddingStore embeddings_{0};
-  std::vector<size_t> lengths_before_;  // by feed
+  std::vector<size_t> lengths_before_;   // by feed
+  std::map<int32_t, Outcome> outcomes_;  // by sequence
+  std::vector<CellMove> moves_;
+  TopTokens top_;
   std::vector<Row> rows_;
   std::vector<float> logits_;
 };

@@ -11,12 +11,11 @@ constexpr size_t kPromptSnapshots = 4;
 
 }  // namespace
 
-bool Snapshots::is_wanted(size_t before, size_t index, size_t count, size_t logit_rows) {
+bool Snapshots::is_wanted(size_t before, size_t index, size_t count) {
   const size_t length = before + index + 1, left = count - index - 1;
-  const bool precedes_drafts = left + 1 == logit_rows;
   // A prompt's last token runs in any case, so another request can share only the pages before it.
   const bool ends_shared_start = count > kPage && length % kPage == 0 && left >= 1 && left <= kPage;
-  return left == 0 || precedes_drafts || ends_shared_start;
+  return left == 0 || ends_shared_start;
 }
 
 void Snapshots::thin_out(size_t length_before) {

@@ -10,9 +10,8 @@ namespace hexcast {
 // these.
 class Snapshots {
  public:
-  // Whether to save the state after the token `index` of `count`, which follow `before` others and of which the last
-  // `logit_rows` want logits.
-  static bool is_wanted(size_t before, size_t index, size_t count, size_t logit_rows);
+  // Whether to save the state after the token `index` of `count`, which follow `before` others.
+  static bool is_wanted(size_t before, size_t index, size_t count);
 
   void add(size_t length, Decoder::State state) { states_[length] = std::move(state); }
   // Once a call has succeeded, drops what only served to undo it, and all but a few of the prompts' snapshots.

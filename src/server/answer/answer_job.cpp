@@ -34,7 +34,7 @@ class AnswerJob : public Job {
   std::optional<int32_t> choose(std::span<const float> logits, bool is_last) override {
     if (count_ == 0 && asked_.answer_guide)
       guide_ = (prefers_call(logits) ? asked_.call_guide : asked_.answer_guide)->anew();
-    const int32_t token = picker_.pick(logits, guide_ ? &*guide_ : nullptr);
+    const int32_t token = picker_.pick(logits, guide_ ? &*guide_ : nullptr, rescore);
     Delta delta;
     bool is_complete = std::ranges::count(language_.assets.stop_tokens, token) != 0;
     if (!is_complete) {

@@ -5,17 +5,28 @@
 
 namespace hexcast::server {
 
-int32_t TokenPicker::pick(std::span<const float> logits, const schema::JsonGuide* guide) {
+int32_t TokenPicker::pick(std::span<const float> logits, const schema::JsonGuide* guide,
+                          const std::function<bool(std::span<const float>)>& rescore) {
   thread_local std::vector<float> adjusted;
-  adjusted.assign(logits.begin(), logits.end());
-  sampler_.penalize(adjusted);
-  for (const auto& [token, count] : counts_)
-    adjusted[token] -= static_cast<float>(count) * penalties_.frequency + penalties_.presence;
-  for (const auto& [token, bias] : penalties_.bias) adjusted[token] += bias;
+  const auto adjust = [&] {
+    adjusted.assign(logits.begin(), logits.end());
+    sampler_.penalize(adjusted);
+    for (const auto& [token, count] : counts_)
+      adjusted[token] -= static_cast<float>(count) * penalties_.frequency + penalties_.presence;
+    for (const auto& [token, bias] : penalties_.bias) adjusted[token] += bias;
+  };
+  adjust();
+  if (!penalties_.bias.empty() && rescore(adjusted)) adjust();
   int32_t token = sampler_.draw(adjusted);
   // Most draws are allowed, and asking about one token is far cheaper than asking about all.
   if (guide != nullptr && !guide->allows(token)) {
     guide->forbid_others(adjusted);
+    if (rescore(adjusted)) {
+      const std::vector<float> allowed = adjusted;
+      adjust();
+      std::ranges::transform(adjusted, allowed, adjusted.begin(),
+                             [](float logit, float before) { return std::isinf(before) ? before : logit; });
+    }
     token = sampler_.draw(adjusted);
   }
   sampler_.accept(token);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <map>
 #include <span>
 #include <vector>
@@ -23,8 +24,9 @@ class TokenPicker {
   TokenPicker(const Sampling& sampling, const Penalties& penalties, std::span<const int32_t> prompt)
       : sampler_(sampling, prompt), penalties_(penalties) {}
 
-  // `guide` may be null.
-  int32_t pick(std::span<const float> logits, const schema::JsonGuide* guide);
+  // `guide` may be null. `rescore` is Job's.
+  int32_t pick(std::span<const float> logits, const schema::JsonGuide* guide,
+               const std::function<bool(std::span<const float>)>& rescore);
 
  private:
   Sampler sampler_;

@@ -52,6 +52,11 @@ void Attender::plan(std::span<const Row> rows, const CellPool& pool) {
         }
         visible_to(index, w)[first / kPageCells] = static_cast<uint16_t>(bits);
       }
+      // A tile goes by its last row's pages, so a draft lists those of the other branches too.
+      const Row sees_all_drafts{.position = row.position, .sequence = row.sequence, .lineage = UINT32_MAX};
+      for (int32_t cell = first; row.is_draft() && cell < std::min(first + kPageCells, pool.extent()); ++cell) {
+        if (pool.visible(sees_all_drafts, cell)) first_position = std::min(first_position, pool.position_in(cell));
+      }
       if (first_position != INT32_MAX) pages[count++] = {first / kPageCells, first_position};
     }
     // In the text's order, a row's pages are the start of any later row's, wherever they lie.

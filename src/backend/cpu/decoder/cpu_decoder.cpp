@@ -43,8 +43,8 @@ std::vector<size_t> assign_buffers(const Graph& graph) {
   return buffers;
 }
 
-// Turns the pairs (i, i + size/2) of each head.
-void turn(float* heads, int64_t width, int64_t size, const float* angles) {
+// Rotates the pairs (i, i + size/2) of each head.
+void apply_rope(float* heads, int64_t width, int64_t size, const float* angles) {
   const int64_t half = size / 2;
   for (float* head = heads; head < heads + width; head += size) {
     for (int64_t i = 0; i < half; ++i) {
@@ -105,6 +105,14 @@ class GraphDecoder final : public CpuDecoder {
     for (const auto& [cache, offset] : kv_caches_)
       cache->write(cell, &states[offset], &states[offset + cache->width()]);
     for (const auto& [cache, offset] : histories_) cache->write(cell, &states[offset]);
+  }
+
+  void move_cells(std::span<const CellMove> moves) override {
+    const std::span states(inner_.reserve(cell_width_), static_cast<size_t>(cell_width_));
+    for (const auto [from, to] : moves) {
+      read_cell(from, states);
+      write_cell(to, states);
+    }
   }
 
   void read_cell(int32_t cell, std::span<float> states) const override {
@@ -342,8 +350,8 @@ class GraphDecoder final : public CpuDecoder {
     const float* angles = node.inputs[Angles] != kAbsent ? computed(node, Angles) : nullptr;
     for_each_row(threads_, rows, [&](int64_t row) {
       if (angles != nullptr) {
-        turn(q + row * q_width, q_width, layout.head_size, angles + row * layout.head_size);
-        turn(k + row * kv_width, kv_width, layout.head_size, angles + row * layout.head_size);
+        apply_rope(q + row * q_width, q_width, layout.head_size, angles + row * layout.head_size);
+        apply_rope(k + row * kv_width, kv_width, layout.head_size, angles + row * layout.head_size);
       }
       cache.write(row_at(row).cell, k + row * kv_width, v + row * kv_width);
     });

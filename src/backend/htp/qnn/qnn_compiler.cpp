@@ -67,12 +67,18 @@ class GraphWriter {
   std::map<TensorId, uint32_t> qnn_ids_;
 };
 
-std::vector<abi::Option> graph_options(const Soc& soc) {
-  constexpr uint32_t kOptimization = 1, kEffort = 3, kVtcm = 3, kVectorThreads = 6;
+std::vector<abi::Option> graph_options(const Soc& soc, int32_t schedule) {
+  constexpr uint32_t kOptimization = 1, kEffort = 3, kVtcm = 3, kVectorThreads = 6, kFinalizeKey = 7;
   // 0 stands for all that the chip has. Without the option a binary gets four.
-  return {{kOptimization, 0, kEffort, std::bit_cast<uint32_t>(3.0F)},
-          {kVtcm, 0, static_cast<uint32_t>(soc.vtcm_mb)},
-          {kVectorThreads, 0, 0}};
+  std::vector<abi::Option> options{{kOptimization, 0, kEffort, std::bit_cast<uint32_t>(3.0F)},
+                                   {kVtcm, 0, static_cast<uint32_t>(soc.vtcm_mb)},
+                                   {kVectorThreads, 0, 0}};
+  if (schedule == 0) return options;
+  static constexpr const char* kKey = "P";
+  const auto key = std::bit_cast<std::array<uint32_t, 2>>(kKey);
+  options.push_back(
+      {kFinalizeKey, 0, key[0], key[1], static_cast<uint32_t>(abi::Type::I32), 0, static_cast<uint32_t>(schedule)});
+  return options;
 }
 
 // On a Snapdragon QNN compiles for that chip, whatever it is told, and may know it by a sibling's id.
@@ -100,7 +106,7 @@ void QnnCompiler::run(const std::string& doing, const std::function<abi::Status(
 CompiledGraph QnnCompiler::add(const NpuGraph& graph) {
   const Qnn& qnn = device_.qnn();
   CompiledGraph result = graph.description;
-  const Options options(graph_options(device_.soc()));
+  const Options options(graph_options(device_.soc(), graph.schedule));
   abi::Handle handle = nullptr;
   run("creating " + result.name,
       [&] { return qnn.call(abi::kCreateGraph, context_.get(), result.name.c_str(), options.list(), &handle); });

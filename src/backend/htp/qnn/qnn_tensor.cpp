@@ -118,14 +118,21 @@ void QnnTensor::transpose_filter(const Filter& filter, int mask) {
   const size_t inputs = size_t{dims_[0]} * dims_[1] * dims_[2];
   const size_t outputs = dims_[3];
   data_.resize(inputs * outputs);
-  std::vector<float> row(inputs);
+  // A band of rows at a time, so that each line of the result is fetched once for all of them.
+  constexpr int64_t kBand = 64;
   size_t channel = 0;
   for (const FilterRows& rows : filter) {
-    for (int64_t r = 0; r < rows.count; ++r, ++channel) {
-      rows.weight.values.read_row(rows.first + r, row.data());
-      for (size_t i = 0; i < inputs; ++i) {
-        data_[i * outputs + channel] = static_cast<std::byte>(static_cast<int>(row[i]) & mask);
+    std::vector<float> row(rows.weight.values.columns());
+    std::vector<std::byte> band(inputs * kBand);
+    for (int64_t first = 0; first < rows.count; first += kBand) {
+      const int64_t count = std::min(kBand, rows.count - first);
+      for (int64_t r = 0; r < count; ++r) {
+        rows.weight.values.read_row(rows.first + first + r, row.data());
+        for (size_t i = 0; i < inputs; ++i)
+          band[i * kBand + r] = static_cast<std::byte>(static_cast<int>(row[rows.first_column + i]) & mask);
       }
+      for (size_t i = 0; i < inputs; ++i) std::copy_n(&band[i * kBand], count, &data_[i * outputs + channel]);
+      channel += count;
     }
     rows.weight.values.release_pages();
   }

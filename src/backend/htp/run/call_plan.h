@@ -13,6 +13,8 @@ struct Chain {
   int32_t tokens = 0;
   int32_t past = 0;
   std::vector<const CompiledGraph*> shards;
+  int32_t blocks = 1;  // of its queries
+  double cost = 0;     // of one call, beside the other chains'
 };
 
 // Chooses among a target's graphs, which must outlive it.
@@ -24,8 +26,10 @@ class CallPlan {
     const Chain* chain;
     int32_t rows;
   };
-  // The next call, when `remaining` rows are to run over `filled` cells.
+  // The first of the cheapest calls that run `remaining` rows over `filled` cells.
   [[nodiscard]] Step next(int32_t remaining, int32_t filled) const;
+  // Of the cheapest short call of that many rows, with the longest past; infinite if there is none.
+  [[nodiscard]] double short_call_cost(int32_t rows) const;
   // The head for the next of `remaining` rows.
   [[nodiscard]] const CompiledGraph& head(int32_t remaining) const;
   // The shortest past that any graph takes and that holds `filled` cells; `otherwise` if there is none.

@@ -22,6 +22,7 @@ class HybridDecoder final : public Decoder {
   void forward(std::span<const Row> rows, const CellPool& pool, std::span<float> outputs) override {
     const auto decoded = std::ranges::find_if(rows, [&](const Row& row) { return row.position >= decode_from_; });
     const std::span prompt(rows.begin(), decoded);
+    is_last_from_npu_ = std::ssize(prompt) > kShortCall && prompt.size() == rows.size();
     if (std::ssize(prompt) > kShortCall) {
       npu_->forward_some(rows, prompt.size(), pool, outputs);
       outputs = outputs.subspan(std::ranges::count(prompt, true, &Row::wants_output) * width_);
@@ -34,7 +35,12 @@ class HybridDecoder final : public Decoder {
 
   void write_cell(int32_t cell, std::span<const float> states) override { npu_->write_cell(cell, states); }
 
+  bool rescore(int32_t sequence, int32_t position, std::span<Candidate> candidates) override {
+    return is_last_from_npu_ && npu_->rescore(sequence, position, candidates);
+  }
+
  private:
+  bool is_last_from_npu_ = false;
   std::unique_ptr<NpuDecoder> npu_;
   std::unique_ptr<Decoder> cpu_;
   int64_t width_;

@@ -46,22 +46,37 @@ void NpuCache::set_length(int32_t length, int32_t filled) {
   length_ = length;
 }
 
-void NpuCache::copy_cell(Side& side, const std::byte* source, int64_t tokens, int64_t token, int32_t cell) const {
-  const int64_t unit = cell_bytes(side);
-  for (int64_t line = 0; line < lines(side); ++line) {
-    const std::byte* from = source + (line * tokens + token) * unit;
-    std::byte* to = &side.bytes[(line * length_ + cell) * unit];
-    if (unit == 1) {
-      *to = *from;
+// Rows in neighbouring cells go together, since a key is spread over a line for each channel.
+void NpuCache::store(const Port& port, const std::byte* output, std::span<const Row> rows) {
+  Side& to = side(port);
+  const int64_t unit = cell_bytes(to), tokens = port.shape[to.keys ? 3 : 2], count = lines(to), stride = length_ * unit;
+  for (int64_t first = 0, end = 1; first < std::ssize(rows); first = end++) {
+    while (end < std::ssize(rows) && rows[end].cell == rows[end - 1].cell + 1) ++end;
+    const std::byte* from = output + first * unit;
+    std::byte* into = &to.bytes[rows[first].cell * unit];
+    if (const int64_t bytes = (end - first) * unit; bytes == 1) {
+      for (int64_t line = 0; line < count; ++line) into[line * stride] = from[line * tokens];
     } else {
-      std::memcpy(to, from, unit);
+      for (int64_t line = 0; line < count; ++line)
+        std::memcpy(into + line * stride, from + line * tokens * unit, bytes);
     }
   }
 }
 
-void NpuCache::store(const Port& port, const std::byte* output, int64_t token, int32_t cell) {
-  Side& to = side(port);
-  copy_cell(to, output, port.shape[to.keys ? 3 : 2], token, cell);
+void NpuCache::move_cells(std::span<const CellMove> moves) {
+  for (Side& side : sides_) {
+    const int64_t unit = cell_bytes(side);
+    for (int64_t line = 0; line < lines(side); ++line) {
+      std::byte* cells = &side.bytes[line * length_ * unit];
+      for (const auto [from, to] : moves) {
+        if (side.keys) {
+          cells[to] = cells[from];
+        } else {
+          std::memcpy(cells + to * unit, cells + from * unit, unit);
+        }
+      }
+    }
+  }
 }
 
 class NpuCache::Layer final : public cpu::KvCache {

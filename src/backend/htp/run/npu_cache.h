@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "backend/cpu/decoder/kv_cache.h"
+#include "backend/decoder.h"
 #include "backend/htp/encoding.h"
 #include "backend/htp/run/executor.h"
 #include "graph/layers.h"
@@ -27,9 +28,11 @@ class NpuCache {
   // Keeps the cells below `filled`.
   void set_length(int32_t length, int32_t filled);
 
-  // Copies token `token` of a graph's output into a cell below length().
-  void store(const Port& port, const std::byte* output, int64_t token, int32_t cell);
+  // Copies the first tokens of a graph's output into these rows' cells, which lie below length().
+  void store(const Port& port, const std::byte* output, std::span<const Row> rows);
   void store(int layer, std::span<const float> keys_and_values, int32_t cell);
+
+  void move_cells(std::span<const CellMove> moves);
 
   // Each layer that attends, as the CPU uses it, for cells below length(). They must not outlive this.
   std::vector<std::shared_ptr<cpu::KvCache>> share();
@@ -46,7 +49,6 @@ class NpuCache {
   Side& side(const Port& port);
   [[nodiscard]] int64_t lines(const Side& side) const { return side.keys ? heads_ * size_ : heads_; }
   [[nodiscard]] int64_t cell_bytes(const Side& side) const { return side.keys ? 1 : size_; }
-  void copy_cell(Side& side, const std::byte* source, int64_t tokens, int64_t token, int32_t cell) const;
 
   HeadLayout layout_;
   int64_t heads_;

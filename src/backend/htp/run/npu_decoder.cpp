@@ -1,15 +1,16 @@
 #include "backend/htp/run/npu_decoder.h"
 
 #include <algorithm>
-#include <cmath>
 #include <cstring>
 #include <map>
 #include <set>
 
 #include "backend/htp/npu_graph.h"
 #include "backend/htp/run/call_plan.h"
+#include "backend/htp/run/logit_reader.h"
 #include "backend/htp/run/npu_cache.h"
 #include "backend/htp/run/npu_histories.h"
+#include "backend/htp/run/row_inputs.h"
 
 namespace hexcast::htp {
 namespace {
@@ -17,30 +18,23 @@ namespace {
 bool is_cache(const Port& port) { return port.role == role::kKeys || port.role == role::kValues; }
 bool is_angles(const Port& port) { return port.role == role::kCosines || port.role == role::kSines; }
 
-// Fills the rest of a buffer with copies of its first `size` bytes.
-void repeat(std::byte* buffer, size_t size, size_t total) {
-  for (size_t done = size; done < total; done += size) std::memcpy(buffer + done, buffer, size);
-}
-
 class ChainDecoder final : public NpuDecoder {
  public:
   ChainDecoder(const Graph& graph, std::vector<CompiledGraph> compiled, int32_t cells,
                std::unique_ptr<Executor> executor, Recompute recompute)
-      : graph_(graph),
-        parts_(graph),
-        table_(*graph.weight(*parts_.embedding, 1)),
+      : parts_(graph),
+        row_inputs_(graph, parts_),
+        logits_(graph),
         compiled_(std::move(compiled)),
         plan_(compiled_),
         executor_(std::move(executor)),
         recompute_(std::move(recompute)),
         cache_(parts_, cells, *executor_),
         histories_(parts_, cells),
-        pending_(cells),
-        floats_(std::max(parts_.width, parts_.heads.head_size)) {
+        pending_(cells) {
     for (const CompiledGraph& part : compiled_) {
       for (const Port& port : part.inputs) {
         if (is_cache(port)) cache_.adopt(port);
-        if (is_angles(port)) frequencies_.try_emplace(port.layer, frequencies_of(port));
       }
     }
     allocate_buffers();
@@ -52,7 +46,11 @@ class ChainDecoder final : public NpuDecoder {
 
   void forward_some(std::span<const Row> rows, size_t count, const CellPool& pool, std::span<float> outputs) override {
     std::fill(pending_.begin(), pending_.end(), false);
-    for (const Row& row : rows) pending_[row.cell] = true;
+    for (const Row& row : rows) {
+      pending_[row.cell] = true;
+      logits_.forget(row.sequence);
+    }
+    deferred_.clear();
     filled_ = std::min(filled_, pool.extent());
     while (filled_ > 0 && pending_[filled_ - 1]) --filled_;
 
@@ -60,6 +58,7 @@ class ChainDecoder final : public NpuDecoder {
       const CallPlan::Step step = plan_.next(static_cast<int32_t>(rows.size()), filled_);
       const std::span<const Row> call = rows.first(step.rows);
       const std::byte* hidden = run_layers(*step.chain, call, pool);
+      set_drafts_aside(call);
       run_head(call.first(sound_rows()), hidden, outputs);
       // The rows after one that overflows saw its wrong cell, so they are left for the next call.
       const std::span<const Row> sound = call.first(sound_rows());
@@ -70,6 +69,8 @@ class ChainDecoder final : public NpuDecoder {
 
       const std::span<const Row> again = rows.first(rows_to_recompute(overflows_, sound.size()));
       occupy_cells(again);
+      deferred_.clear();
+      for (const Row& row : again) logits_.forget(row.sequence);
       recompute_(*this, again, pool, outputs);
       outputs = outputs.subspan(output_size(again));
       rows = rows.subspan(again.size());
@@ -85,6 +86,24 @@ class ChainDecoder final : public NpuDecoder {
     }
   }
 
+  void move_cells(std::span<const CellMove> moves) override { cache_.move_cells(moves); }
+
+  [[nodiscard]] bool defers_drafts() const override { return true; }
+
+  bool read_draft(const Row& row, std::span<float> logits) override {
+    const auto found = deferred_.find(row.cell);
+    return found != deferred_.end() && logits_.read(found->second, row.sequence, row.position, logits);
+  }
+
+  std::span<Candidate> likeliest_after(const Row& draft, size_t count) override {
+    const auto found = deferred_.find(draft.cell);
+    return found != deferred_.end() ? logits_.likeliest(found->second, count) : std::span<Candidate>();
+  }
+
+  bool rescore(int32_t sequence, int32_t position, std::span<Candidate> candidates) override {
+    return logits_.rescore(sequence, position, candidates);
+  }
+
   cpu::Caches share_cache() override { return {cache_.share(), histories_.share()}; }
 
   void expect_writes(const CellPool& pool) override {
@@ -93,14 +112,6 @@ class ChainDecoder final : public NpuDecoder {
   }
 
  private:
-  [[nodiscard]] const Node& attention_of(const Port& port) const { return *parts_.mixers.at(port.layer).node; }
-
-  [[nodiscard]] std::vector<float> frequencies_of(const Port& port) const {
-    const Node& angles =
-        port.layer < 0 ? *parts_.angles : graph_.producer(attention_of(port).inputs[attention::Angles]);
-    return graph_.weight(angles, 1)->to_floats();
-  }
-
   // Each is as large as any graph needs it, and never moves, so that the NPU maps it once.
   void allocate_buffers() {
     std::map<std::string, size_t> sizes;
@@ -140,56 +151,15 @@ class ChainDecoder final : public NpuDecoder {
     return std::ranges::count(rows, true, &Row::wants_output) * parts_.vocabulary;
   }
 
-  void write_embeddings(const Port& port, std::span<const Row> rows, std::byte* out) {
-    const Encoding encoding = Encoding::of(port);
-    const auto is_outside = [range = encoding.range()](float value) { return value < range.low || value > range.high; };
+  // A draft that overflows is not worth computing again. It gives no logits, and if its token is chosen, that comes
+  // back as an ordinary row.
+  void set_drafts_aside(std::span<const Row> rows) {
+    failed_drafts_.assign(rows.size(), false);
     for (size_t r = 0; r < rows.size(); ++r) {
-      const float* given = rows[r].embedding;
-      if (given == nullptr) table_.read_row(rows[r].token, floats_.data());
-      const std::span<const float> values(given != nullptr ? given : floats_.data(), parts_.width);
-      if (given != nullptr && std::ranges::any_of(values, is_outside)) overflows_[r] = true;
-      encoding.encode(values, out + r * parts_.width * encoding.bytes());
+      if (!rows[r].is_draft() || rows[r].wants_output) continue;
+      failed_drafts_[r] = overflows_[r] && recompute_;
+      overflows_[r] = false;
     }
-  }
-
-  void write_angles(const Port& port, std::span<const Row> rows, std::byte* out) {
-    const Encoding encoding = Encoding::of(port);
-    const bool sines = port.role == role::kSines;
-    const std::vector<float>& frequencies = frequencies_.at(port.layer);
-    const size_t half = frequencies.size();
-    const size_t row_bytes = port.shape.back() * encoding.bytes();
-    for (const Row& row : rows) {
-      for (size_t i = 0; i < half; ++i) {
-        const float angle = static_cast<float>(row.position) * frequencies[i];
-        floats_[half + i] = sines ? std::sin(angle) : std::cos(angle);
-        floats_[i] = sines ? -floats_[half + i] : floats_[half + i];
-      }
-      encoding.encode(std::span(floats_).first(2 * half), out);
-      repeat(out, 2 * half * encoding.bytes(), row_bytes);
-      out += row_bytes;
-    }
-  }
-
-  // The stored 0 is the most negative value, and hides a cell. A padding row sees only itself.
-  void write_mask(const Port& port, const Chain& chain, std::span<const Row> rows, const CellPool& pool,
-                  std::byte* out) {
-    const auto open = static_cast<uint16_t>(-port.offset);
-    const int32_t window = port.layer < 0 ? kNoWindow : window_of(attention_of(port).attributes);
-    const size_t width = port.shape.back();
-    const std::span mask(reinterpret_cast<uint16_t*>(out), chain.tokens * width);
-    std::ranges::fill(mask, 0);
-    for (size_t r = 0; r < static_cast<size_t>(chain.tokens); ++r) {
-      uint16_t* line = &mask[r * width];
-      line[chain.past + r] = open;
-      if (r >= rows.size()) continue;
-      for (int32_t cell = 0; cell < filled_; ++cell) {
-        if (!pending_[cell] && pool.visible(rows[r], cell, window)) line[cell] = open;
-      }
-      for (size_t other = 0; other < r; ++other) {
-        if (pool.visible(rows[r], rows[other].cell, window)) line[chain.past + other] = open;
-      }
-    }
-    repeat(out, mask.size_bytes(), bytes_of(port));
   }
 
   // Returns the residual stream after the last layer.
@@ -200,14 +170,15 @@ class ChainDecoder final : public NpuDecoder {
     std::byte* hidden = stream_.get();
     std::byte* next_hidden = next_stream_.get();
     overflows_.assign(rows.size(), false);
-    write_embeddings(stream, rows, hidden);
+    row_inputs_.write_embeddings(stream, rows, hidden, overflows_);
     histories_.plan(rows, pool, pending_);
     std::set<std::string_view> written;
     for (const CompiledGraph* shard : chain.shards) {
       for (const Port& port : shard->inputs) {
         if (is_cache(port) || !written.insert(port.name).second) continue;
-        if (is_angles(port)) write_angles(port, rows, buffer(port));
-        if (port.role == role::kMask) write_mask(port, chain, rows, pool, buffer(port));
+        if (is_angles(port)) row_inputs_.write_angles(port, rows, buffer(port));
+        if (port.role == role::kMask)
+          row_inputs_.write_mask(port, chain, rows, {pool, filled_, pending_}, buffer(port));
         if (port.role == role::kContinues) histories_.write_continuations(port, buffer(port));
         if (port.role == role::kHistory) histories_.write_past(port, buffer(port), overflows_);
       }
@@ -235,12 +206,9 @@ class ChainDecoder final : public NpuDecoder {
     occupy_cells(rows);
     for (const CompiledGraph* shard : chain.shards) {
       for (const Port& port : shard->outputs) {
-        const bool is_history = port.role == role::kHistory;
-        if (!is_history && !is_cache(port)) continue;
-        const std::byte* output = buffer(port);
-        for (int64_t r = 0; r < std::ssize(rows); ++r) {
-          is_history ? histories_.store(port, output, r, rows[r].cell) : cache_.store(port, output, r, rows[r].cell);
-        }
+        if (is_cache(port)) cache_.store(port, buffer(port), rows);
+        for (int64_t r = 0; port.role == role::kHistory && r < std::ssize(rows); ++r)
+          histories_.store(port, buffer(port), r, rows[r].cell);
       }
     }
   }
@@ -249,7 +217,7 @@ class ChainDecoder final : public NpuDecoder {
     const size_t row_bytes = parts_.width * sizeof(uint16_t);
     wanting_.clear();
     for (size_t r = 0; r < rows.size(); ++r) {
-      if (rows[r].wants_output) wanting_.push_back(r);
+      if (rows[r].wants_output || (rows[r].is_draft() && !failed_drafts_[r])) wanting_.push_back(r);
     }
     for (std::span<const size_t> rest = wanting_; !rest.empty();) {
       const CompiledGraph& head = plan_.head(static_cast<int32_t>(rest.size()));
@@ -257,24 +225,26 @@ class ChainDecoder final : public NpuDecoder {
       std::byte* gathered = head_input_.get();
       for (size_t r = 0; r < count; ++r) std::memcpy(gathered + r * row_bytes, hidden + rest[r] * row_bytes, row_bytes);
       execute(head, gathered, nullptr);
+      head_ports_ = outputs_;
+      deferred_.clear();
       for (size_t r = 0; r < count; ++r) {
-        const std::span<const float> logits = outputs.first(parts_.vocabulary);
-        for (const Port& port : head.outputs) {
-          const Encoding encoding = Encoding::of(port);
-          const size_t width = port.shape.back();
-          encoding.decode(buffer(port) + r * width * encoding.bytes(), outputs.first(width));
-          outputs = outputs.subspan(width);
+        const Row& row = rows[rest[r]];
+        const HeadRow result{&head, head_ports_, r, gathered + r * row_bytes};
+        if (!row.wants_output) {
+          deferred_.emplace(row.cell, result);
+          continue;
         }
-        if (is_clipped(logits, head.outputs.front())) overflows_[rest[r]] = true;
+        if (!logits_.read(result, row.sequence, row.position, outputs.first(parts_.vocabulary)))
+          overflows_[rest[r]] = true;
+        outputs = outputs.subspan(parts_.vocabulary);
       }
       rest = rest.subspan(count);
     }
   }
 
-  const Graph& graph_;
   Layers parts_;
-  const Weight& table_;
-  std::map<int, std::vector<float>> frequencies_;  // by a port's layer
+  RowInputs row_inputs_;
+  LogitReader logits_;
   std::vector<CompiledGraph> compiled_;
   CallPlan plan_;
   std::unique_ptr<Executor> executor_;
@@ -285,7 +255,9 @@ class ChainDecoder final : public NpuDecoder {
   std::vector<bool> pending_;    // cells that the pool has given out, but whose rows have not run yet
   std::vector<bool> overflows_;  // by row of the last call
   std::vector<size_t> wanting_;  // its rows that want output
-  std::vector<float> floats_;
+  std::vector<bool> failed_drafts_;
+  std::map<int32_t, HeadRow> deferred_;  // by cell: the drafts of the head's last call
+  std::vector<std::byte*> head_ports_;
   std::map<std::string, Buffer> buffers_;  // by a port's name
   Buffer stream_;
   Buffer next_stream_;

@@ -35,11 +35,30 @@ float mean_square(std::span<const float> row) {
                             static_cast<double>(row.size()));
 }
 
+// For each decay, exp(-decay * k) in whole 2^-23ths, for every k up to the first that gives 0.
+class Powers {
+ public:
+  const Floats& of(float decay) {
+    Floats& table = tables_[decay];
+    while (table.size() <= UINT16_MAX && (table.empty() || table.back() > 0))
+      table.push_back(std::round(0x1p23F * std::exp(-decay * static_cast<float>(table.size()))));
+    return table;
+  }
+
+ private:
+  std::map<float, Floats> tables_;
+};
+
 // One call of one graph.
 class Run {
  public:
-  Run(const NpuGraph& graph, ThreadPool& threads, std::vector<Floats>& spare)
-      : graph_(graph), threads_(threads), spare_(spare), values_(graph.tensors.size()), readers_(graph.tensors.size()) {
+  Run(const NpuGraph& graph, ThreadPool& threads, std::vector<Floats>& spare, Powers& powers)
+      : graph_(graph),
+        threads_(threads),
+        spare_(spare),
+        powers_(powers),
+        values_(graph.tensors.size()),
+        readers_(graph.tensors.size()) {
     for (const NpuOp& op : graph.ops) {
       for (const TensorId id : op.inputs) ++readers_[id];
     }
@@ -160,8 +179,10 @@ class Run {
     const int64_t outputs = filter.shape[3];
     Floats factors;
     for (const FilterRows& rows : filter.filter) {
-      cpu::multiply_transposed(threads_, x.data(), inputs, static_cast<int64_t>(x.size()) / inputs,
-                               cpu::rows_of(cpu::view_of(rows.weight), rows.first, rows.count),
+      cpu::MatrixView part = cpu::rows_of(cpu::view_of(rows.weight), rows.first, rows.count);
+      part.data = static_cast<const std::byte*>(part.data) + rows.first_column * bits_of(part.dtype) / 8;
+      part.columns = inputs;
+      cpu::multiply_transposed(threads_, x.data(), inputs, static_cast<int64_t>(x.size()) / inputs, part,
                                at(op.outputs[0]).data() + factors.size(), outputs);
       factors.insert(factors.end(), rows.count, rows.factor);
     }
@@ -172,22 +193,41 @@ class Run {
   }
 
   // The second input is one matrix, [1, 1, k, n]; the heads that share it find it already transposed.
+  // It is taken in whole steps, so that sums over cells are exact as the NPU's are, and no order of cells changes them.
   void multiply(const NpuOp& op) {
     const int64_t depth = shape(op.inputs[1])[2];
     const int64_t width = shape(op.inputs[1])[3];
+    const float step = graph_.tensor(op.inputs[1]).encoding.scale;
     Transposed& b = transposed_[depth > width ? 1 : 0];
     if (b.of != op.inputs[1]) {
       b.of = op.inputs[1];
       b.values.resize(depth * width);
       const float* source = at(b.of).data();
       for (int64_t n = 0; n < width; ++n) {
-        for (int64_t k = 0; k < depth; ++k) b.values[n * depth + k] = source[k * width + n];
+        for (int64_t k = 0; k < depth; ++k) b.values[n * depth + k] = source[k * width + n] / step;
       }
+      cpu::round_to_grid(b.values, 1, INT16_MIN, INT16_MAX);
     }
     const std::span<const float> a = at(op.inputs[0]);
     cpu::multiply_transposed(threads_, a.data(), depth, static_cast<int64_t>(a.size()) / depth,
                              {b.values.data(), DType::F32, width, depth, depth}, at(op.outputs[0]).data(), width);
-    each_row(op, [](int64_t /*index*/, std::span<float> /*row*/) {});
+    each_row(op, [step](int64_t /*index*/, std::span<float> row) {
+      for (float& value : row) value *= step;
+    });
+  }
+
+  // By a table of whole numbers, for the same reason.
+  void softmax(const NpuOp& op) {
+    const float step = graph_.tensor(op.inputs[0]).encoding.scale;
+    const std::vector<float>& powers = powers_.of(step * op.real("beta"));
+    const auto last = static_cast<float>(powers.size() - 1);
+    change_rows(op, [&](std::span<float> row) {
+      const float largest = cpu::largest(row);
+      for (float& value : row) value = std::min((largest - value) / step + 0.5F, last);
+      int64_t total = 0;
+      for (float& value : row) total += static_cast<int32_t>(value = powers[static_cast<int32_t>(value)]);
+      for (const float inverse = 1 / static_cast<float>(total); float& value : row) value *= inverse;
+    });
   }
 
   void normalize(const NpuOp& op) {
@@ -264,10 +304,7 @@ class Run {
       case QnnOpType::Gelu:
         return change_rows(op, [](std::span<float> row) { cpu::activate(Activation::TanhGelu, row); });
       case QnnOpType::Softmax:
-        return change_rows(op, [beta = op.real("beta")](std::span<float> row) {
-          for (float& value : row) value *= beta;
-          cpu::softmax(row);
-        });
+        return softmax(op);
       case QnnOpType::Convert:
         return change_rows(op, [](std::span<float> /*row*/) {});
       case QnnOpType::Reshape:
@@ -290,6 +327,7 @@ class Run {
   const NpuGraph& graph_;
   ThreadPool& threads_;
   std::vector<Floats>& spare_;
+  Powers& powers_;
   std::vector<Floats> values_;
   std::vector<int> readers_;
   std::array<Transposed, 2> transposed_;  // the keys and the values
@@ -303,7 +341,7 @@ class Simulator : public Executor {
                std::span<std::byte* const> outputs) override {
     auto found = lowered_.find(graph.name);
     if (found == lowered_.end()) found = lowered_.emplace(graph.name, lower(graph_, soc_, graph)).first;
-    Run(found->second, threads_, spare_).execute(inputs, outputs);
+    Run(found->second, threads_, spare_, powers_).execute(inputs, outputs);
   }
 
  private:
@@ -312,6 +350,7 @@ class Simulator : public Executor {
   ThreadPool& threads_;
   std::map<std::string, NpuGraph> lowered_;
   std::vector<Floats> spare_;
+  Powers powers_;
 };
 
 }  // namespace

@@ -26,16 +26,16 @@ class AttentionLowering {
     const TensorId q_and_k = l_.project(x, {{weight(Q), weight(QBias)}, {weight(K), weight(KBias)}}, projected);
     const TensorId v = l_.project(x, {{weight(V), weight(VBias)}}, l_.encoding_of(node_, inner::kV));
 
-    const Tensors turned = turn(normalize(q_and_k));
-    const Tensors keys = extend_keys(Tensors(turned.begin() + heads_.heads, turned.end()));
-    const Tensors values = extend_values(v);
+    const Tensors placed = heads_with_rope(normalize(q_and_k));
+    const std::vector<Tensors> keys = extend_keys(Tensors(placed.begin() + heads_.heads, placed.end()));
+    const std::vector<Tensors> values = extend_values(v);
 
     const int64_t group = heads_.heads / heads_.kv_heads;
     Tensors contexts;
     for (int64_t first = 0; first < heads_.heads; first += stack()) {
-      const TensorId queries = npu_.concat(Tensors(&turned[first], &turned[first] + stack()), kRowAxis);
-      const TensorId context = attend(queries, keys[first / group], values[first / group]);
-      for (const TensorId head : npu_.split(context, stack(), kRowAxis)) contexts.push_back(head);
+      const Tensors stacked =
+          attend_in_blocks({&placed[first], static_cast<size_t>(stack())}, keys[first / group], values[first / group]);
+      contexts.insert(contexts.end(), stacked.begin(), stacked.end());
     }
     return l_.project(npu_.concat(contexts, kChannelAxis), {{weight(Out), weight(OutBias)}},
                       l_.encoding_of(node_, inner::kOutput));
@@ -47,7 +47,7 @@ class AttentionLowering {
   [[nodiscard]] int64_t stack() const {
     return l_.variant.heads == DecoderVariant::kStackedHeads ? heads_.heads / heads_.kv_heads : 1;
   }
-  // Covers Q and K before and after they turn.
+  // Covers Q and K before and after RoPE.
   [[nodiscard]] Encoding rope_encoding() const {
     return l_.with_headroom(joined(range_of(node_, inner::kQRope), range_of(node_, inner::kKRope)));
   }
@@ -109,7 +109,7 @@ class AttentionLowering {
   }
 
   // The query heads, then the key heads.
-  Tensors turn(TensorId x) {
+  Tensors heads_with_rope(TensorId x) {
     const auto split = [&](TensorId wide) { return npu_.split(wide, all_heads(), kChannelAxis); };
     if (node_.inputs[attention::Angles] == kAbsent) return split(x);
     if (l_.variant.rotary == DecoderVariant::kWideRotary) return split(apply_rope(x));
@@ -139,25 +139,33 @@ class AttentionLowering {
     return npu_.concat(heads, kRowAxis);
   }
 
-  // Gives out the new cells, and returns for each head the past cells followed by them.
-  Tensors extend(TensorId fresh, std::string_view role, uint32_t cell_axis) {
+  // Gives out the new cells, and returns for each head and block the past cells followed by the new ones that it can
+  // see.
+  std::vector<Tensors> extend(TensorId fresh, std::string_view role, uint32_t cell_axis) {
     const auto port = [&](std::string_view age) {
       return Port{fmt::format("{}_{}_{}", age, role, layer_), std::string(role), layer_};
     };
     Shape shape = npu_.shape(fresh);
     shape[cell_axis] = l_.past;
-    Tensors heads = npu_.split(npu_.input(port("past"), shape, npu_.encoding(fresh)), heads_.kv_heads, kRowAxis);
+    const Tensors heads = npu_.split(npu_.input(port("past"), shape, npu_.encoding(fresh)), heads_.kv_heads, kRowAxis);
     const Tensors fresh_heads = npu_.split(fresh, heads_.kv_heads, kRowAxis);
     npu_.output(fresh, port("new"));
-    for (size_t i = 0; i < heads.size(); ++i) heads[i] = npu_.concat({heads[i], fresh_heads[i]}, cell_axis);
-    return heads;
+    std::vector<Tensors> extended(heads.size());
+    for (size_t i = 0; i < heads.size(); ++i) {
+      Tensors seen{heads[i]};
+      for (const TensorId block : npu_.split(fresh_heads[i], l_.variant.blocks, cell_axis)) {
+        seen.push_back(block);
+        extended[i].push_back(npu_.concat(seen, cell_axis));
+      }
+    }
+    return extended;
   }
 
-  Tensors extend_keys(Tensors keys) {
+  std::vector<Tensors> extend_keys(Tensors keys) {
     return extend(narrow(std::move(keys), inner::kKRope, {0, 1, 3, 2}), role::kKeys, 3);
   }
 
-  Tensors extend_values(TensorId v) {
+  std::vector<Tensors> extend_values(TensorId v) {
     return extend(narrow(npu_.split(v, heads_.kv_heads, kChannelAxis), inner::kV, {0, 1, 2, 3}), role::kValues, 2);
   }
 
@@ -183,7 +191,8 @@ class AttentionLowering {
   TensorId masked(TensorId scores) {
     Shape shape = npu_.shape(scores);
     if (l_.tokens == 1) shape[kRowAxis] = 1;
-    const TensorId mask = l_.common_input(role::kMask, window_layer(), shape, [&] { return mask_encoding(); });
+    const std::string suffix = l_.variant.blocks > 1 ? fmt::format("_of_{}", shape.back()) : "";
+    const TensorId mask = l_.common_input(role::kMask, window_layer(), shape, [&] { return mask_encoding(); }, suffix);
     const Encoding encoding = npu_.encoding(scores);
     if (l_.variant.mask == DecoderVariant::kAddedMask)
       return npu_.apply(QnnOpType::ElementWiseAdd, {scores, mask}, encoding);
@@ -201,6 +210,23 @@ class AttentionLowering {
     const TensorId scores = npu_.matmul(queries, keys, Encoding::covering(score_range(l_, node_)));
     const TensorId probabilities = npu_.softmax(masked(scores), node_.number("score_scale"));
     return npu_.matmul(probabilities, values, l_.encoding_of(node_, inner::kContext));
+  }
+
+  // The contexts of queries that share a key head.
+  Tensors attend_in_blocks(std::span<const TensorId> queries, const Tensors& keys, const Tensors& values) {
+    std::vector<Tensors> by_block(keys.size()), by_head(queries.size());
+    for (const TensorId head : queries) {
+      const Tensors blocks = npu_.split(head, std::ssize(keys), kRowAxis);
+      for (size_t block = 0; block < keys.size(); ++block) by_block[block].push_back(blocks[block]);
+    }
+    for (size_t block = 0; block < keys.size(); ++block) {
+      const TensorId context = attend(npu_.concat(by_block[block], kRowAxis), keys[block], values[block]);
+      const Tensors heads = npu_.split(context, std::ssize(queries), kRowAxis);
+      for (size_t head = 0; head < heads.size(); ++head) by_head[head].push_back(heads[head]);
+    }
+    Tensors contexts;
+    for (const Tensors& blocks : by_head) contexts.push_back(npu_.concat(blocks, kRowAxis));
+    return contexts;
   }
 
   Lowering& l_;

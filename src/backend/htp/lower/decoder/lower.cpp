@@ -6,6 +6,7 @@
 
 #include "backend/htp/lower/decoder/lowering.h"
 #include "base/error.h"
+#include "graph/coarse_head.h"
 #include "graph/layers.h"
 
 namespace hexcast::htp {
@@ -47,13 +48,20 @@ TensorId lower_norm(Lowering& l, const Node& node) {
 }
 
 TensorId lower_gated_mlp(Lowering& l, const Node& node) {
-  const auto project = [&](TensorId x, size_t weight, Encoding result) {
-    return l.project(x, {{l.graph.weight(node, weight), nullptr}}, result);
+  const int64_t width = l.graph.width(node.inputs[mlp::Down]) / l.variant.slices;
+  const auto slice = [&](int64_t first) {
+    const auto project = [&](size_t weight, std::string_view inner_name) {
+      return l.npu.conv(l.input(node, mlp::X), {{*l.graph.weight(node, weight), first, width}}, {},
+                        l.encoding_of(node, inner_name));
+    };
+    const TensorId gate = project(mlp::Gate, inner::kGate);
+    const TensorId up = project(mlp::Up, inner::kUp);
+    return project_product(l, node, activate(l.npu, activation_of(node.attributes), gate), up, {gate, up}, first);
   };
-  const TensorId gate = project(l.input(node, mlp::X), mlp::Gate, l.encoding_of(node, inner::kGate));
-  const TensorId up = project(l.input(node, mlp::X), mlp::Up, l.encoding_of(node, inner::kUp));
-  const TensorId opened = activate(l.npu, activation_of(node.attributes), gate);
-  return project_product(l, node, opened, up, {gate, up});
+  TensorId sum = slice(0);
+  for (int64_t index = 1; index < l.variant.slices; ++index)
+    sum = l.npu.apply(QnnOpType::ElementWiseAdd, {sum, slice(index * width)}, l.npu.encoding(sum));
+  return sum;
 }
 
 TensorId lower_node(Lowering& l, const Node& node, int layer) {
@@ -103,35 +111,47 @@ void lower_head(Lowering& l, const Layers& parts) {
   take_stream(l, norm);
   const TensorId x = lower_node(l, norm, 0);
   l.npu.enter(head.name);
+  const std::optional<CoarseHead> coarse = coarse_head_of(l.graph);
+  const Weight& weight = coarse ? *coarse->rows : *l.graph.weight(head, 1);
   const Weight* bias = l.graph.weight(head, 2);
   const std::vector<float> biases = bias != nullptr ? bias->to_floats() : std::vector<float>();
   for (int64_t first = 0; first < parts.vocabulary; first += kLogitsPerPort) {
     const int64_t count = std::min(kLogitsPerPort, parts.vocabulary - first);
     std::vector<float> part_biases;
     if (bias != nullptr) part_biases.assign(&biases[first], &biases[first] + count);
-    const TensorId logits = l.npu.conv(x, {{*l.graph.weight(head, 1), first, count}}, std::move(part_biases),
-                                       l.encoding_of(head, inner::kOutput));
-    l.npu.output(logits, {fmt::format("logits_{}", first / kLogitsPerPort), std::string(role::kLogits)});
+    const TensorId logits = l.npu.conv(x, {{weight, first, count}}, std::move(part_biases),
+                                       l.encoding_of(head, coarse ? inner::kCoarseLogits : inner::kOutput));
+    l.npu.output(logits, {fmt::format("logits_{}", first / kLogitsPerPort),
+                          std::string(coarse ? role::kCoarseLogits : role::kLogits)});
   }
 }
 
 }  // namespace
 
 TensorId project_product(Lowering& lowering, const Node& node, TensorId a, TensorId b,
-                         std::vector<TensorId> projections) {
+                         std::vector<TensorId> projections, int64_t first_channel) {
   const Range products = range_of(node, inner::kProduct).mirrored().times(kProductHeadroom);
   const TensorId product = lowering.npu.apply(QnnOpType::ElementWiseMultiply, {a, b}, Encoding::covering(products));
-  const TensorId output =
-      lowering.project(product, {{lowering.graph.weight(node, block_of(node).writer.weight), nullptr}},
-                       lowering.with_headroom(branch_range(lowering.graph, node)));
-  probe_gated_block(lowering, node, {std::move(projections), product, output});
+  const Weight& writer = *lowering.graph.weight(node, block_of(node).writer.weight);
+  const TensorId output = lowering.npu.conv(product, {{writer, 0, writer.values.rows(), 1, first_channel}}, {},
+                                            lowering.with_headroom(branch_range(lowering.graph, node)));
+  probe_gated_block(lowering, node, {std::move(projections), product, output, first_channel});
   return output;
+}
+
+bool suits(const DecoderVariant& variant, const Graph& graph, int32_t tokens) {
+  const auto can_be_sliced = [&](const Node& node) {
+    return node.op != Op::GatedMlp || variant.slices == 1 ||
+           graph.width(node.inputs[mlp::Down]) % (2 * variant.slices) == 0;
+  };
+  return tokens % variant.token_rows == 0 && variant.token_rows % variant.blocks == 0 &&
+         std::ranges::all_of(graph.nodes(), can_be_sliced);
 }
 
 NpuGraph lower(const Graph& graph, const Soc& soc, const CompiledGraph& wanted) {
   const Layers parts(graph);
   Lowering lowering{graph, parts, soc, DecoderVariant::from(wanted.variant), wanted.tokens, past_cells(wanted)};
-  if (wanted.tokens % lowering.variant.token_rows != 0 || wanted.shards > parts.count()) {
+  if (!suits(lowering.variant, graph, wanted.tokens) || wanted.shards > parts.count()) {
     throw Error(fmt::format("the graph {} does not suit the model", wanted.name), "compile the model again");
   }
   if (is_head(wanted)) {
@@ -140,7 +160,9 @@ NpuGraph lower(const Graph& graph, const Soc& soc, const CompiledGraph& wanted) 
     lower_layers(lowering, parts, first_layer(wanted.shard, wanted.shards, parts.count()),
                  first_layer(wanted.shard + 1, wanted.shards, parts.count()));
   }
-  return std::move(lowering.npu).finish(wanted);
+  NpuGraph lowered = std::move(lowering.npu).finish(wanted);
+  lowered.schedule = lowering.variant.schedule;
+  return lowered;
 }
 
 }  // namespace hexcast::htp

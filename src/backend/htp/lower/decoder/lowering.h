@@ -35,8 +35,9 @@ struct Lowering {
 
   // An input that layers share. `encode` is called only for the first use.
   template <class Encode>
-  TensorId common_input(std::string_view role, int layer, const Shape& shape, Encode encode) {
-    const std::string name = std::string(role) + (layer < 0 ? "" : "_" + std::to_string(layer));
+  TensorId common_input(std::string_view role, int layer, const Shape& shape, Encode encode,
+                        const std::string& suffix = "") {
+    const std::string name = std::string(role) + (layer < 0 ? "" : "_" + std::to_string(layer)) + suffix;
     if (!common_inputs.contains(name))
       common_inputs[name] = npu.input({name, std::string(role), layer}, shape, encode());
     return common_inputs[name];
@@ -61,14 +62,16 @@ TensorId norm_with_gains(Lowering& lowering, TensorId x, std::vector<float> gain
 TensorId lower_rms_norm(Lowering& lowering, const Node& node);
 TensorId lower_attention(Lowering& lowering, const Node& node, int layer);
 TensorId lower_short_conv(Lowering& lowering, const Node& node, int layer);
-// Ends a gated block: its writer reads a * b. `projections` are its readers' results, in the order of their table.
+// Ends a gated block: its writer reads a * b, which are its channels from `first_channel` on. `projections` are its
+// readers' results, in the order of their table.
 TensorId project_product(Lowering& lowering, const Node& node, TensorId a, TensorId b,
-                         std::vector<TensorId> projections);
+                         std::vector<TensorId> projections, int64_t first_channel = 0);
 
 struct GatedTensors {
   std::vector<TensorId> projections;
   TensorId product;
   TensorId output;
+  int64_t first_channel;
 };
 // Adds the probes that show which rows overflow in a gated block.
 void probe_gated_block(Lowering& lowering, const Node& node, const GatedTensors& tensors);

@@ -44,12 +44,14 @@ std::vector<int64_t> loudest_channels(const Node& node, std::string_view inner_n
 class ProbeFilter {
  public:
   // Computes the first `count` of a matrix's `rows` again, this time without clipping at `limit`.
-  void copy_rows(const Weight& weight, std::span<const int64_t> rows, int64_t count, float limit) {
+  void copy_rows(const Weight& weight, std::span<const int64_t> rows, int64_t count, float limit, int64_t first_column,
+                 int64_t columns) {
     std::vector<float> row(weight.values.columns());
     for (int64_t i = 0; i < count; ++i) {
       const int64_t index = rows[i % std::ssize(rows)];
       weight.values.read_row(index, row.data());
-      for (const float value : row) values_.push_back(static_cast<int8_t>(value));
+      for (const float value : std::span(row).subspan(first_column, columns))
+        values_.push_back(static_cast<int8_t>(value));
       scales_.push_back(weight.scales.as<float>()[index] / limit);
     }
   }
@@ -96,23 +98,27 @@ void probe_gated_block(Lowering& lowering, const Node& node, const GatedTensors&
   const auto bound = [&](TensorId x) { return npu.encoding(x).range().magnitude(); };
 
   // A clipped factor can hide from the product. The rows with the largest weights can reach furthest.
-  ProbeFilter factors;
-  const int64_t readers = std::ssize(block.readers);
-  for (int64_t i = 0; i < readers; ++i) {
-    const Weight& weight = *lowering.graph.weight(node, block.readers[i].weight);
-    factors.copy_rows(weight, largest_first(weight.scales.as<float>()), (kTileChannels + i) / readers,
-                      kProjectionLimit * bound(tensors.projections[i]));
+  if (tensors.first_channel == 0) {
+    ProbeFilter factors;
+    const int64_t readers = std::ssize(block.readers);
+    for (int64_t i = 0; i < readers; ++i) {
+      const Weight& weight = *lowering.graph.weight(node, block.readers[i].weight);
+      factors.copy_rows(weight, largest_first(weight.scales.as<float>()), (kTileChannels + i) / readers,
+                        kProjectionLimit * bound(tensors.projections[i]), 0, weight.values.columns());
+    }
+    lowering.probes.push_back(factors.apply(npu, lowering.input(node, 0)));
   }
-  lowering.probes.push_back(factors.apply(npu, lowering.input(node, 0)));
 
   // A few of the output's channels speak for all: the rotation spreads a large value over them, and without one it
   // lands in those that are loud anyway.
   ProbeFilter products;
-  const std::vector<int64_t> channels = loudest_channels(node, inner::kProduct);
+  const std::vector<float> sizes = channel_sizes(node, inner::kProduct);
+  const std::vector<int64_t> channels =
+      largest_first(std::span(sizes).subspan(tensors.first_channel, npu.shape(tensors.product).back()));
   const int64_t tiles = (std::ssize(channels) + kProductsPerTile - 1) / kProductsPerTile;
   products.add_sums(channels, tiles * kTileChannels - kDownProbes, kProductLimit * bound(tensors.product));
   products.copy_rows(*lowering.graph.weight(node, block.writer.weight), loudest_channels(node, inner::kOutput),
-                     kDownProbes, bound(tensors.output));
+                     kDownProbes, bound(tensors.output), tensors.first_channel, std::ssize(channels));
   lowering.probes.push_back(products.apply(npu, tensors.product));
 }
 

@@ -10,6 +10,9 @@ std::span<const TuningParameter<DecoderVariant>> DecoderVariant::parameters() {
       {"heads", &DecoderVariant::heads, {kSeparateHeads, kStackedHeads}},
       {"mask", &DecoderVariant::mask, {kAddedMask, kSelectedMask}},
       {"narrowing", &DecoderVariant::narrowing, {kNarrowTogether, kNarrowPerHead}},
+      {"blocks", &DecoderVariant::blocks, {1, 2, 4, 8}},
+      {"slices", &DecoderVariant::slices, {1, 2, 4}},
+      {"schedule", &DecoderVariant::schedule, {0, 8}},
   };
   return all;
 }

@@ -4,7 +4,7 @@
 
 namespace hexcast::htp {
 
-// The ways to write the same layer in the NPU's ops. All of them use the same filters, so that graphs of
+// The ways to write the same layer in the NPU's ops. But for `slices` they use the same filters, so that graphs of
 // different variants still share their weights. The numbers are stored in bundles.
 struct DecoderVariant {
   // Tokens lie in this many rows: the NPU works on tiles of 8 rows by 4 columns.
@@ -42,6 +42,14 @@ struct DecoderVariant {
     kNarrowPerHead,
   };
   int narrowing = kNarrowTogether;
+
+  // The queries are scored in this many groups, each only against the cells up to its own: most of the causal
+  // triangle's hidden half is skipped.
+  int blocks = 1;
+  // The MLP is this many narrower ones, summed, so that its inner values stay in VTCM. Graphs that share weights must
+  // agree.
+  int slices = 1;
+  int schedule = 0;  // see NpuGraph
 
   bool operator==(const DecoderVariant&) const = default;
 
