@@ -18,6 +18,15 @@ std::optional<int> container_cpu_limit(const std::filesystem::path& root);
 // In bytes: the least of what is installed, what the control groups allow, and what is left of the address space.
 int64_t memory_limit();
 std::optional<int64_t> container_memory_limit(const std::filesystem::path& root);
+// While one lives, large blocks of memory are kept when they are freed. Work that makes and drops many large matrices
+// would otherwise spend a tenth of its time on fresh pages.
+class MemoryReuse {
+ public:
+  MemoryReuse();
+  ~MemoryReuse();
+  MemoryReuse(const MemoryReuse&) = delete;
+  MemoryReuse& operator=(const MemoryReuse&) = delete;
+};
 
 // An environment variable, or `fallback` if it is unset or empty. A leading ~/ is the home folder.
 std::filesystem::path path_variable(const char* name, const std::filesystem::path& fallback);

@@ -15,12 +15,20 @@
 #include "graph/blocks.h"
 #include "graph/coarse_head.h"
 #include "graph/shapes/shape_rules.h"
+#include "graph/tied_embedding.h"
 
 namespace hexcast {
 namespace {
 
 std::string scales_name(const std::string& constant) { return constant + ".scales"; }
 std::string range_name(size_t node, std::string_view inner_name) { return fmt::format("{}.{}", node, inner_name); }
+
+// The embedding table, if it is worked out from the head; otherwise kAbsent.
+ValueId tied_table(const Graph& graph) {
+  const bool is_tied = std::ranges::count(graph.values(), kTiedGains, &Value::name) != 0;
+  const auto lookup = std::ranges::find(graph.nodes(), Op::Embedding, &Node::op);
+  return is_tied && lookup != graph.nodes().end() ? lookup->inputs[1] : kAbsent;
+}
 
 std::set<ValueId> used_constants(const Graph& graph) {
   std::set<ValueId> used;
@@ -33,7 +41,7 @@ std::set<ValueId> used_constants(const Graph& graph) {
     if (graph.value(output.value).is_constant()) used.insert(output.value);
   }
   for (ValueId id = 0; id < std::ssize(graph.values()) && graph.outputs().empty(); ++id) {
-    if (graph.value(id).name == CoarseHead::kRows || graph.value(id).name == CoarseHead::kMeanRow) used.insert(id);
+    if (graph.value(id).is_constant() && graph.value(id).name.starts_with("aux.")) used.insert(id);
   }
   return used;
 }
@@ -98,6 +106,13 @@ void read_node(const BundleField& field, Graph& graph) {
   }
 }
 
+Weight left_out(const std::string& name, const Shape& shape) {
+  const auto refuse = [name](const Tensor& /*source*/, int64_t /*row*/, float* /*out*/) {
+    throw Error(fmt::format("the weight {} was left out by deploy --npu-only", name), "use the whole bundle");
+  };
+  return {.values = Tensor::derived(shape, {}, refuse)};
+}
+
 // All that read_graph and read_sizes read.
 struct GraphFiles {
   GraphFiles(const fs::path& folder, Weights which)
@@ -114,10 +129,7 @@ struct GraphFiles {
 
   [[nodiscard]] Weight weight(const std::string& name, const Shape& shape) const {
     if (held == Weights::All || weights.contains(name)) return stored_weight(weights, name, shape, weights_path);
-    const auto refuse = [name](const Tensor& /*source*/, int64_t /*row*/, float* /*out*/) {
-      throw Error(fmt::format("the weight {} was left out by deploy --npu-only", name), "use the whole bundle");
-    };
-    return {.values = Tensor::derived(shape, {}, refuse)};
+    return left_out(name, shape);
   }
 
   Weights held;
@@ -219,7 +231,9 @@ OrderedJson graph_json(const Graph& graph, const std::function<OrderedJson(Value
 void write_graph(const Graph& graph, const fs::path& folder) {
   OrderedJson document{{"type", bundle_file::kGraphType}};
   document.update(graph_json(graph, [&](ValueId id) {
-    return OrderedJson{{"name", graph.value(id).name}, {"shape", shape_json(graph.value(id).shape)}};
+    OrderedJson json{{"name", graph.value(id).name}, {"shape", shape_json(graph.value(id).shape)}};
+    if (id == tied_table(graph)) json["from_head"] = true;
+    return json;
   }));
   write_file(folder / bundle_file::kGraph, format_bundle_json(document));
   write_ranges(graph, folder / bundle_file::kRanges);
@@ -291,13 +305,21 @@ Graph read_graph(const fs::path& folder, Weights weights) {
   for (const BundleField& input : root["inputs"].items()) graph.add_input(input["name"].text(), input["shape"].shape());
   for (const BundleField& constant : root["constants"].items()) {
     const std::string name = constant["name"].text();
-    graph.add_constant(name, files.weight(name, constant["shape"].shape()));
+    const Shape shape = constant["shape"].shape();
+    graph.add_constant(name, constant["from_head"].flag(false) ? left_out(name, shape) : files.weight(name, shape));
   }
   read_nodes(root, files, "", graph);
   if (graph.nodes().empty()) throw root["nodes"].refuse("is empty");
   for (const Node& node : graph.nodes()) {
     if (!suits_a_decoder(graph, node))
       throw root["nodes"].refuse("holds " + node.name + ", which no language model has");
+  }
+  if (const ValueId table = tied_table(graph); table != kAbsent) {
+    const Weight& gains = std::ranges::find(graph.values(), kTiedGains, &Value::name)->constant;
+    const Weight* head = graph.nodes().back().op == Op::Linear ? graph.weight(graph.nodes().back(), 1) : nullptr;
+    if (head == nullptr || head->values.shape() != graph.shape(table) || gains.values.size() != graph.width(table))
+      throw root["constants"].refuse("tie the embedding to a head of another shape");
+    graph.replace_constant(table, embedding_from_head(*head, gains.to_floats()));
   }
   return graph;
 }
@@ -317,6 +339,7 @@ void write_weights(const Graph& graph, const fs::path& file) {
     entries.push_back({name, tensor.dtype(), tensor.shape()});
   };
   for (const ValueId id : used_constants(graph)) {
+    if (id == tied_table(graph)) continue;
     const Value& value = graph.value(id);
     add(value.name, value.constant.values);
     if (value.constant.scales.present()) add(scales_name(value.name), value.constant.scales);
@@ -334,17 +357,21 @@ void write_weights(const Graph& graph, const fs::path& file) {
 
 void write_host_weights(const Graph& graph, const fs::path& file) {
   TensorMap tensors;
-  const std::optional<CoarseHead> coarse = coarse_head_of(graph);
-  if (coarse) tensors[std::string(CoarseHead::kMeanRow)] = coarse->mean_row->values;
+  std::set<ValueId> needed;
+  for (ValueId id = 0; id < std::ssize(graph.values()); ++id) {
+    if (graph.value(id).name == CoarseHead::kMeanRow || graph.value(id).name == kTiedGains) needed.insert(id);
+  }
+  // With either of those, the host reads the head and its norm too.
+  const bool reads_head = !needed.empty();
   for (const Node& node : graph.nodes()) {
-    const bool rescores = coarse && &graph.nodes().back() - &node < 2;
-    if (node.op != Op::Embedding && node.op != Op::RotaryAngles && !rescores) continue;
-    for (const ValueId id : node.inputs) {
-      if (id == kAbsent || !graph.value(id).is_constant()) continue;
-      const Value& held = graph.value(id);
-      tensors[held.name] = held.constant.values;
-      if (held.constant.scales.present()) tensors[scales_name(held.name)] = held.constant.scales;
-    }
+    if (node.op == Op::Embedding || node.op == Op::RotaryAngles || (reads_head && &graph.nodes().back() - &node < 2))
+      needed.insert(node.inputs.begin(), node.inputs.end());
+  }
+  for (const ValueId id : needed) {
+    if (id == kAbsent || id == tied_table(graph) || !graph.value(id).is_constant()) continue;
+    const Value& held = graph.value(id);
+    tensors[held.name] = held.constant.values;
+    if (held.constant.scales.present()) tensors[scales_name(held.name)] = held.constant.scales;
   }
   write_safetensors(file, tensors);
 }

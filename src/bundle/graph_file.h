@@ -9,7 +9,8 @@ namespace hexcast {
 // Which constants a file holds. With only the host's, each other one has its shape, and reading it is an Error.
 enum class Weights : uint8_t { All, Hosts };
 
-// Writes graph.json and ranges.safetensors. Here and in write_weights, constants that no node uses are left out.
+// Writes graph.json and ranges.safetensors. Here and in write_weights, constants that no node uses are left out,
+// but for those whose names start with "aux.".
 void write_graph(const Graph& graph, const fs::path& folder);
 // Reads those two, and maps the constants from weights.safetensors. Nodes keep their order; value ids may change.
 Graph read_graph(const fs::path& folder, Weights weights = Weights::All);

@@ -10,7 +10,7 @@ namespace hexcast {
 // The NPU's head: the 8-bit one less its mean row, at four bits. It only has to find the likeliest tokens, since the
 // host computes their logits again. No node reads its two constants, which go by these names.
 struct CoarseHead {
-  static constexpr std::string_view kRows = "coarse_head.weight", kMeanRow = "coarse_head.mean";
+  static constexpr std::string_view kRows = "aux.coarse_head", kMeanRow = "aux.mean_head_row";
   static constexpr size_t kRescored = 256;
 
   const Weight* rows;

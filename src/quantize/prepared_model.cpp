@@ -9,7 +9,7 @@
 namespace hexcast {
 namespace {
 
-constexpr uint64_t kStreamSeed = 1, kValuesSeed = 2;
+constexpr uint64_t kValuesSeed = 2;
 
 void multiply(std::span<float> values, const std::vector<float>& factors) {
   if (!factors.empty()) std::ranges::transform(values, factors, values.begin(), std::multiplies());
@@ -55,7 +55,7 @@ PreparedModel::Change PreparedModel::change_for(Op op, size_t input, std::vector
 
 PreparedModel::PreparedModel(const Graph& checkpoint, int32_t context)
     : head_values_(Layers(checkpoint).heads.head_size, kValuesSeed) {
-  if (!norms_a_branch(checkpoint)) stream_.emplace(Layers(checkpoint).width, kStreamSeed);
+  if (!norms_a_branch(checkpoint)) stream_.emplace(Layers(checkpoint).width, Rotation::kStreamSeed);
   std::map<ValueId, ValueId> renamed{{kAbsent, kAbsent}};
   std::map<ValueId, std::vector<float>> gains;  // by the norm's result
   std::set<ValueId> used;

@@ -7,7 +7,7 @@
 
 #include "base/thread_pool.h"
 #include "graph/graph.h"
-#include "quantize/activations/rotation.h"
+#include "graph/rotation.h"
 #include "quantize/matrix.h"
 
 namespace hexcast {

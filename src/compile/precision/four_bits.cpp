@@ -4,6 +4,7 @@
 
 #include <utility>
 
+#include "base/machine.h"
 #include "bundle/graph_file.h"
 #include "compile/accuracy/accuracy_json.h"
 #include "quantize/weights/sequential_gptq.h"
@@ -23,6 +24,7 @@ FourBitStages::FourBitStages(const PreparedModel& model, const Graph& eight_bit,
 
 std::vector<Sensitivity> FourBitStages::sensitivities() const {
   const Json groups = journal_.once("sensitivities", {}, [&] {
+    const MemoryReuse reuse;
     Json measured = Json::array();
     for (const Sensitivity& group : measure_sensitivities(eight_bit_, passages_, threads_, reporter_)) {
       measured.push_back({group.matrices, group.weights, group.kl});
@@ -54,6 +56,7 @@ Graph FourBitStages::round_layers(const std::set<ValueId>& kept_at_8_bits) const
   while (done > 0 && done < parts.count() && !journal_.recall(stage("streams", done))) --done;
   if (done > 0 && done < parts.count()) sequential_gptq.take_over(read_safetensors(file("streams", done)));
 
+  const MemoryReuse reuse;
   Progress progress(reporter_, "Rounding to four bits", parts.count() - done);
   for (int layer = done; layer < parts.count(); ++layer) {
     write_safetensors(file("layer", layer), sequential_gptq.round_layer(parts.layers[layer]));

@@ -10,9 +10,11 @@
 #include "compile/accuracy/reference_outputs.h"
 #include "compile/calibration/calibrate.h"
 #include "compile/precision/four_bits.h"
+#include "graph/tied_embedding.h"
 #include "quantize/activations/smoothing.h"
 #include "quantize/weights/head_rounding.h"
 #include "quantize/weights/rounding.h"
+#include "quantize/weights/sink_weights.h"
 
 namespace hexcast {
 namespace {
@@ -27,7 +29,7 @@ constexpr size_t kSmoothingLength = 192;
 constexpr double kEightBitShare = 0.12;
 // Of the allowed error, what the weights may take: the NPU adds its own.
 constexpr double kWeightsShareOfKl = 0.9, kNpuKl = 0.005;
-constexpr size_t kOtherSinks = 128, kMeasuringChunk = 128;
+constexpr size_t kOtherSinks = 128, kCorrectedSinks = 48, kMeasuringChunk = 128;
 
 // The first texts, up to `tokens` tokens.
 std::span<const Tokens> start_of(const Corpus& corpus, size_t tokens) {
@@ -82,9 +84,8 @@ class Quantizer {
     return {graph, threads_, std::move(stored)};
   }
 
-  [[nodiscard]] size_t four_bit_tokens() const {
-    return checkpoint_.parameters < kLargeModel ? kFourBitTokens : kFourBitTokens / 2;
-  }
+  [[nodiscard]] bool is_large() const { return checkpoint_.parameters >= kLargeModel; }
+  [[nodiscard]] size_t four_bit_tokens() const { return is_large() ? kFourBitTokens / 2 : kFourBitTokens; }
 
   // A first rounding is good enough to write text, and to show which channels are large.
   void write_texts_and_smooth(const CorpusWriter& corpus_writer, size_t tokens) {
@@ -95,8 +96,9 @@ class Quantizer {
       Graph draft = round_model(model_, weights, threads_, reporter_);
       const Corpora written = corpus_writer.write(draft, tokens, threads_);
       calibrate(draft, sinks_of(draft),
-                {"Smoothing channels", start_of(written.calibration, kRangeTokens), kSmoothingLength}, threads_,
-                reporter_);
+                {"Smoothing channels", start_of(written.calibration, is_large() ? kRangeTokens / 2 : kRangeTokens),
+                 kSmoothingLength},
+                threads_, reporter_);
       write_ranges(draft, ranges);
       write_safetensors(successors, written.successors);
       fs::remove(weights);
@@ -116,6 +118,11 @@ class Quantizer {
     });
     eight_bit_ = model_.outline();
     load_weights(eight_bit_, file);
+    const Graph& published = checkpoint_.graph;
+    const Node& head = published.nodes().back();
+    const Weight* gains = published.weight(published.producer(head.inputs[0]), 1);
+    if (gains != nullptr && head.inputs[1] == Layers(published).embedding->inputs[1])
+      tie_embedding(eight_bit_, gains->to_floats());
   }
 
   [[nodiscard]] ReferenceOutputs make_reference_outputs(const CorpusWriter& corpus_writer) const {
@@ -153,6 +160,11 @@ class Quantizer {
     while (true) {
       graph_ = stages.round_layers(mixed_precision.matrices());
       write_sink_weights(stages.sink_matrices(graph_, mixed_precision.matrices()));
+      const std::vector<float> correction =
+          sink_correction(sink_graph_, eight_bit_, pieces_of(passages, kCorrectedSinks, 1), threads_);
+      for (Graph* graph : {&graph_, &sink_graph_})
+        graph->add_constant(std::string(AttentionSinks::kCorrection),
+                            {Tensor(DType::F32, {std::ssize(correction)}, correction)});
       measure(reference_outputs, fmt::format("error with {}", mixed_precision.matrices().size()));
       if (!target_kl) break;
       const double kl = component_.cpu.accuracy.kl;
@@ -164,7 +176,7 @@ class Quantizer {
     }
     for (const ValueId id : mixed_precision.matrices()) component_.kept_at_8_bits.push_back(graph_.value(id).name);
     other_sinks_ = pieces_of(passages, kOtherSinks, 1);
-    open_passages(other_sinks_, sink_graph_, threads_);
+    open_passages(other_sinks_, eight_bit_, threads_);
   }
 
   void write_sink_weights(const std::vector<ValueId>& matrices) {

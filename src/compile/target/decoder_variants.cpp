@@ -94,7 +94,6 @@ class VariantChooser {
     const auto [latest, is_first] = latest_.try_emplace(call.tokens, usual_best(call));
     DecoderVariant start = latest->second;
     start.blocks = has_large_triangle(call) && start.token_rows % 4 == 0 ? 4 : 1;
-    if (is_first && is_large_ && call.tokens >= kLargeCall) start.schedule = 8;
     start.slices =
         slices_.value_or(call.tokens >= kLargeCall && is_large_ && htp::suits({.slices = 4}, model_, 1) ? 4 : 1);
     if (htp::is_short(call) && short_) std::tie(start.norm, start.rotary) = std::tie(short_->norm, short_->rotary);
@@ -134,11 +133,13 @@ class VariantChooser {
     const bool is_large_call = call.tokens >= kLargeCall;
     if (changed.blocks != start.blocks) return has_large_triangle(call);
     if (changed.slices != start.slices) return !slices_ && is_large_call && is_large_;
-    if (changed.schedule != start.schedule) return is_first && is_large_call && is_large_;
+    // QNN takes twice as long with it over one layer, and many times as long over six.
+    if (changed.schedule != start.schedule) return is_large_call && Layers(model_).count() <= 2 * call.shards;
     // All short calls keep one arithmetic, so that drafts never change an answer.
     if (changed.norm != start.norm || changed.rotary != start.rotary)
       return htp::is_short(call) ? !short_ : is_first && !is_large_call && (!is_large_ || changed.norm != start.norm);
     if (changed.narrowing != start.narrowing) return is_first && !is_large_ && !is_large_call;
+    if (is_large_call && changed.heads != start.heads) return false;
     return is_first || !is_large_;
   }
 

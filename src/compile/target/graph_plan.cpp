@@ -7,6 +7,7 @@
 
 #include "backend/htp/lower/decoder/lower.h"
 #include "base/error.h"
+#include "base/machine.h"
 #include "graph/coarse_head.h"
 #include "graph/layers.h"
 #include "soc/npu_limits.h"
@@ -140,8 +141,13 @@ std::vector<CompiledGraph> plan_graphs(const Graph& graph, const Soc& soc, const
     const bool is_copy =
         tokens == plain && sizes.layers <= kCheapCopyBytes && sizes.layers >= kWorthACopyBytes && calls.size() > 2;
     const bool shares = request.share_weights && !is_copy;
-    for (const int32_t context :
-         shares ? context_lengths(sizes, request.context, tokens, is_short) : std::set{request.context})
+    std::set<int32_t> contexts =
+        shares ? context_lengths(sizes, request.context, tokens, is_short) : std::set{request.context};
+    // In a large model each graph takes QNN minutes, so the usual call is there only for short prompts.
+    if (sizes.layer_weights >= kLargeLayerWeights && tokens == usual && tokens != *calls.rbegin() && !is_short &&
+        request.context < kLongContext)
+      contexts = {*contexts.begin()};
+    for (const int32_t context : contexts)
       shapes.push_back({.binary = shares ? kSharedBinary : kOwnBinary,
                         .tokens = tokens,
                         .context = context,
@@ -170,7 +176,7 @@ std::vector<CompiledGraph> plan_graphs(const Graph& graph, const Soc& soc, const
 
 int binaries_at_once(const Graph& graph, const std::vector<CompiledGraph>& plan) {
   // The compile itself, and each helper before it has any weights, take memory too.
-  constexpr double kUsableShare = 0.85;
+  constexpr double kUsableShare = 0.85, kShareOfMachine = 0.4;
   const Layers parts(graph);
   const Sizes sizes = sizes_of(graph, parts, {});
   const int64_t shard_layers = (parts.count() + plan.front().shards - 1) / plan.front().shards;
@@ -178,10 +184,11 @@ int binaries_at_once(const Graph& graph, const std::vector<CompiledGraph>& plan)
   const auto shares_first_shard = [](const CompiledGraph& each) {
     return each.binary == kSharedBinary && each.shard == 0 && !htp::is_head(each);
   };
-  const int64_t room =
-      most_weights_per_shard(sizes, std::max<int64_t>(1, std::ranges::count_if(plan, shares_first_shard)));
-  return static_cast<int>(std::clamp<double>(kUsableShare * static_cast<double>(room) / static_cast<double>(largest), 1,
-                                             static_cast<double>(plan.size())));
+  const int64_t together = std::max<int64_t>(1, std::ranges::count_if(plan, shares_first_shard));
+  const double in_budget = kUsableShare * static_cast<double>(most_weights_per_shard(sizes, together));
+  const double in_machine = kShareOfMachine * static_cast<double>(memory_limit()) / compile_bytes_per_weight(together);
+  return static_cast<int>(std::clamp(std::max(in_budget, in_machine) / static_cast<double>(largest), 1.0,
+                                     static_cast<double>(plan.size())));
 }
 
 }  // namespace hexcast

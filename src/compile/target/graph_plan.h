@@ -26,7 +26,8 @@ inline constexpr int kSharedBinary = 0, kOwnBinary = 1;
 // A model that cannot fit the chip is an Error that says what would.
 std::vector<CompiledGraph> plan_graphs(const Graph& graph, const Soc& soc, const PlanRequest& request);
 
-// How many of the planned binaries QNN can compile side by side in the memory that one shard may take.
+// How many of the planned binaries QNN can compile side by side in the memory that one shard may take, or that this
+// machine can spare.
 int binaries_at_once(const Graph& graph, const std::vector<CompiledGraph>& plan);
 
 }  // namespace hexcast

@@ -6,6 +6,7 @@
 #include <numeric>
 
 #include "backend/cpu/float_ops.h"
+#include "backend/cpu/int16_gemm.h"
 #include "base/error.h"
 #include "quantize/linear_algebra.h"
 
@@ -117,13 +118,25 @@ Gptq::Attempt Gptq::sweep(const Matrix& weights, const Matrix& shift, DType dtyp
   const int64_t columns = weights.columns;
   Attempt attempt{std::move(scales), std::vector<int8_t>(weights.values.size()), std::vector<float>(weights.rows)};
   Matrix errors(weights.rows, columns);
-  Matrix owed(weights.rows, kGptqBlock);
-  for (int64_t end = columns; end > 0; end -= kGptqBlock) {
+  // What the columns beyond a panel owe it is one large, rough product; within it, a float one for each block.
+  constexpr int64_t kPanel = 8 * kGptqBlock;
+  Matrix owed(weights.rows, kGptqBlock), far(weights.rows, kPanel);
+  for (int64_t end = columns, panel_end = columns; end > 0; end -= kGptqBlock) {
     const int64_t start = std::max<int64_t>(end - kGptqBlock, 0);
-    if (end < columns) {
-      const cpu::MatrixView later{&factor_.row(start)[end], DType::F32, end - start, columns - end, columns};
-      cpu::multiply_transposed(threads_, &errors.values[end], columns, errors.rows, later, owed.values.data(),
-                               kGptqBlock);
+    const bool opens_panel = end < columns && (columns - end) % kPanel == 0;
+    if (opens_panel) panel_end = end;
+    const int64_t panel_start = std::max<int64_t>(panel_end - kPanel, 0);
+    const auto later = [&](int64_t first, int64_t stop) {
+      return cpu::MatrixView{&factor_.row(first)[end], DType::F32, end - first, stop - end, columns};
+    };
+    if (opens_panel) {
+      std::ranges::fill(far.values, 0);
+      std::ranges::fill(owed.values, 0);
+      cpu::add_int16_gemm(threads_, {&errors.values[end], DType::F32, errors.rows, columns - end, columns},
+                          later(panel_start, columns), far.values.data(), kPanel);
+    } else if (end < columns) {
+      cpu::multiply_transposed(threads_, &errors.values[end], columns, errors.rows, later(start, panel_end),
+                               owed.values.data(), kGptqBlock);
     }
     threads_.for_each((weights.rows + kRowsPerTask - 1) / kRowsPerTask, [&](int64_t task, int /*worker*/) {
       // The rows of a task lie side by side here, so that each step is one vector operation.
@@ -137,7 +150,8 @@ Gptq::Attempt Gptq::sweep(const Matrix& weights, const Matrix& shift, DType dtyp
         steps[r] = attempt.scales[first + r];
         for (int64_t j = 0; j < end - start; ++j) {
           values[j][r] = weights.row(first + r)[start + j];
-          entries[j][r] = owed.row(first + r)[j] + shift.row(first + r)[start + j];
+          entries[j][r] =
+              owed.row(first + r)[j] + far.row(first + r)[start - panel_start + j] + shift.row(first + r)[start + j];
         }
       }
       for (int64_t j = end - start - 1; j >= 0; --j) {

@@ -11,12 +11,20 @@
 namespace hexcast {
 namespace {
 
-constexpr size_t kProbes = 6, kProbeLength = 72;
 // A rough rounding will do here: this many tokens for each column of the widest matrix, up to a third of all.
 constexpr int64_t kTokensPerColumn = 3;
 // Following each error to the end would cost the square of the depth. Only the first layer's go all the way, as a
-// gauge. The others go through this many further layers, and from there are taken to grow or fade as the gauge does.
-constexpr int kHorizon = 8;
+// gauge. The others go through `horizon` further layers, and from there are taken to grow or fade as the gauge does.
+struct Effort {
+  size_t probes;
+  size_t probe_length;
+  int horizon;
+  int64_t most_sample_tokens;
+};
+// A wide model's errors are averages over more weights, and need less text to rank.
+constexpr Effort kUsualEffort{6, 72, 8, INT64_MAX}, kEffortIfWide{4, 56, 2, 1024};
+// From this width on a model is wide. A longer row is rounded in parts, each for its own inputs.
+constexpr int64_t kWideStream = 2048;
 constexpr auto kArithmetic = cpu::Arithmetic::Integer;
 
 // Matrices that read one value, in their groups.
@@ -38,18 +46,26 @@ std::vector<Readers> readers_in(const Graph& graph, Branch branch) {
           {{branch.op, block.writer_input}, {{node.inputs[block.writer.weight]}}, block.linear_reader != kNoInput}};
 }
 
+Matrix columns_of(const Matrix& matrix, int64_t first, int64_t count) {
+  Matrix part(matrix.rows, count);
+  for (int64_t r = 0; r < matrix.rows; ++r) std::ranges::copy(matrix.row(r).subspan(first, count), part.row(r).begin());
+  return part;
+}
+
 class Survey {
  public:
-  Survey(const Graph& eight_bit, std::span<const Passage> sample, std::vector<Passage> probes, ThreadPool& threads)
-      : eight_bit_(eight_bit),
+  Survey(const Graph& eight_bit, std::span<const Passage> sample, std::vector<Passage> probes, int horizon,
+         ThreadPool& threads)
+      : horizon_(horizon),
+        eight_bit_(eight_bit),
         parts_(eight_bit),
         threads_(threads),
         sample_(sample),
         probes_(std::move(probes)),
         sample_states_(embed(eight_bit, sample_)),
         probe_states_(embed(eight_bit, probes_)),
-        states_ahead_(run_layers(0, kHorizon, probe_states_)),
-        divergence_(eight_bit, normalized(run_layers(kHorizon, parts_.count(), states_ahead_)), threads) {}
+        states_ahead_(run_layers(0, horizon_, probe_states_)),
+        divergence_(eight_bit, normalized(run_layers(horizon_, parts_.count(), states_ahead_)), threads) {}
 
   // Layers must come in order. Returns the gauge's divergence at the depth where this layer's were measured.
   double measure_layer(int index, std::vector<Sensitivity>& results) {
@@ -59,7 +75,7 @@ class Survey {
     for (const Branch branch : parts_.branches_of(layer)) {
       std::map<Tap, Matrix> taps = advance_sample(branch);
       for (const Readers& readers : readers_in(eight_bit_, branch)) {
-        for (const Graph& trial : trials(readers, std::move(taps.at(readers.input)))) {
+        for (const Graph& trial : trials(readers, taps.at(readers.input))) {
           const Matrix states = run_excerpt(trial, {layer, kArithmetic}, probe_states_, probes_, threads_);
           versions.values.insert(versions.values.end(), states.values.begin(), states.values.end());
           versions.rows += states.rows;
@@ -67,9 +83,9 @@ class Survey {
         for (const std::vector<ValueId>& group : readers.groups) results.push_back({group});
       }
     }
-    states_ahead_ = run_layers(index + kHorizon, 1, states_ahead_);
-    versions = run_layers(index + 1, kHorizon, versions);
-    gauge_ = index == 0 ? versions : run_layers(index + kHorizon, 1, gauge_);
+    states_ahead_ = run_layers(index + horizon_, 1, states_ahead_);
+    versions = run_layers(index + 1, horizon_, versions);
+    gauge_ = index == 0 ? versions : run_layers(index + horizon_, 1, gauge_);
     const std::vector<double> divergences = divergences_ahead(std::move(versions));
     for (size_t i = 0; i < divergences.size(); ++i) {
       Sensitivity& result = results[first_result + i];
@@ -115,33 +131,45 @@ class Survey {
   }
 
   // For each group, the model with that group rounded.
-  [[nodiscard]] std::vector<Graph> trials(const Readers& readers, Matrix x) const {
-    Matrix hessian = correlate(x, x, threads_);
-    x = Matrix(0, 0);
-    std::vector<float> factors(hessian.rows, 1);
-    if (readers.is_rescaled) {
-      factors = column_factors(to_matrix(eight_bit_.value(readers.groups[0][0]).constant), hessian);
+  [[nodiscard]] std::vector<Graph> trials(const Readers& readers, const Matrix& x) const {
+    std::map<ValueId, Matrix> rounded;
+    for (const std::vector<ValueId>& group : readers.groups) {
+      for (const ValueId id : group) {
+        if (takes_four_bits(id)) rounded.emplace(id, to_matrix(eight_bit_.value(id).constant));
+      }
     }
-    const std::vector<float> inverses = reciprocals(factors);
-    scale_rows(hessian, inverses);
-    scale_columns(hessian, inverses);
-    const Gptq gptq(hessian, sample_states_.rows, threads_);
+    const int64_t step = parts_.width >= kWideStream ? parts_.width : x.columns;
+    for (int64_t first = 0; first < x.columns && !rounded.empty(); first += step) {
+      const int64_t count = std::min(step, x.columns - first);
+      const Matrix inputs = columns_of(x, first, count);
+      Matrix hessian = correlate(inputs, inputs, threads_);
+      const std::vector<float> factors =
+          readers.is_rescaled ? column_factors(columns_of(rounded.begin()->second, first, count), hessian)
+                              : std::vector<float>(count, 1);
+      const std::vector<float> inverses = reciprocals(factors);
+      scale_rows(hessian, inverses);
+      scale_columns(hessian, inverses);
+      const Gptq gptq(hessian, sample_states_.rows, threads_);
+      for (auto& [id, whole] : rounded) {
+        Matrix weights = columns_of(whole, first, count);
+        scale_columns(weights, factors);
+        weights = to_matrix(gptq.round(weights, DType::I4, nullptr, Gptq::Effort::Quick));
+        scale_columns(weights, inverses);
+        for (int64_t r = 0; r < whole.rows; ++r) std::ranges::copy(weights.row(r), whole.row(r).begin() + first);
+      }
+    }
 
     std::vector<Graph> graphs;
     for (const std::vector<ValueId>& group : readers.groups) {
       Graph& trial = graphs.emplace_back(eight_bit_);
       for (const ValueId id : group) {
-        if (!takes_four_bits(id)) continue;
-        Matrix weights = to_matrix(eight_bit_.value(id).constant);
-        scale_columns(weights, factors);
-        weights = to_matrix(gptq.round(weights, DType::I4, nullptr, Gptq::Effort::Quick));
-        scale_columns(weights, inverses);
-        trial.replace_constant(id, to_weight(std::move(weights)));
+        if (rounded.contains(id)) trial.replace_constant(id, to_weight(std::move(rounded.at(id))));
       }
     }
     return graphs;
   }
 
+  int horizon_;
   const Graph& eight_bit_;
   Layers parts_;
   ThreadPool& threads_;
@@ -160,6 +188,7 @@ std::vector<Sensitivity> measure_sensitivities(const Graph& eight_bit, std::span
                                                ThreadPool& threads, Reporter& reporter) {
   const Layers parts(eight_bit);
   Progress progress(reporter, "Finding the sensitive weights", parts.count());
+  const Effort& effort = parts.width >= kWideStream ? kEffortIfWide : kUsualEffort;
   int64_t widest = 0;
   for (const Branch& branch : parts.branches) {
     for (const ValueId id : matrices_of(eight_bit.nodes()[branch.op])) widest = std::max(widest, eight_bit.width(id));
@@ -171,11 +200,13 @@ std::vector<Sensitivity> measure_sensitivities(const Graph& eight_bit, std::span
   int64_t tokens = 0;
   do {
     tokens += std::ssize(passages[taken++].rest);
-  } while (tokens < std::min(kTokensPerColumn * widest, all_tokens / 3) && taken < passages.size() * 3 / 4);
-  std::vector<Passage> probes = pieces_of(passages.subspan(taken < passages.size() ? taken : 0), kProbes, kProbeLength);
+  } while (tokens < std::min({kTokensPerColumn * widest, all_tokens / 3, effort.most_sample_tokens}) &&
+           taken < passages.size() * 3 / 4);
+  std::vector<Passage> probes =
+      pieces_of(passages.subspan(taken < passages.size() ? taken : 0), effort.probes, effort.probe_length);
   open_passages(probes, eight_bit, threads);
 
-  Survey survey(eight_bit, passages.first(taken), std::move(probes), threads);
+  Survey survey(eight_bit, passages.first(taken), std::move(probes), effort.horizon, threads);
   std::vector<Sensitivity> results;
   std::vector<double> gauges;  // by result
   for (int layer = 0; layer < parts.count(); ++layer) {

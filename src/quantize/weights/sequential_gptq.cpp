@@ -114,10 +114,11 @@ void SequentialGptq::round_readers(const Node& block, const Matrix& x, const Mat
 Matrix SequentialGptq::fit_writer(Writer writer, Matrix x, const Matrix& wanted) {
   Matrix weights = to_matrix(exact(writer.matrix));
   Matrix hessian = correlate(x, x, threads_);
-  // A small difference of two large products, which a rough one would spoil.
-  Matrix pull = correlate(wanted, x, threads_);
-  add_scaled(pull, project(weights, hessian, threads_), -1);
-  for (float& value : pull.values) value *= kCorrection;
+  Matrix excess = project_int16(x, weights, threads_);
+  add_scaled(excess, wanted, -1);
+  Matrix pull = correlate(excess, x, threads_);
+  excess = Matrix(0, 0);
+  for (float& value : pull.values) value *= -kCorrection;
 
   if (writer.source != kAbsent) {
     const std::vector<float> factors = column_factors(weights, hessian);

@@ -15,11 +15,32 @@ constexpr size_t kSinkProbes = 20, kSinkProbeLength = 6;
 // least share of that which one trial may take.
 constexpr double kTolerance = 0.016, kLeastShare = 1.0 / 8;
 // A trial runs the whole model, so their number must not grow with its depth.
-constexpr int kMostTrials = 28;
+constexpr int kMostTrials = 24;
 // The sink token's own prediction need be no better than that of any other token at four bits.
 constexpr double kOwnShare = 1.0 / 24;
 
+std::vector<float> mean_cell(std::span<const Passage> passages) {
+  std::vector<float> mean(passages.front().sink_cell.size());
+  for (const Passage& passage : passages) {
+    for (size_t i = 0; i < mean.size(); ++i) mean[i] += passage.sink_cell[i] / static_cast<float>(passages.size());
+  }
+  return mean;
+}
+
+std::vector<float> difference(std::vector<float> from, const std::vector<float>& taken) {
+  std::ranges::transform(from, taken, from.begin(), std::minus());
+  return from;
+}
+
 }  // namespace
+
+std::vector<float> sink_correction(const Graph& rounded, const Graph& eight_bit, std::vector<Passage> sinks,
+                                   ThreadPool& threads) {
+  open_passages(sinks, eight_bit, threads);
+  std::vector<float> wanted = mean_cell(sinks);
+  open_passages(sinks, rounded, threads);
+  return difference(std::move(wanted), mean_cell(sinks));
+}
 
 std::vector<ValueId> find_sink_weights(const Graph& four_bit, const Graph& eight_bit, std::span<const Passage> passages,
                                        ThreadPool& threads, Reporter& reporter) {
@@ -31,6 +52,7 @@ std::vector<ValueId> find_sink_weights(const Graph& four_bit, const Graph& eight
     return run_excerpt(four_bit, {nodes_before_head(parts, 0), cpu::Arithmetic::Integer}, embedded, probes, threads);
   };
   const Divergence own(four_bit, open_passages(probes, eight_bit, threads), threads);
+  const std::vector<float> wanted_mean = mean_cell(probes);
   const Divergence rest(four_bit, run_rest(), threads);
 
   std::vector<const Node*> branches;
@@ -53,6 +75,8 @@ std::vector<ValueId> find_sink_weights(const Graph& four_bit, const Graph& eight
       Graph trial = mixed;
       for (const ValueId id : matrices) trial.replace_constant(id, four_bit.value(id).constant);
       double trial_error = kOwnShare * own.of(open_passages(probes, trial, threads))[0];
+      const std::vector<float> excess = difference(mean_cell(probes), wanted_mean);
+      for (Passage& probe : probes) probe.sink_cell = difference(std::move(probe.sink_cell), excess);
       const double own_error = trial_error / kOwnShare;
       trial_error += rest.of(run_rest())[0];
       reporter.detail(fmt::format(

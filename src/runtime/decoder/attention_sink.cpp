@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <array>
 
 #include "backend/cpu/decoder/cpu_decoder.h"
@@ -28,6 +29,9 @@ AttentionSink AttentionSinks::get(int32_t token, const float* embedding) const {
       cpu::make_decoder(graph, *threads_, {.arithmetic = cpu::Arithmetic::Float, .cells = 1, .resident_bytes = 0});
   decoder->forward(row, pool, first.logits);
   decoder->read_cell(0, first.cell);
+  const auto correction = std::ranges::find(graph.values(), kCorrection, &Value::name);
+  if (correction != graph.values().end() && correction->shape == Shape{parts.cell_size()})
+    std::ranges::transform(first.cell, correction->constant.to_floats(), first.cell.begin(), std::plus());
   graph.release_pages();
   return first;
 }

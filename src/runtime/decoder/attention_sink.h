@@ -23,6 +23,9 @@ struct AttentionSink {
 // them. So no device runs that position: it is looked up, or computed here in float.
 class AttentionSinks {
  public:
+  // A constant of the graph, if it has one, that is added to each cell that it computes.
+  static constexpr std::string_view kCorrection = "aux.sink_correction";
+
   // `graph` gives the graph to compute with, and is called only when a token is not among those `stored`.
   AttentionSinks(std::function<const Graph&()> graph, ThreadPool& threads, TensorMap stored = {})
       : graph_(std::move(graph)), threads_(&threads), stored_(std::move(stored)) {}

@@ -14,10 +14,13 @@ using Successors = SuccessorTable::Successors;
 constexpr int64_t kLogColumns = Suffix::kLength + SuccessorTable::kWidth;
 // What counts is which token is chosen, and answers are drawn at a low temperature or none.
 constexpr float kChoiceTemperature = 0.6F;
-// The least weight of a new sighting, so that the table follows the text at hand.
-constexpr float kLeastNewWeight = 0.2F;
-// By the suffix's length: how far one sighting is believed, against what shorter suffixes say.
-constexpr std::array kTrust{0.45F, 0.45F, 0.55F};
+// These two go by the suffix's length, from 0 on. The least weight of a new sighting lets the table follow the text at
+// hand.
+constexpr std::array kLeastNewWeight{0.02F, 0.1F, 0.2F, 0.3F};
+// How far one sighting is believed, against what shorter suffixes say.
+constexpr std::array kTrust{0.3F, 0.45F, 0.45F, 0.5F};
+// A suffix may lie in any of this many neighbouring entries.
+constexpr size_t kWays = 4;
 
 uint64_t hash_of(const Suffix& suffix, size_t length) {
   return XXH3_64bits(suffix.tokens.data(), length * sizeof(int32_t));
@@ -59,14 +62,20 @@ Successors SuccessorTable::from_logits(std::span<const Candidate> logits) {
   return successors;
 }
 
+size_t SuccessorTable::place_of(uint64_t hash) const {
+  const std::span ways = std::span(entries_).subspan(hash % (kEntries / kWays) * kWays, kWays);
+  const auto own = std::ranges::find(ways, hash >> 32, &Entry::check);
+  return &*(own != ways.end() ? own : std::ranges::min_element(ways, {}, &Entry::sightings)) - entries_.data();
+}
+
 void SuccessorTable::learn(const Suffix& suffix, const Successors& successors) {
-  for (size_t length = 1; length <= Suffix::kLength; ++length) {
+  for (size_t length = 0; length <= Suffix::kLength; ++length) {
     const uint64_t hash = hash_of(suffix, length);
-    Entry& entry = entries_[hash % kEntries];
+    Entry& entry = entries_[place_of(hash)];
     if (entry.check != hash >> 32) entry = {static_cast<uint32_t>(hash >> 32)};
     entry.sightings += entry.sightings < UINT16_MAX ? 1 : 0;
     entry.successors =
-        blend(entry.successors, successors, std::max(1 / static_cast<float>(entry.sightings), kLeastNewWeight));
+        blend(entry.successors, successors, std::max(1 / static_cast<float>(entry.sightings), kLeastNewWeight[length]));
   }
 }
 
@@ -91,12 +100,12 @@ void SuccessorTable::learn(const TensorMap& log, size_t vocabulary) {
 
 Successors SuccessorTable::predict(const Suffix& suffix) const {
   Successors predicted{};
-  for (size_t length = 1; length <= Suffix::kLength; ++length) {
+  for (size_t length = 0; length <= Suffix::kLength; ++length) {
     const uint64_t hash = hash_of(suffix, length);
-    const Entry& entry = entries_[hash % kEntries];
+    const Entry& entry = entries_[place_of(hash)];
     if (entry.check != hash >> 32 || entry.sightings == 0) continue;
-    const float evidence = kTrust[length - 1] * static_cast<float>(std::min(entry.sightings, 4U));
-    predicted = blend(predicted, entry.successors, evidence / (evidence + 1 - kTrust[length - 1]));
+    const float evidence = kTrust[length] * static_cast<float>(std::min(entry.sightings, 4U));
+    predicted = blend(predicted, entry.successors, evidence / (evidence + 1 - kTrust[length]));
   }
   return predicted;
 }

@@ -20,7 +20,7 @@ struct Suffix {
   std::array<int32_t, kLength> tokens{kNone, kNone, kNone};
 };
 
-// Which tokens the model has found likely after each suffix of one, two and three tokens. It is Token Recycling's
+// Which tokens the model has found likely after each suffix of up to three tokens. It is Token Recycling's
 // table (Luo et al. 2024), with longer keys and with probabilities, by which a tree is grown.
 class SuccessorTable {
  public:
@@ -46,7 +46,10 @@ class SuccessorTable {
     Successors successors{};
   };
 
-  std::vector<Entry> entries_;  // by hash; a newer suffix takes the place of an older one
+  // Its own entry, or else the least seen of those that it may take over.
+  [[nodiscard]] size_t place_of(uint64_t hash) const;
+
+  std::vector<Entry> entries_;
 };
 
 // What a compile sees while the model writes its calibration text, to seed the table.

@@ -4,7 +4,7 @@
 #include <algorithm>
 
 #include "base/error.h"
-#include "quantize/activations/rotation.h"
+#include "graph/rotation.h"
 #include "quantize/support.h"
 #include "quantize/weights/gptq.h"
 

@@ -1,6 +1,7 @@
 #include "base/machine.h"
 
 #include <fmt/format.h>
+#include <malloc.h>
 #include <pwd.h>
 #include <sched.h>
 #include <sys/resource.h>
@@ -91,6 +92,24 @@ int available_threads() {
 std::optional<int64_t> container_memory_limit(const fs::path& root) {
   return tightest(root, "memory", memory_limit_of);
 }
+
+#ifdef __GLIBC__
+MemoryReuse::MemoryReuse() {
+  mallopt(M_MMAP_MAX, 0);
+  mallopt(M_TRIM_THRESHOLD, INT32_MAX);
+}
+
+// glibc no longer adapts its thresholds once one has been set, so they get middling values.
+MemoryReuse::~MemoryReuse() {
+  mallopt(M_MMAP_MAX, 65536);
+  mallopt(M_MMAP_THRESHOLD, 4 << 20);
+  mallopt(M_TRIM_THRESHOLD, 8 << 20);
+  malloc_trim(0);
+}
+#else
+MemoryReuse::MemoryReuse() = default;
+MemoryReuse::~MemoryReuse() = default;
+#endif
 
 int64_t memory_limit() {
   const int64_t installed = int64_t{sysconf(_SC_PHYS_PAGES)} * sysconf(_SC_PAGESIZE);

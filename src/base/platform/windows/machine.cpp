@@ -17,6 +17,9 @@ int available_threads() {
   return std::max(1, allowed != 0 ? std::popcount(allowed) : static_cast<int>(std::thread::hardware_concurrency()));
 }
 
+MemoryReuse::MemoryReuse() = default;
+MemoryReuse::~MemoryReuse() = default;
+
 int64_t memory_limit() {
   MEMORYSTATUSEX memory{.dwLength = sizeof memory};
   ::GlobalMemoryStatusEx(&memory);

@@ -1,4 +1,4 @@
-#include "quantize/activations/rotation.h"
+#include "graph/rotation.h"
 
 #include <algorithm>
 #include <bit>
@@ -43,13 +43,24 @@ void Rotation::apply(std::span<float> values) const {
   for (size_t start = 0; start < values.size(); start += spread.size()) {
     const std::span<float> run = values.subspan(start, spread.size());
     std::ranges::transform(run, signs_, spread.begin(), std::multiplies());
-    hadamard(spread, block_);
-    std::ranges::fill(run, 0.0F);
-    for (size_t to = 0; to < blocks_; ++to) {
-      for (size_t from = 0; from < blocks_; ++from) {
-        const float share = mixing_[to * blocks_ + from];
-        for (size_t i = 0; i < block_; ++i) run[to * block_ + i] += share * spread[from * block_ + i];
-      }
+    mix(spread, run);
+  }
+}
+
+// Both transforms are their own inverses.
+void Rotation::undo(std::span<float> run) const {
+  std::vector<float> spread(run.begin(), run.end());
+  mix(spread, run);
+  std::ranges::transform(run, signs_, run.begin(), std::multiplies());
+}
+
+void Rotation::mix(std::span<float> spread, std::span<float> run) const {
+  hadamard(spread, block_);
+  std::ranges::fill(run, 0.0F);
+  for (size_t to = 0; to < blocks_; ++to) {
+    for (size_t from = 0; from < blocks_; ++from) {
+      const float share = mixing_[to * blocks_ + from];
+      for (size_t i = 0; i < block_; ++i) run[to * block_ + i] += share * spread[from * block_ + i];
     }
   }
 }
