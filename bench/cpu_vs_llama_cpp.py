@@ -24,7 +24,7 @@ REPOSITORY = Path(__file__).resolve().parent.parent
 HEXCAST = REPOSITORY / "build" / "hexcast"
 PEER_QUANTS = {"16a8w": "Q8_0", "16a4w": "Q4_0"}
 PROMPT, ANSWER, DEPTH = 512, 128, 4000
-CACHE: Path = llama_cpp.CACHE
+CACHE: Path = llama_cpp.DOWNLOADS
 LLAMA_TOOLS = ["llama-bench", "llama-quantize", "llama-server"]
 VECTOR_FLAGS = {"avx2", "avx_vnni", "avx512f", "avx512_vnni", "asimddp", "i8mm"}
 

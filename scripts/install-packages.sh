@@ -18,7 +18,8 @@ case "${1:-}" in
   java) packages=(default-jdk-headless) ;;
   lint) packages=(git clang-19 clang-format-19 clang-tidy-19 shellcheck) ;;
   fuzz) packages=(clang-19 libclang-rt-19-dev llvm-19 aapt android-framework-res) ;;
-  *) echo "usage: $0 build|pip|aarch64|android|windows|unit|e2e|venv|java|lint|fuzz [--check]" >&2; exit 2 ;;
+  mca) packages=(clang-19 llvm-19) ;;
+  *) echo "usage: $0 build|pip|aarch64|android|windows|unit|e2e|venv|java|lint|fuzz|mca [--check]" >&2; exit 2 ;;
 esac
 check=${2:-}
 

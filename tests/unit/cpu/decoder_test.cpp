@@ -56,7 +56,9 @@ TEST_P(DecoderKernels, MatchesTheReferenceInChunks) {
       for (const auto& [first, end] : {std::pair{0, 1}, {1, 3}, {3, 7}, {7, 34}, {34, 35}}) {
         append(outputs, runner.add(tokens, first, end).run());
       }
-      EXPECT_LT(distance(outputs, expected), tolerance) << design.heads << " heads";
+      // On ARM the inputs of every integer matrix are rounded to bytes, and not only those of the 4-bit ones.
+      const float slack = arithmetic == Arithmetic::Quick && kernels().coarse_takes_i8 ? 1.4F : 1;
+      EXPECT_LT(distance(outputs, expected), slack * tolerance) << design.heads << " heads";
     }
   }
 }

@@ -57,12 +57,30 @@ struct Precision {
   IntegerKernels Kernels::* kernels;
   DType dtype;
   float from_plain;
-  float from_portable;
+  float from_rounded;
 };
-// Coarse kernels all round alike. Fine ones round by rows on x86, and by stretches on ARM.
-constexpr std::array kPrecisions{Precision{&Kernels::fine, DType::I8, 3e-4F, 3e-4F},
-                                 Precision{&Kernels::fine, DType::I4, 3e-4F, 3e-4F},
-                                 Precision{&Kernels::coarse, DType::I4, 0.04F, 2e-5F}};
+
+std::vector<Precision> precisions_of(const Kernels& kernels) {
+  std::vector<Precision> precisions{{&Kernels::fine, DType::I8, 3e-4F, 3e-4F},
+                                    {&Kernels::fine, DType::I4, 3e-4F, 3e-4F},
+                                    {&Kernels::coarse, DType::I4, 0.04F, 2e-5F}};
+  if (kernels.coarse_takes_i8) precisions.push_back({&Kernels::coarse, DType::I8, 0.04F, 2e-5F});
+  return precisions;
+}
+
+// Coarse kernels all round like this.
+Floats rounded_to_bytes(Floats x, int64_t columns) {
+  for (auto row = x.begin(); row != x.end(); row += columns) {
+    for (int64_t first = 0; first < columns; first += kScaleColumns) {
+      const std::span stretch(row + first, row + std::min(first + kScaleColumns, columns));
+      float peak = 0;
+      for (const float value : stretch) peak = std::max(peak, std::abs(value));
+      const float scale = peak / 127;
+      for (float& value : stretch) value = std::nearbyint(value * (1 / scale)) * scale;
+    }
+  }
+  return x;
+}
 
 TEST(KernelTable, PicksWhatThisProcessorShouldGet) {
   const char* expected = std::getenv("EXPECTED_KERNELS");
@@ -70,11 +88,15 @@ TEST(KernelTable, PicksWhatThisProcessorShouldGet) {
   EXPECT_STREQ(best_kernels().name, expected);
 }
 
-TEST_P(Kernel, IntegerProductMatchesPortableAndPlainOnRaggedShapes) {
+TEST_P(Kernel, OnlyNeonMeetsI8WithCoarseActivations) {
+  EXPECT_EQ(kernels().coarse_takes_i8, std::string_view(GetParam().name).starts_with("neon"));
+}
+
+TEST_P(Kernel, IntegerProductMatchesRoundedAndPlainOnRaggedShapes) {
   std::mt19937 random(1);
   std::vector<Size> sizes{{1, 1, 2}, {25, 65, 96}, {2, 33, 1030}, {1, 17, 258}, {7, 9, 160}};
   for (int64_t rows = 1; rows <= 13; ++rows) sizes.push_back({rows, 1 + 5 * rows, 2 + 6 * rows});
-  for (const auto& [which, dtype, from_plain, from_portable] : kPrecisions) {
+  for (const auto& [which, dtype, from_plain, from_rounded] : precisions_of(kernels())) {
     for (auto [rows, outputs, columns] : sizes) {
       if (dtype == DType::I8) columns -= rows % 2;
       SCOPED_TRACE(testing::Message() << name_of(dtype) << ' ' << rows << 'x' << outputs << 'x' << columns);
@@ -82,14 +104,17 @@ TEST_P(Kernel, IntegerProductMatchesPortableAndPlainOnRaggedShapes) {
       const Floats x = random_floats(random, rows * columns);
       const Floats y = integer_product(kernels().*which, x, w);
       EXPECT_LT(distance(y, plain_product(x, rows, w, columns)), from_plain);
-      EXPECT_LT(distance(y, integer_product(kPortableKernels.*which, x, w)), from_portable);
+      // Fine kernels round by rows on x86, and by stretches on ARM.
+      const Floats rounded = which == &Kernels::coarse ? plain_product(rounded_to_bytes(x, columns), rows, w, columns)
+                                                       : integer_product(kPortableKernels.fine, x, w);
+      EXPECT_LT(distance(y, rounded), from_rounded);
       EXPECT_EQ(integer_product(kernels().*which, {x.end() - columns, x.end()}, w), Floats(y.end() - outputs, y.end()));
     }
   }
 }
 
 TEST_P(Kernel, IntegerSumsDoNotOverflow) {
-  for (const Precision& precision : kPrecisions) {
+  for (const Precision& precision : precisions_of(kernels())) {
     for (const int byte : precision.dtype == DType::I8 ? std::array{0x80, 0x7f} : std::array{0x88, 0x77}) {
       for (const int64_t columns : {2, 244, 512, 20000}) {
         const std::vector bytes(columns * bits_of(precision.dtype) / 8, static_cast<uint8_t>(byte));
@@ -106,7 +131,7 @@ TEST_P(Kernel, IntegerSumsDoNotOverflow) {
 
 TEST_P(Kernel, IntegerProductKeepsOutliersZerosAndNansToTheirOwnRows) {
   std::mt19937 random(2);
-  for (const Precision& precision : kPrecisions) {
+  for (const Precision& precision : precisions_of(kernels())) {
     const Weight w = random_matrix(random, precision.dtype, 1, 64);
     Floats x = random_floats(random, 4 * 64);
     std::fill_n(x.begin(), 64, 0.F);

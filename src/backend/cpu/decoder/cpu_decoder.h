@@ -19,7 +19,7 @@ class KvCache;
 enum class Arithmetic : uint8_t {
   Float,    // float activations and cache, over weights of any type read where they lie
   Integer,  // for speed: integer weights against activations quantized to 16 bits as they come; an F16 cache
-  Quick,    // the same, but 4-bit weights meet activations of 8 bits
+  Quick,    // the same, but 4-bit weights meet activations of 8 bits, and on ARM so do 8-bit ones
 };
 
 // Sees values as they are computed, on the thread that called forward.

@@ -36,7 +36,8 @@ Projector::Projector(const Graph& graph, ThreadPool& threads, const Kernels& ker
     if (arithmetic == Arithmetic::Float || !weight.scales.present()) continue;
     Packed& layout = packed_[static_cast<size_t>(id)];
     layout.dtype = weight.values.dtype();
-    layout.kernels = arithmetic == Arithmetic::Quick && layout.dtype == DType::I4 ? &kernels.coarse : &kernels.fine;
+    const bool is_coarse = arithmetic == Arithmetic::Quick && (layout.dtype == DType::I4 || kernels.coarse_takes_i8);
+    layout.kernels = is_coarse ? &kernels.coarse : &kernels.fine;
     layout.outputs = weight.values.rows();
     layout.blocks = blocks_in(layout.outputs, kOutputBlock);
     layout.block_bytes =

@@ -9,14 +9,21 @@ namespace hexcast::cpu {
 // A row becomes `Limbs` lines of bytes, of which the second holds what the first rounded away. Lines lie as
 // [tile][step][line][column]. A row's scales are its sum, and then [stretch][limb].
 // A word of 4-bit weights has a quad of columns in its low nibbles and the next in its high ones. They are stored
-// plus 8, because x86 multiplies only unsigned by signed bytes, and the row's sum takes that out again.
+// plus 8, because x86 multiplies only unsigned by signed bytes, and the row's sum takes that out again. 8-bit weights
+// need an Isa with kSignedWeights.
 template <class Isa, int Limbs>
 class ByteKernels {
  public:
+  static constexpr bool kTakesI8 = requires { Isa::kSignedWeights; };
+
   static void pack(const MatrixView& w, int64_t padded_columns, PackedBlock packed) {
-    if (w.dtype == DType::I8) return P::template pack<8>(w, padded_columns, packed, [](Words words) { return words; });
+    if (w.dtype == DType::I8) {
+      P::template pack<8>(w, padded_columns, packed, [](Words words) { return words; });
+      return order_steps<8>(padded_columns, packed);
+    }
     P::template pack<4>(w, padded_columns, packed,
                         [](Words words) { return P::swap_middle_nibbles(P::swap_middle_bytes(words)) ^ 0x88888888U; });
+    order_steps<4>(padded_columns, packed);
   }
 
   static void quantize(const float* x, int64_t columns, const QuantizedRows& into, int64_t row) {
@@ -42,7 +49,7 @@ class ByteKernels {
   }
 
   static void multiply(const IntegerProduct& product) {
-    if constexpr (Limbs > 1) {
+    if constexpr (kTakesI8) {
       if (product.dtype == DType::I8) return multiply_block<8>(product);
     }
     multiply_block<4>(product);
@@ -62,6 +69,8 @@ class ByteKernels {
 
   template <int Lines>
   static constexpr bool kInLinePairs = Lines % 2 == 0 && requires { &Isa::add_line_pair; };
+  template <int Lines>
+  static constexpr bool kAsLoneLine = Lines == 1 && requires { &Isa::add_lone_line; };
 
   // Moves what bytes can hold from `rest` to `total`, and gives their scale. A NaN spoils the total, and so the row.
   static float take_bytes(Stretch& rest, uint8_t* bytes, Floats& total) {
@@ -86,7 +95,28 @@ class ByteKernels {
     if constexpr (Bits == 8) {
       return V::template load<Words>(step + (quad * 2 + half) * sizeof(Words));
     } else {
-      return (V::template load<Words>(step + half * sizeof(Words)) >> (4 * quad)) & 0x0f0f0f0fU;
+      const auto words = V::template load<Words>(step + half * sizeof(Words));
+      if constexpr (requires { &Isa::high_nibbles; }) {
+        if (quad == 1) return Isa::high_nibbles(words);
+      }
+      return (words >> (4 * quad)) & 0x0f0f0f0fU;
+    }
+  }
+
+  // Lets an Isa exchange words between the two quads of a step, once and not in every product.
+  template <int Bits>
+  static void order_steps(int64_t padded_columns, PackedBlock packed) {
+    if constexpr (requires { &Isa::order_quads; }) {
+      for (int64_t i = 0; i < kOutputBlock / P::kOutputs * padded_columns / kStep; ++i) {
+        std::byte* step = packed.data + i % kPlanes * packed.plane_stride + i / kPlanes * P::template kStepBytes<Bits>;
+        for (int half = 0; half < 2; ++half) {
+          Words low = weights_of<Bits>(step, 0, half);
+          Words high = weights_of<Bits>(step, 1, half);
+          Isa::order_quads(low, high);
+          V::store(step + half * sizeof(Words), Bits == 8 ? low : low | high << 4);
+          if (Bits == 8) V::store(step + (2 + half) * sizeof(Words), high);
+        }
+      }
     }
   }
 
@@ -120,6 +150,22 @@ class ByteKernels {
     }
   }
 
+  // Loads are what a lone line waits for, so each load of its inputs serves two steps.
+  template <int Bits>
+  [[gnu::always_inline]] static void add_lone_block(Words (&sums)[2][2], const std::byte*& panel, int64_t plane_stride,
+                                                    const std::byte* x) {
+    const Words inputs[] = {V::template load<Words>(x), V::template load<Words>(x + 2 * kStep)};
+    int step = 0;
+    const auto add = [&](const std::byte* w) __attribute__((always_inline)) {
+      for (int half = 0; half < 2; ++half) {
+        Isa::add_lone_line(sums[0][half], sums[1][half], weights_of<Bits>(w, 0, half), weights_of<Bits>(w, 1, half),
+                           inputs[step / 2], step % 2 == 1);
+      }
+      ++step;
+    };
+    P::template for_each_step<Bits, true>(panel, plane_stride, kColumnBlock, add);
+  }
+
   template <int Bits, int Rows>
   [[gnu::noinline]] static void multiply_tile(const IntegerProduct& product, int64_t row, int64_t output) {
     constexpr int kLines = Rows * Limbs;
@@ -142,11 +188,17 @@ class ByteKernels {
       constexpr bool kOneBlock = Isa::kQuadRunColumns == kColumnBlock;
       const int64_t run = kOneBlock ? kColumnBlock : V::fewer(Isa::kQuadRunColumns, columns - first);
       Words sums[kChains * kLines][2] = {};
-      const auto add = [&](const std::byte* w) __attribute__((always_inline)) {
-        add_step<Bits, kLines, kChains>(sums, w, x);
-        x += kLines * kStep;
-      };
-      P::template for_each_step<Bits, (Rows == 1 || kOneBlock)>(panel, plane_stride, run, add);
+      if constexpr (kAsLoneLine<kLines>) {
+#pragma GCC unroll 1
+        for (const std::byte* end = x + run; x < end; x += kColumnBlock)
+          add_lone_block<Bits>(sums, panel, plane_stride, x);
+      } else {
+        const auto add = [&](const std::byte* w) __attribute__((always_inline)) {
+          add_step<Bits, kLines, kChains>(sums, w, x);
+          x += kLines * kStep;
+        };
+        P::template for_each_step<Bits, (Rows == 1 || kOneBlock)>(panel, plane_stride, run, add);
+      }
       // Keeps the totals in memory, which leaves the registers to the sums.
       if (Rows > 1) asm("" : "+m"(totals));
       add_run<kLines, kChains>(sums, scales + 1 + first / kScaleColumns * Limbs, scales_per_row, totals);
@@ -163,6 +215,8 @@ class ByteKernels {
       const int half = i % 2;
       if constexpr (kInLinePairs<Lines>) {
         if (line % 2 == 0) Isa::part_line_pair(sums[line][half], sums[line + 1][half]);
+      } else if constexpr (kAsLoneLine<Lines>) {
+        Isa::part_lone_line(sums[0][half], sums[1][half]);
       }
       auto sum = Isa::quad_sums(sums[line][half]);
       if constexpr (Chains == 2) sum += Isa::quad_sums(sums[1][half]);

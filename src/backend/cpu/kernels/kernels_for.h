@@ -18,6 +18,7 @@ consteval Kernels kernels_for() {
   return {
       .fine = kIntegerKernels<Fine>,
       .coarse = kIntegerKernels<ByteKernels<Isa, 1>>,
+      .coarse_takes_i8 = ByteKernels<Isa, 1>::kTakesI8,
       .multiply_floats = FloatKernels<Isa>::multiply,
       .to_int16 = Int16Kernels<Isa>::to_int16,
       .multiply_int16 = Int16Kernels<Isa>::multiply,

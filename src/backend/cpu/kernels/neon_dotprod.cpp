@@ -5,10 +5,6 @@ namespace hexcast::cpu {
 namespace {
 
 struct NeonDotprod : NeonBase<NeonDotprod> {
-  static Words add_quad_products(Words sums, Words weights, Words inputs) {
-    return words_of(vdotq_s32(ints_of(sums), bytes_of(weights), bytes_of(inputs)));
-  }
-
   // One step of two lines, whose eight bytes each are in `inputs`, against both of its quads of signed weights.
   static void add_line_pair(Words& first, Words& second, Words low_quad, Words high_quad, Words inputs) {
     const int8x16_t low = bytes_of(low_quad);
@@ -19,6 +15,22 @@ struct NeonDotprod : NeonBase<NeonDotprod> {
   }
   // Leaves each line's sums in its own vector, where they already are.
   static void part_line_pair(Words& /*first*/, Words& /*second*/) {}
+
+  // The earlier or later of the two steps of a lone line that are in `inputs`, into two vectors of partial sums.
+  static void add_lone_line(Words& first, Words& second, Words low_quad, Words high_quad, Words inputs, bool is_later) {
+    const int8x16_t low = bytes_of(low_quad);
+    const int8x16_t high = bytes_of(high_quad);
+    const int8x16_t x = bytes_of(inputs);
+    if (is_later) {
+      first = words_of(vdotq_laneq_s32(ints_of(first), low, x, 2));
+      second = words_of(vdotq_laneq_s32(ints_of(second), high, x, 3));
+    } else {
+      first = words_of(vdotq_laneq_s32(ints_of(first), low, x, 0));
+      second = words_of(vdotq_laneq_s32(ints_of(second), high, x, 1));
+    }
+  }
+  // Leaves each output's two partial sums in its own lane of each vector, where they already are.
+  static void part_lone_line(Words& /*first*/, Words& /*second*/) {}
 };
 
 }  // namespace

@@ -13,6 +13,7 @@ struct NeonBase {
   static constexpr int kIntegerRows = 12;
   static constexpr int kFloatRows = 8;
   static constexpr int64_t kQuadRunColumns = kScaleColumns;
+  static constexpr bool kSignedWeights = true;
 
   using Floats = float32x4_t;
   using Ints = int32x4_t;
@@ -27,6 +28,7 @@ struct NeonBase {
     return sums + words_of(vpaddq_s32(vmull_s16(vget_low_s16(a), vget_low_s16(b)), vmull_high_s16(a, b)));
   }
   static Ints quad_sums(Words sums) { return ints_of(sums); }
+  static Words high_nibbles(Words words) { return vreinterpretq_u32_u8(vshrq_n_u8(vreinterpretq_u8_u32(words), 4)); }
 
   static Floats from_f16(Halves x) { return vcvt_f32_f16(vreinterpret_f16_u16(x)); }
   static Halves to_f16(Floats x) { return vreinterpret_u16_f16(vcvt_f16_f32(x)); }

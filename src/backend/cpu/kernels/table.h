@@ -126,7 +126,8 @@ struct IntegerKernels {
 
 struct Kernels {
   IntegerKernels fine;    // activations of 16 bits
-  IntegerKernels coarse;  // of 8 bits, at twice the speed; only for I4, whose own error hides theirs
+  IntegerKernels coarse;  // of 8 bits, at twice the speed
+  bool coarse_takes_i8;   // as well as I4
   void (*multiply_floats)(const FloatProduct& product);
   void (*to_int16)(const float* x, int64_t columns, Int16Row& into);
   void (*multiply_int16)(const Int16Gemm& product);
