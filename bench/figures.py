@@ -10,6 +10,7 @@ import json
 import os
 import re
 import sys
+import tempfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -28,6 +29,7 @@ import usage
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 CPU_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
+LARGE_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 HEXCAST = cpu.HEXCAST
 BUNDLES = {quant: cpu.REPOSITORY / "build" / "bench" / f"{quant}.hexcast" for quant in ("16a8w", "16a4w")}
 PAGE = cpu.REPOSITORY / "docs" / "performance.md"
@@ -62,20 +64,23 @@ def measure_compile() -> str:
     rows = [["Recipe", "Time", "Peak memory", "Context binaries"]]
     for quant, bundle in BUNDLES.items():
         bundle.parent.mkdir(exist_ok=True)
-        options = ["--soc", "SA8255", "--context", "1024", "--prefill", "128", "--quant", quant, "-o", str(bundle)]
-        used = usage.measure(HEXCAST, "compile", MODEL, *options)
+        options = ["--soc", "SA8255", "--context", "1024", "--quant", quant, "-o", str(bundle)]
+        with tempfile.TemporaryDirectory() as no_tuning:
+            hub = f"HF_HOME={huggingface_hub.constants.HF_HOME}"
+            used = usage.measure("env", f"XDG_CACHE_HOME={no_tuning}", hub, HEXCAST, "compile", MODEL, *options)
         size = hexcast("inspect", bundle)["targets"][0]["bytes"]
         rows.append([quant, *used.cells(), f"{size / 1e6:.0f} MB"])
     return f"{cpu.describe_host()}, {os.cpu_count()} cores.\n\n{table(*rows)}"
 
 
 def measure_cycles() -> str:
-    rows = [["Estimated cycles", "A prompt of 1024 tokens", "One token"]]
-    rows.append(["ExecuTorch, 8 bits", f"{PEER_PROMPT_CYCLES:,}", f"{PEER_TOKEN_CYCLES:,}"])
+    rows = [["Estimated cycles", "A prompt of 1024 tokens", "One token", "A prompt of 100"]]
+    rows.append(["ExecuTorch, 8 bits", f"{PEER_PROMPT_CYCLES:,}", f"{PEER_TOKEN_CYCLES:,}", ""])
     for quant, bundle in BUNDLES.items():
         result = hexcast("bench", bundle, "--device", "htp", "-p", 1024, "-n", 1024)
         pairs = [(result["prefill_cycles"], PEER_PROMPT_CYCLES), (result["decode_cycles_per_token"], PEER_TOKEN_CYCLES)]
         rows.append([f"hexcast, {quant}", *(f"{ours:,} ({theirs / ours:.2f}× faster)" for ours, theirs in pairs)])
+        rows[-1].append(f"{hexcast('bench', bundle, '--device', 'htp', '-p', 100, '-n', 1)['prefill_cycles']:,}")
     return table(*rows)
 
 
@@ -127,12 +132,46 @@ def measure_sinks() -> str:
 
 def measure_speculation() -> str:
     rows = [["Estimated cycles a token", "Tokens", "Plain", "Speculative", "Plain ÷ speculative", "Equal answers"]]
-    for name, prompts in speculation.tasks(WIKITEXT).items():
-        result = speculation.measure(lambda *options: hexcast("run", BUNDLES["16a8w"], *options), prompts)
+    for name, (prompts, sampling) in speculation.tasks(WIKITEXT).items():
+        result = speculation.measure(functools.partial(hexcast, "run", BUNDLES["16a8w"], *sampling), prompts)
         per_token = [f"{cycles // result.tokens:,}" for cycles in (result.plain_cycles, result.speculative_cycles)]
         ratio = f"{result.plain_cycles / result.speculative_cycles:.2f}"
         rows.append([name, str(result.tokens), *per_token, ratio, f"{result.equal_answers} of {len(prompts)}"])
     return table(*rows)
+
+
+def measure_host() -> str:
+    with tempfile.TemporaryDirectory(dir=cpu.REPOSITORY / "build") as scratch:
+        qwen3 = Path(scratch, "bundle")
+        file = real_size.qwen3(Path(scratch, "model"))[1]
+        hexcast("compile", file, "--soc", "SA8255", "--context", 1024, "-o", qwen3)
+        rows = [["The host's time, beside the NPU's estimate", "A prompt of 1024 tokens", "One token"]]
+        for name, bundle in (("SmolLM2-135M", BUNDLES["16a8w"]), ("Qwen3-0.6B's shape", qwen3)):
+            result = hexcast("bench", bundle, "--device", "htp", "-p", 1024, "-n", 1024)
+            rows.append([name, *(f"{result[f'{part}_host_share']:.1%}" for part in ("prefill", "decode"))])
+    return table(*rows)
+
+
+def measure_large() -> str:
+    bundle = BUNDLES["16a4w"].with_name("large.hexcast")
+    bundle.parent.mkdir(exist_ok=True)
+    folder = checkpoint(LARGE_MODEL)
+    with tempfile.TemporaryDirectory(dir=bundle.parent) as cache:
+        fresh = ("env", f"XDG_CACHE_HOME={cache}", HEXCAST)
+        start = usage.measure(*fresh, "run", folder, "-p", "Hello", "-n", 1, "--device", "cpu")
+        used = usage.measure(*fresh, "compile", folder, "--soc", "SA8255", "--context", 1024, "-o", bundle)
+    cycles = hexcast("bench", bundle, "--device", "htp", "-p", 1024, "-n", 1024)
+    size = sum(file.stat().st_size for file in bundle.rglob("*") if file.is_file())
+    divergence = hexcast("eval", bundle, "--reference", folder, "--text", WIKITEXT, "--tokens", 512, "--device", "sim")
+    return table(
+        ["SmolLM2-1.7B-Instruct, 16a4w", ""],
+        ["Estimated cycles for a prompt of 1024 tokens", f"{cycles['prefill_cycles']:,}"],
+        ["Estimated cycles for one token", f"{cycles['decode_cycles_per_token']:,}"],
+        ["KL on `--device sim`, over 512 tokens of WikiText-2", f"{divergence['kl']:.3f}"],
+        ["Compile, on two cores", ", ".join(used.cells())],
+        ["Bundle", f"{size / 1e9:.2f} GB"],
+        ["From the checkpoint to the first token on the CPU, at 8 bits", start.cells()[0]],
+    )
 
 
 @functools.cache
@@ -176,7 +215,9 @@ PARTS: dict[str, Callable[[], str]] = {
     "accuracy": measure_accuracy,
     "speculation": measure_speculation,
     "sinks": measure_sinks,
+    "host": measure_host,
     "emulator": measure_emulator,
+    "large": measure_large,
     "cpu": measure_cpu,
     "serving": measure_serving,
     "onnx_npu": lambda: table(*onnx_npu.measure(WIKITEXT)),

@@ -1,4 +1,4 @@
-"""What speculative decoding saves on the NPU: greedy answers on the simulator, with QNN's estimates for every call."""
+"""What speculative decoding saves on the NPU: answers on the simulator, with QNN's estimates for every call."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -27,11 +27,14 @@ class Result(NamedTuple):
     equal_answers: int
 
 
-def tasks(text: Path) -> dict[str, list[str]]:
+def tasks(text: Path) -> dict[str, tuple[list[str], tuple[object, ...]]]:
+    """The prompts, and how to sample."""
     paragraphs = [line for line in text.read_text(encoding="utf-8").splitlines() if line.strip()][:10]
+    greedy = ("--temperature", 0)
     return {
-        "Repeating ten paragraphs": [f"Repeat the following paragraph exactly.\n\n{part}" for part in paragraphs],
-        "Ten open questions": OPEN_QUESTIONS,
+        "Repeating ten paragraphs": ([f"Repeat the following paragraph exactly.\n\n{part}" for part in paragraphs], greedy),
+        "Ten open questions": (OPEN_QUESTIONS, greedy),
+        "The same, at the default temperature": (OPEN_QUESTIONS, ("--seed", 1)),
     }
 
 
@@ -50,12 +53,13 @@ def measure(run: Callable[..., Any], prompts: list[str]) -> Result:
     """`run` takes the options of `hexcast run`, and returns its JSON."""
     results = []
     for prompt in prompts:
-        options = ("-p", prompt, "--device", "sim", "--temperature", 0)
-        guessed = run(*options, "-n", MOST_TOKENS)
-        length = length_before_loop(guessed["tokens"])
-        if length < MOST_TOKENS:
-            guessed = run(*options, "-n", length)
-        plain = run(*options, "-n", length, "--no-guess")
-        equal = plain["tokens"] == guessed["tokens"]
-        results.append(Result(length, plain["estimated_cycles"], guessed["estimated_cycles"], equal))
+        options = ("-p", prompt, "--device", "sim")
+        speculative = run(*options, "-n", MOST_TOKENS)
+        length = length_before_loop(speculative["tokens"])
+        written = len(speculative["tokens"])
+        if length < written:
+            speculative = run(*options, "-n", length)
+        plain = run(*options, "-n", length if length < written else MOST_TOKENS, "--no-guess")
+        equal = plain["tokens"] == speculative["tokens"]
+        results.append(Result(length, plain["estimated_cycles"], speculative["estimated_cycles"], equal))
     return Result(*map(sum, zip(*results, strict=True)))

@@ -94,8 +94,7 @@ class VariantChooser {
     const auto [latest, is_first] = latest_.try_emplace(call.tokens, usual_best(call));
     DecoderVariant start = latest->second;
     start.blocks = has_large_triangle(call) && start.token_rows % 4 == 0 ? 4 : 1;
-    start.slices =
-        slices_.value_or(call.tokens >= kLargeCall && is_large_ && htp::suits({.slices = 4}, model_, 1) ? 4 : 1);
+    start.slices = slices_.value_or(1);
     if (htp::is_short(call) && short_) std::tie(start.norm, start.rotary) = std::tie(short_->norm, short_->rotary);
 
     std::vector<VariantChoices> variants{start.choices()};

@@ -117,6 +117,13 @@ Error too_large(const Soc& soc, const Sizes& sizes, const PlanRequest& request, 
 
 std::vector<CompiledGraph> plan_graphs(const Graph& graph, const Soc& soc, const PlanRequest& request) {
   const Layers parts(graph);
+  for (const Node& node : graph.nodes()) {
+    constexpr int64_t kWronglyComputed = 32;
+    if (node.op != Op::GatedMlp || graph.width(node.inputs[mlp::Down]) > kWronglyComputed) continue;
+    throw Error(fmt::format("{} has only {} channels, and QNN computes so narrow an MLP wrongly", node.name,
+                            graph.width(node.inputs[mlp::Down])),
+                "leave out --soc to run this model on the CPU");
+  }
   const Sizes sizes = sizes_of(graph, parts, request);
   const auto total = [&](int64_t layer_copies, int64_t head_copies) {
     return layer_copies * sizes.layers + head_copies * sizes.head + sizes.cache;

@@ -26,7 +26,7 @@ def test_a_crash_is_our_error(hexcast, compile_with):
     message = compile_with(hexcast.error, FAULT_CRASH="Softmax")
     assert all(part in message for part in ("crashed", "signal 11", "Softmax", "layers.0.attention"))
     # The two binaries are compiled side by side, so either may crash first.
-    assert re.search("finalizing (ar1_cl128_1_of_1|head_ar1)\n", compile_with(hexcast.error, FAULT_CRASH="finalize"))
+    assert re.search("finalizing (ar8_cl128_1_of_1|head_ar16)\n", compile_with(hexcast.error, FAULT_CRASH="finalize"))
 
 
 def test_a_failing_candidate_is_dropped(hexcast, compile_with, kl_of, tmp_path):

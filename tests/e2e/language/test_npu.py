@@ -8,7 +8,7 @@ import pytest
 from tiny_models import FAMILIES, KL_BOUND, reference_logits, token_ids
 
 GENERATIONS = ["QCS6490", "SA8295", "SM8475", "SM8550", "SC8380XP", "SM8650", "SM8750", "SM8850"]
-LONG = ("--context", 1024, "--prefill", 128, "--soc", "SA8255")
+LONG = ("--context", 1024, "--soc", "SA8255")
 
 
 @pytest.mark.parametrize("family", FAMILIES)
@@ -72,8 +72,8 @@ def test_decoding_follows_the_float_model(guessing, device, hexcast, tiny_bundle
 def test_the_cache_moves_up_through_the_context_lengths(hexcast, tiny_bundle, kl_of):
     bundle = tiny_bundle("llama", *LONG)
     names = {graph["name"] for graph in hexcast.json("inspect", bundle)["targets"][0]["graphs"]}
-    assert {"ar128_cl256_1_of_1", "ar128_cl512_1_of_1", "ar1_cl256_1_of_1", "ar8_cl1024_1_of_1", "head_ar1"} <= names
-    assert kl_of("llama", bundle, "--device", "htp", tokens=389) < KL_BOUND
+    assert {"ar128_cl512_1_of_1", "ar128_cl1024_1_of_1", "ar8_cl512_1_of_1", "ar16_cl1024_1_of_1", "head_ar16"} <= names
+    assert kl_of("llama", bundle, "--device", "htp", tokens=600) < KL_BOUND
 
 
 def test_bench_adds_up_the_estimates(hexcast, tiny_bundle):
@@ -81,9 +81,11 @@ def test_bench_adds_up_the_estimates(hexcast, tiny_bundle):
     cycles = {graph["name"]: graph["cycles"] for graph in hexcast.json("inspect", bundle)["targets"][0]["graphs"]}
     result = hexcast.json("bench", bundle, "--device", "htp", "-p", 1024, "-n", 100)
     assert result["estimated"]
-    prefill = sum(2 * cycles[f"ar128_cl{context}_1_of_1"] for context in (256, 512, 768, 1024))
-    assert result["prefill_cycles"] == prefill + cycles["head_ar1"]
-    assert result["decode_cycles_per_token"] == cycles["ar1_cl256_1_of_1"] + cycles["head_ar1"]
+    assert result["prefill_cycles"] == cycles["ar512_cl544_1_of_1"] + cycles["ar512_cl1024_1_of_1"] + cycles["head_ar16"]
+    shortest = min(cycles[f"ar{tokens}_cl512_1_of_1"] for tokens in (8, 16))
+    assert result["decode_cycles_per_token"] == shortest + cycles["head_ar16"]
+    short_prompt = hexcast.json("bench", bundle, "--device", "htp", "-p", 100, "-n", 1)
+    assert short_prompt["prefill_cycles"] == cycles["ar128_cl512_1_of_1"] + cycles["head_ar16"]
     assert "estimate" in hexcast("bench", bundle, "--device", "htp").stdout
 
 

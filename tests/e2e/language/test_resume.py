@@ -65,7 +65,7 @@ def test_each_run_goes_on_from_the_last(hexcast, model, undisturbed, tmp_path):
     run_until("bundle/weights.safetensors", signal.SIGKILL)
     assert next(stage_of(bundle).glob("scratch/layer_0_*")).stat().st_mtime_ns == first_layer
     run_until("bundle/htp/SA8295/head*", signal.SIGTERM)
-    binary = "htp/SA8295/ar1_cl64_1_of_2.bin"
+    binary = "htp/SA8295/ar8_cl64_1_of_2.bin"
     written = (stage_of(bundle) / "bundle" / binary).stat().st_mtime_ns
 
     printed = hexcast("compile", model, *FOUR_BITS, "-o", bundle).stderr

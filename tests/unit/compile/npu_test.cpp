@@ -8,6 +8,7 @@
 #include "backend/htp/lower/decoder/variant.h"
 #include "backend/htp/qnn/qnn_compiler.h"
 #include "backend/htp/qnn/qnn_executor.h"
+#include "backend/htp/run/call_plan.h"
 #include "backend/htp/run/hybrid_decoder.h"
 #include "backend/htp/run/npu_decoder.h"
 #include "backend/htp/run/simulator.h"
@@ -48,7 +49,8 @@ Graph model_with(Reach reach) {
                           .norm_gains = reach.window != 0,
                           .layers = reach.window + reach.taps != 0 ? 3 : 2,
                           .window = reach.window,
-                          .taps = reach.taps});
+                          .taps = reach.taps,
+                          .mlp_width = 128});
 }
 
 class Npu : public testing::TestWithParam<Reach> {
@@ -123,6 +125,8 @@ TEST_P(Npu, EveryVariantGivesTheSameLogits) {
       htp::DecoderVariant variant;
       for (const auto& parameter : htp::DecoderVariant::parameters())
         variant.*parameter.choice = parameter.values[pick % parameter.values.size()];
+      variant.blocks = std::min(variant.blocks, variant.token_rows);
+      variant.slices = std::min(variant.slices, 2);  // four would be too narrow here
       std::vector graphs{sized(std::max(16, variant.token_rows), kContext), sized(8, 0)};
       graphs[0].variant = variant.choices();
       SCOPED_TRACE(fmt::format("{}, choice {}", name, pick));
@@ -156,6 +160,74 @@ TEST_P(Npu, AnyMixOfCallsAndRollBacksKeepsTheCacheRight) {
       ASSERT_LT(distance(logits, expected_rows(graph, session.tokens(), first)), tolerance) << "step " << step;
     }
   }
+}
+
+// Bit for bit on the simulator, through calls of two sizes and two lengths.
+TEST_P(Npu, ATreeOfDraftsGivesTheLogitsOfPlainDecoding) {
+  const Soc& soc = find_soc("SA8255");
+  std::vector graphs{sized(16, 0)};
+  for (const int32_t context : {32, kContext}) {
+    graphs.insert(graphs.end(), {sized(8, context), sized(16, context)});
+    graphs.back().verifies_drafts = true;
+  }
+  const bool branches = GetParam().taps == 0;
+  for (const bool is_simulated : {true, false}) {
+    const auto executor = [&] { return is_simulated ? htp::make_simulator(graph, soc, threads) : emulator(soc); };
+    Session plain = open(soc, graphs, executor()), drafting = open(soc, graphs, executor());
+    const Tokens text = random_tokens(is_simulated ? 48 : 20, 4);
+    std::mt19937 random(5);
+    for (size_t length = 2; length + 4 < text.size(); ++length) {
+      std::vector<Draft> drafts;
+      const size_t right = random() % 5;
+      for (int32_t depth = 0, parent = Draft::kRoot; depth < 4; ++depth) {
+        const int32_t token = text[length + depth], wrong = (token + 1) % static_cast<int32_t>(cpu::kVocabulary);
+        if (branches) drafts.insert(drafts.end(), {{wrong, parent}, {token, static_cast<int32_t>(drafts.size())}});
+        drafts.push_back({token, parent});
+        parent = static_cast<int32_t>(drafts.size()) - 1;
+      }
+      drafting.catch_up(std::span(text).first(length), 1, drafts);
+      for (size_t step = 0; step <= right; ++step) {
+        const std::span<const float> logits = step == 0 ? drafting.last_logits(0) : drafting.accept(text[length]);
+        if (logits.empty()) break;  // it overflowed
+        length += step == 0 ? 0 : 1;
+        const std::span<const float> expected = plain.catch_up(std::span(text).first(length), 1);
+        ASSERT_LE(distance(logits, Floats(expected.begin(), expected.end())), is_simulated ? 0 : tolerance / 2)
+            << length;
+      }
+    }
+    EXPECT_GT(drafting.tokens().size(), text.size() - 8);
+  }
+}
+
+TEST(Variants, AnMlpIsNeverCutIntoSlicesThatQnnGetsWrong) {
+  EXPECT_TRUE(htp::suits({.slices = 2}, model_with({}), 8));
+  EXPECT_FALSE(htp::suits({.slices = 4}, model_with({}), 8));
+  EXPECT_THAT(refusal([] { plan_graphs(cpu::make_graph({.mlp_width = 32}), find_soc("SM8650"), {64, 16}); }),
+              HasSubstr("only 32 channels"));
+}
+
+TEST(CallPlan, CoversAPromptWithTheCheapestCalls) {
+  const auto costing = [](int32_t tokens, int32_t context, uint64_t cycles) {
+    return CompiledGraph{.tokens = tokens, .context = context, .cycles = cycles};
+  };
+  const std::vector graphs{costing(8, 0, 1),        costing(8, 1024, 48),   costing(128, 512, 82),
+                           costing(128, 1024, 106), costing(512, 544, 220), costing(512, 1024, 265)};
+  const htp::CallPlan plan(graphs);
+  const auto calls = [&](int32_t rows, int32_t filled) {
+    std::vector<int32_t> sizes;
+    while (rows > 0) {
+      const htp::CallPlan::Step step = plan.next(rows, filled);
+      sizes.push_back(step.chain->tokens);
+      rows -= step.rows;
+      filled += step.rows;
+    }
+    return sizes;
+  };
+  EXPECT_THAT(calls(1023, 1), testing::ElementsAre(512, 512));
+  EXPECT_THAT(calls(200, 1), testing::ElementsAre(128, 128));
+  EXPECT_THAT(calls(300, 1), testing::ElementsAre(512));
+  EXPECT_THAT(calls(515, 1), testing::UnorderedElementsAre(8, 512));
+  EXPECT_THAT(calls(12, 1012), testing::ElementsAre(8, 8));
 }
 
 TEST_P(Npu, HybridCallsTheNpuForThePromptAlone) {
@@ -242,9 +314,9 @@ TEST(Plan, ChipsThatCannotShareGetAsManyCopiesAsFit) {
   const auto plan = [](int layers) {
     return plan_graphs(large_model(2048, layers), find_soc("SA8295"), {1024, 128, 0, false, 8});
   };
-  EXPECT_THAT(call_sizes(plan(2)), testing::ElementsAre(1, 8, 128));
-  EXPECT_THAT(call_sizes(plan(16)), testing::ElementsAre(8, 128));
-  EXPECT_THAT(call_sizes(plan(40)), testing::ElementsAre(8));
+  EXPECT_THAT(call_sizes(plan(2)), testing::ElementsAre(8, 16, 128));
+  EXPECT_THAT(call_sizes(plan(16)), testing::ElementsAre(16, 128));
+  EXPECT_THAT(call_sizes(plan(40)), testing::ElementsAre(16));
   EXPECT_EQ(plan(2).front().shards, 1);
   EXPECT_EQ(plan(16).front().shards, 3);
 }

@@ -22,6 +22,7 @@ struct Design {
   std::vector<DType> dtypes{DType::I8, DType::I4, DType::I8};
   int64_t taps = 0;      // if not 0, the even layers have a short convolution
   bool doubled = false;  // the stream is added to itself at the end, which only the CPU takes
+  int64_t mlp_width = 34;
 };
 
 inline Graph make_graph(const Design& design) {
@@ -74,7 +75,8 @@ inline Graph make_graph(const Design& design) {
                                    extra(q_width, 0), extra(kv_width, 0), extra(kv_width, 0), extra(width, 0),
                                    extra(design.head_size, 1), extra(design.head_size, 1)}));
     }
-    add(node(Op::GatedMlp, {normed(), matrix(34, width), matrix(34, width), matrix(width, 34)}));
+    add(node(Op::GatedMlp, {normed(), matrix(design.mlp_width, width), matrix(design.mlp_width, width),
+                            matrix(width, design.mlp_width)}));
   }
   if (design.doubled) x = node(Op::Add, {x, x});
   node(Op::Linear, {normed(), matrix(kVocabulary, width), extra(kVocabulary, 0)});

@@ -175,7 +175,9 @@ TEST_F(Quantizing, TheBranchThatMattersIsFound) {
 
   const std::vector<Sensitivity> ranked = measure_sensitivities(eight_bit, passages, threads, reporter);
   EXPECT_THAT(MixedPrecision(ranked, 0.19).matrices(), testing::ElementsAreArray(loud));
-  const Graph four_bit = round_layers(model, eight_bit, {ranked, 0}, passages);
+  Graph four_bit = round_layers(model, eight_bit, {ranked, 0}, passages);
+  EXPECT_THAT(find_sink_weights(four_bit, eight_bit, passages, threads, reporter), testing::IsEmpty());
+  four_bit.replace_constant(loud[2], to_weight(Matrix(four_bit.shape(loud[2])[0], four_bit.width(loud[2]))));
   EXPECT_EQ(find_sink_weights(four_bit, eight_bit, passages, threads, reporter), loud);
 }
 

@@ -47,7 +47,7 @@ TEST(Generate, AllocatesNothingPerToken) {
     // The widest call sizes the buffers.
     session.feed({cpu::random_tokens(8, 1), 8});
     session.feed({Tokens{1}});
-    const Request request{.prompt = cpu::random_tokens(5, 2), .drafter = prompt_lookup({.most = 7, .free = true})};
+    const Request request{.prompt = cpu::random_tokens(5, 2), .drafter = recycling_drafter(DraftCost::linear(7, 0))};
     std::vector<int64_t> counts;
     counts.reserve(kCells);
     const int64_t at_start = allocations;

@@ -1,3 +1,5 @@
+#include <set>
+
 #include "runtime/decoder/generate.h"
 
 #include <gmock/gmock.h>
@@ -5,6 +7,7 @@
 #include "backend/cpu/decoder/cpu_decoder.h"
 #include "base/refusal.h"
 #include "cpu/random_model.h"
+#include "runtime/scripted_drafter.h"
 
 namespace hexcast {
 namespace {
@@ -33,21 +36,62 @@ TEST(Sampler, FollowsTemperatureTopKAndTopP) {
   EXPECT_THAT(frequencies({1e-30F, 0, 1}), near({0, 1, 0, 0}));
 }
 
-TEST(Drafter, ContinuesTheLongestEarlierMatch) {
-  const auto copying = [](const Drafter& drafter) {
-    return [drafter](const Tokens& text, size_t room) {
-      const std::span<const int32_t> drafts = drafter(text, room);
-      return Tokens(drafts.begin(), drafts.end());
-    };
-  };
-  const auto eager = copying(prompt_lookup({.most = 4, .free = true}));
-  EXPECT_THAT(eager(Tokens{1, 2, 3, 4, 9, 2, 5, 1, 2}, 3), ElementsAre(3, 4, 9));
-  EXPECT_THAT(eager(Tokens{7, 8, 7}, 9), ElementsAre(8, 7, 8, 7));
-  EXPECT_THAT(eager(Tokens{1, 2, 3}, 9), ElementsAre());
-  EXPECT_THAT(eager(Tokens{1}, 9), ElementsAre());
-  const auto careful = copying(prompt_lookup({.most = 4, .free = false}));
-  EXPECT_THAT(careful(Tokens{1, 2, 3, 4, 1, 2}, 9), ElementsAre());
-  EXPECT_THAT(careful(Tokens{1, 2, 3, 4, 5, 6, 7, 1, 2, 3, 4}, 9), ElementsAre(5, 6));
+TEST(Sampler, KeepsToMinPAndNeverDrawsAForbiddenToken) {
+  EXPECT_THAT(frequencies({.temperature = 1, .top_k = 0, .top_p = 1, .min_p = 0.6F}),
+              Pointwise(DoubleNear(0.012), {0.0, 4 / 7.0, 0.0, 3 / 7.0}));
+  std::vector<float> logits(3000, -INFINITY);
+  logits[700] = logits[2999] = -3;
+  for (const Sampling& sampling : {Sampling{1, 0, 1}, Sampling{1, 0, 0.999F}, Sampling{1, 40, 1}}) {
+    Sampler sampler(sampling);
+    std::set<int32_t> drawn;
+    for (int i = 0; i < 100; ++i) drawn.insert(sampler.sample(logits));
+    EXPECT_THAT(drawn, ElementsAre(700, 2999));
+  }
+}
+
+TEST(TopTokens, AgreesWithAFullSort) {
+  std::mt19937 random(1);
+  for (int round = 0; round < 200; ++round) {
+    std::vector<uint16_t> values(1 + random() % 700);
+    std::vector<Candidate> all;
+    for (uint16_t& value : values)
+      all.push_back({static_cast<float>(value = random() % 300 * 200), static_cast<int32_t>(all.size())});
+    std::sort(all.begin(), all.end());
+    const size_t count = 1 + random() % 40, cut = random() % values.size();
+    TopTokens top;
+    top.start(count);
+    top.see(std::span<const uint16_t>(values).first(cut));
+    top.see(std::span<const uint16_t>(values).subspan(cut));
+    const std::span<Candidate> found = top.finish();
+    ASSERT_EQ(found.size(), std::min(count, all.size()));
+    for (size_t i = 0; i < found.size(); ++i) ASSERT_EQ(found[i].token, all[i].token);
+  }
+}
+
+// Each draft's token, then its parent.
+Tokens drafted(const DraftCost& cost, const Tokens& text, size_t room, const SuccessorTable& table = {}) {
+  const std::unique_ptr<Drafter> drafter = recycling_drafter(cost, table);
+  Tokens flat;
+  for (const auto [token, parent] : drafter->draft(text, room, 1)) flat.insert(flat.end(), {token, parent});
+  return flat;
+}
+
+TEST(Drafter, ContinuesTheLongestEarlierMatchForAsLongAsThatPays) {
+  const DraftCost free = DraftCost::linear(4, 0), dear = DraftCost::linear(4, 0.3F);
+  EXPECT_THAT(drafted(free, {1, 2, 3, 4, 9, 2, 5, 1, 2}, 3), ElementsAre(3, -1, 4, 0, 9, 1));
+  EXPECT_THAT(drafted(free, {7, 8, 7}, 9), ElementsAre(8, -1, 7, 0, 8, 1, 7, 2));
+  EXPECT_THAT(drafted(free, {1, 2, 3}, 9), ElementsAre());
+  EXPECT_THAT(drafted(dear, {1, 2, 3, 4, 1, 2}, 9), ElementsAre());
+  EXPECT_THAT(drafted(dear, {1, 2, 3, 4, 5, 6, 7, 1, 2, 3, 4}, 2), ElementsAre(5, -1, 6, 0));
+}
+
+TEST(Drafter, BranchesWhereTheTableIsUnsureAndTheDeviceCan) {
+  SuccessorTable table;
+  table.learn(Suffix::of(Tokens{1}), {{{0.55F, 2}, {0.45F, 3}}});
+  table.learn(Suffix::of(Tokens{1, 2}), {{{1, 4}}});
+  EXPECT_THAT(drafted(DraftCost::linear(3, 0, true), {1}, 9, table), testing::IsSupersetOf({2, 3, 4}));
+  const Tokens chain = drafted(DraftCost::linear(2, 0), {1}, 9, table);
+  EXPECT_THAT(chain, ElementsAre(2, -1, 4, 0));
 }
 
 TEST(Generate, RightOrWrongDraftsLeaveTheAnswerAsItWas) {
@@ -60,14 +104,20 @@ TEST(Generate, RightOrWrongDraftsLeaveTheAnswerAsItWas) {
     const Answer plain = generate(session, request, [](int32_t /*token*/) {});
 
     std::mt19937 random(seed);
-    Tokens drafts;
-    request.drafter = [&](std::span<const int32_t> text, size_t room) {
-      drafts.clear();
-      for (size_t i = text.size() - request.prompt.size(); drafts.size() < std::min<size_t>(room, 7); ++i) {
-        drafts.push_back(i < plain.tokens.size() && random() % 4 != 0 ? plain.tokens[i] : 0);
+    // The right token hangs beside wrong ones, which have children of their own.
+    request.drafter = std::make_shared<ScriptedDrafter>([&](std::span<const int32_t> text) {
+      std::vector<Draft> drafts;
+      int32_t parent = Draft::kRoot;
+      for (size_t i = text.size() - request.prompt.size(); drafts.size() < 18 && i < plain.tokens.size(); ++i) {
+        if (seed % 4 != 0) {
+          drafts.push_back({(plain.tokens[i] + 1) % static_cast<int32_t>(cpu::kVocabulary), parent});
+          drafts.push_back({plain.tokens[i], static_cast<int32_t>(drafts.size()) - 1});
+        }
+        drafts.push_back({random() % 4 != 0 ? plain.tokens[i] : 0, parent});
+        parent = static_cast<int32_t>(drafts.size()) - 1;
       }
-      return std::span(drafts);
-    };
+      return drafts;
+    });
     Tokens streamed;
     const Answer drafted = generate(session, request, [&](int32_t token) { streamed.push_back(token); });
     EXPECT_EQ(drafted.tokens, plain.tokens);

@@ -97,8 +97,8 @@ class RecurrentState : public testing::Test {
 
 TEST_F(RecurrentState, RejectedDraftsLeaveNoTraceAndCostBoundedWork) {
   const Tokens prompt = random_text(40);
-  const Answer answer =
-      generate(session_, {prompt, 200, {.temperature = 0}, {}, prompt_lookup({7, true})}, [](int32_t) {});
+  const Answer answer = generate(
+      session_, {prompt, 200, {.temperature = 0}, {}, recycling_drafter(DraftCost::linear(7, 0))}, [](int32_t) {});
   EXPECT_EQ(answer.tokens, continued(prompt, 200));
   EXPECT_GT(answer.accepted, 20U);
   EXPECT_GT(answer.drafted, answer.accepted + 20);
@@ -117,7 +117,7 @@ TEST_F(RecurrentState, AFailedCallIsUndone) {
 TEST_F(RecurrentState, RequestsShareAStartAndSurviveALostDevice) {
   calls_.fails_at = 25;
   session_.fall_back_to([&](const Error& /*cause*/) { return std::make_unique<RecurrentDecoder>(calls_); });
-  Scheduler scheduler(session_, {3, kCells, 128, 64, {.most = 7, .free = true}});
+  Scheduler scheduler(session_, {3, kCells, 128, 64, DraftCost::linear(7, 0)});
   const Tokens shared = random_text(35);
   std::vector<Tokens> prompts(10, shared), answers(prompts.size());
   size_t cached = 0;

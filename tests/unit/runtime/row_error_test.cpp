@@ -6,6 +6,7 @@
 #include "cpu/random_model.h"
 #include "runtime/decoder/generate.h"
 #include "runtime/decoder/scheduler.h"
+#include "runtime/scripted_drafter.h"
 
 namespace hexcast {
 namespace {
@@ -69,13 +70,11 @@ TEST(RowErrors, ATokenOutsideTheVocabularyReachesNoDevice) {
 
 TEST(RowErrors, ADraftThatFailsIsDroppedAndAChosenTokenIsNot) {
   Session session = counting_session();
-  const Tokens bad_draft{kBadToken};
   Request request{.prompt = {10}};
   request.max_tokens = 4;
   request.sampling.temperature = 0;
-  request.drafter = [&](std::span<const int32_t> /*text*/, size_t room) {
-    return std::span(bad_draft).first(std::min<size_t>(room, 1));
-  };
+  request.drafter = std::make_shared<ScriptedDrafter>(
+      [](std::span<const int32_t> /*text*/) { return std::vector<Draft>{{kBadToken}}; });
   EXPECT_THAT(generate(session, request, [](int32_t /*token*/) {}).tokens, testing::ElementsAre(11, 12, 13, 14));
   request.prompt = {1};
   EXPECT_THAT(refusal([&] { generate(session, request, [](int32_t /*token*/) {}); }), testing::HasSubstr("position 2"));
@@ -83,7 +82,7 @@ TEST(RowErrors, ADraftThatFailsIsDroppedAndAChosenTokenIsNot) {
 
 TEST(RowErrors, TheSchedulerFailsOnlyTheJobThatChoseTheToken) {
   Session session = counting_session();
-  Scheduler scheduler(session, {2, kRowCells, 32, 16, {.most = 7, .free = true}});
+  Scheduler scheduler(session, {2, kRowCells, 32, 16, DraftCost::linear(7, 0)});
   Tokens doomed, misguided;
   scheduler.add({2}, std::make_unique<ThreeTokens>(doomed));
   // After its 11, the earlier text suggests kBadToken.

@@ -86,7 +86,7 @@ TEST_F(Scheduling, EachJobGetsTheVeryLogitsThatItGetsAloneHoweverTightTheCache) 
     tally = {.fails_at = seed < 2 ? SIZE_MAX : 40};
     Session fresh(graph, std::make_unique<TalliedDecoder>(decoder(), tally), kCells, {});
     fresh.fall_back_to([&](const Error& /*cause*/) { return decoder(); });
-    Scheduler scheduler(fresh, {5, cells, 80, 24, {.most = 7, .free = true}});
+    Scheduler scheduler(fresh, {5, cells, 80, 24, DraftCost::linear(7, 0)});
     std::vector<Outcome> outcomes(12);
     std::vector<Tokens> prompts;
     for (Outcome& outcome : outcomes) {

@@ -140,9 +140,11 @@ TensorId project_product(Lowering& lowering, const Node& node, TensorId a, Tenso
 }
 
 bool suits(const DecoderVariant& variant, const Graph& graph, int32_t tokens) {
+  // QNN computes an MLP of 32 channels or fewer wrongly.
+  constexpr int64_t kSliceStep = 64;
   const auto can_be_sliced = [&](const Node& node) {
     return node.op != Op::GatedMlp || variant.slices == 1 ||
-           graph.width(node.inputs[mlp::Down]) % (2 * variant.slices) == 0;
+           graph.width(node.inputs[mlp::Down]) % (kSliceStep * variant.slices) == 0;
   };
   return tokens % variant.token_rows == 0 && variant.token_rows % variant.blocks == 0 &&
          std::ranges::all_of(graph.nodes(), can_be_sliced);
