@@ -32,7 +32,10 @@ def tasks(text: Path) -> dict[str, tuple[list[str], tuple[object, ...]]]:
     paragraphs = [line for line in text.read_text(encoding="utf-8").splitlines() if line.strip()][:10]
     greedy = ("--temperature", 0)
     return {
-        "Repeating ten paragraphs": ([f"Repeat the following paragraph exactly.\n\n{part}" for part in paragraphs], greedy),
+        "Repeating ten paragraphs": (
+            [f"Repeat the following paragraph exactly.\n\n{part}" for part in paragraphs],
+            greedy,
+        ),
         "Ten open questions": (OPEN_QUESTIONS, greedy),
         "The same, at the default temperature": (OPEN_QUESTIONS, ("--seed", 1)),
     }

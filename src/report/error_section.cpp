@@ -47,6 +47,8 @@ LineChart layer_chart(const Component& component, const std::string& title, doub
 }
 
 Html language_errors(const Component& component) {
+  if (!component.is_calibrated())
+    return paragraph("Not measured: the weights were only rounded to 8 bits, for the CPU.");
   Html html = accuracy_table(component);
   const LineChart added = layer_chart(component, "The error that each layer adds", &LayerError::added_db);
   if (!added.series.empty()) {

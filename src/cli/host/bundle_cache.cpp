@@ -153,10 +153,11 @@ class CacheEntry {
         (soc_ == nullptr || std::ranges::count(manifest->components[0].targets, soc_->name, &Target::soc) != 0)) {
       return std::nullopt;
     }
+    const int32_t context = manifest ? manifest->components[0].context : options_.context;
     if (manifest && !manifest->components[0].is_calibrated()) manifest.reset();
     work.calibrates = soc_ != nullptr;
     work.source.model = manifest ? work.output.string() : model_;
-    if (!manifest) work.context = options_.context;
+    if (!manifest) work.context = context;
     if (soc_ != nullptr) work.socs.emplace_back(soc_->name);
     return work;
   }

@@ -47,9 +47,11 @@ Graph FourBitStages::round_layers(const std::set<ValueId>& kept_at_8_bits) const
   const auto file = [&](std::string_view what, int layer) { return scratch_ / (stage(what, layer) + ".safetensors"); };
 
   // With position 0 in the sample, four bits compute an attention sink nearly as well as any other token.
-  constexpr size_t kSinksInSample = 256;
+  constexpr size_t kTokensPerSink = 64;
+  size_t tokens = 0;
+  for (const Passage& passage : passages_) tokens += passage.rest.size();
   std::vector<Passage> sample(passages_.begin(), passages_.end());
-  std::ranges::copy(sinks_alone(pieces_of(passages_, kSinksInSample, 1)), std::back_inserter(sample));
+  std::ranges::copy(sinks_alone(pieces_of(passages_, tokens / kTokensPerSink, 1)), std::back_inserter(sample));
   SequentialGptq sequential_gptq(model_, eight_bit_, kept_at_8_bits, sample, threads_);
   int done = 0;
   while (done < parts.count() && journal_.recall(stage("layer", done))) ++done;

@@ -88,7 +88,7 @@ int32_t choose_shards(const Sizes& sizes, int layers, int64_t graphs_per_binary,
 // Attention costs in proportion to a graph's context, so a short text runs in a short graph.
 std::set<int32_t> context_lengths(const Sizes& sizes, int32_t context, int32_t tokens, bool is_short) {
   // Short calls are bound by reading memory: a step down must save this many bytes per hundred weights.
-  constexpr int64_t kWorthwhilePercent = 4;
+  constexpr int64_t kWorthwhilePercent = 2;
   constexpr int32_t kStep = 32;
   const size_t most = sizes.layer_weights < kLargeLayerWeights ? kMostContexts : kMostContextsIfLarge;
   std::set<int32_t> lengths{context};
@@ -97,6 +97,8 @@ std::set<int32_t> context_lengths(const Sizes& sizes, int32_t context, int32_t t
     // A prompt's first call has hardly any past.
     lengths.insert(std::max(half / kStep * kStep, tokens + kStep));
   }
+  if (tokens > kUsualPrefill && 4 * tokens <= context && context <= 2 * kShortestContext)
+    lengths.insert(context * 3 / 4 / kStep * kStep);
   return lengths;
 }
 

@@ -36,19 +36,16 @@ Matrix gated_product(const Matrix& x, const Graph& graph, const Node& node, Thre
   return product;
 }
 
-// An attention sink's rows can be thousands of times as large as others, and would leave those no say.
-void limit_loud_rows(const Matrix& x, std::span<float> weights) {
-  constexpr float kLoudest = 8;  // times the median
-  std::vector<float> lengths(x.rows);
-  for (int64_t r = 0; r < x.rows; ++r)
-    lengths[r] =
-        weights[r] * std::sqrt(std::transform_reduce(x.row(r).begin(), x.row(r).end(), x.row(r).begin(), 0.0F));
-  std::vector<float> sorted = lengths;
-  std::ranges::nth_element(sorted, sorted.begin() + x.rows / 2);
-  const float limit = kLoudest * sorted[x.rows / 2];
-  for (int64_t r = 0; r < x.rows; ++r) {
-    if (limit > 0 && lengths[r] > limit) weights[r] *= limit / lengths[r];
-  }
+// An attention sink's rows, which come last, can be thousands of times as large as others, and would leave those no
+// say.
+void limit_sinks(const Matrix& x, int64_t sinks, std::span<float> weights) {
+  const auto length = [&](int64_t r) {
+    return weights[r] * std::sqrt(std::transform_reduce(x.row(r).begin(), x.row(r).end(), x.row(r).begin(), 0.0F));
+  };
+  const int64_t others = x.rows - sinks;
+  float usual = 0;
+  for (int64_t r = 0; r < others; ++r) usual += length(r) / static_cast<float>(others);
+  for (int64_t r = others; r < x.rows && usual > 0; ++r) weights[r] *= usual / std::max(usual, length(r));
 }
 
 void add_to_rows(Matrix& matrix, std::span<const float> row, float factor) {
@@ -155,7 +152,7 @@ void SequentialGptq::round_writer(Branch branch, Writer writer, Matrix x, Matrix
   add_to_rows(wanted, bias, -1);
 
   std::vector<float> token_weights = error_weights(eight_bit_, branch, exact_output, exact_states_);
-  limit_loud_rows(x, token_weights);
+  limit_sinks(x, std::ranges::count(passages_, false, &Passage::has_sink), token_weights);
   exact_output = Matrix(0, 0);
   scale_rows(x, token_weights);
   scale_rows(wanted, token_weights);

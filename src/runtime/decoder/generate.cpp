@@ -33,6 +33,11 @@ Answer generate(Session& session, const Request& request, const std::function<vo
     }
     if (request.drafter) request.drafter->learn(session, 0, text, drafts);
     for (std::span<const float> logits = session.last_logits(0); !logits.empty();) {
+      if (sampler.favours_repeats()) {
+        std::vector<float> favoured(logits.begin(), logits.end());
+        sampler.penalize(favoured);
+        session.rescore(favoured);
+      }
       const int32_t token = sampler.sample(logits);
       if (std::ranges::count(request.stop_tokens, token) != 0) return ended(Ending::StopToken);
       text.push_back(token);

@@ -35,6 +35,7 @@ class Sampler {
   void penalize(std::span<float> logits) const;
   int32_t draw(std::span<const float> logits);
   void accept(int32_t token);
+  [[nodiscard]] bool favours_repeats() const { return settings_.repetition_penalty < 1; }
 
  private:
   // With their probabilities, which add up to 1 before anything is cut.

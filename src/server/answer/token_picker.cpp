@@ -16,7 +16,9 @@ int32_t TokenPicker::pick(std::span<const float> logits, const schema::JsonGuide
     for (const auto& [token, bias] : penalties_.bias) adjusted[token] += bias;
   };
   adjust();
-  if (!penalties_.bias.empty() && rescore(adjusted)) adjust();
+  const bool favours_some =
+      !penalties_.bias.empty() || penalties_.frequency < 0 || penalties_.presence < 0 || sampler_.favours_repeats();
+  if (favours_some && rescore(adjusted)) adjust();
   int32_t token = sampler_.draw(adjusted);
   // Most draws are allowed, and asking about one token is far cheaper than asking about all.
   if (guide != nullptr && !guide->allows(token)) {

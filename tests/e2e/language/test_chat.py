@@ -258,3 +258,17 @@ def test_a_checkpoint_is_compiled_again_only_when_it_must_be(hexcast, tiny_model
     assert "no chat template" in hexcast.error("chat", model, "--context", 32, env=env, input="")
     assert not bundle.exists()
     assert "not a bundle" in Hexcast(hexcast.path.with_name("hexcast-run")).error(*ask, env=env)
+
+
+def test_the_cpu_starts_without_calibration_and_a_chip_gets_it(hexcast, tiny_model, kl_of, tmp_path):
+    ask, env = ("run", tiny_model("llama"), "-p", "Hello", "-n", 2, "-v"), {"XDG_CACHE_HOME": tmp_path}
+    assert "Calibrating" not in hexcast(*ask, env=env).stderr
+    [bundle] = tmp_path.glob("hexcast/bundles/*/*.hexcast")
+    context, kl = (hexcast.json("inspect", bundle)[key] for key in ("context", "kl"))
+    assert kl is None
+    assert kl_of("llama", bundle) < 0.005
+    assert "without calibration" in hexcast.error("compile", bundle, "--soc", "SM8650", "-o", tmp_path / "out")
+
+    assert "Calibrating" in hexcast(*ask, "--device", "sim", "--soc", "SA8295", "--context", 64, env=env).stderr
+    facts = hexcast.json("inspect", bundle)
+    assert facts["kl"] < 0.01 and facts["context"] == context > 64

@@ -97,7 +97,7 @@ def test_the_weights_do_not_depend_on_the_threads(hexcast, tiny_model, four_bits
 
 
 def test_real_layers_lose_far_less_than_by_rounding_to_nearest(hexcast, smollm2, eval_text, tmp_path):
-    """SmolLM2's first three layers, which take a fifteenth of the whole model's time. Their KL is 0.019."""
+    """SmolLM2's first three layers, which take a fifteenth of the whole model's time. Their KL is 0.018."""
     folder, bundle, text = tmp_path / "model", tmp_path / "b", eval_text.read_text("utf-8")
     model = tiny_models.load(smollm2)
     model.model.layers, model.config.num_hidden_layers = model.model.layers[:3], 3

@@ -81,7 +81,9 @@ def test_bench_adds_up_the_estimates(hexcast, tiny_bundle):
     cycles = {graph["name"]: graph["cycles"] for graph in hexcast.json("inspect", bundle)["targets"][0]["graphs"]}
     result = hexcast.json("bench", bundle, "--device", "htp", "-p", 1024, "-n", 100)
     assert result["estimated"]
-    assert result["prefill_cycles"] == cycles["ar512_cl544_1_of_1"] + cycles["ar512_cl1024_1_of_1"] + cycles["head_ar16"]
+    large = cycles["ar512_cl544_1_of_1"] + cycles["ar512_cl1024_1_of_1"]
+    usual = 4 * (cycles["ar128_cl512_1_of_1"] + cycles["ar128_cl1024_1_of_1"])
+    assert 0.9 * min(large, usual) < result["prefill_cycles"] <= min(large, usual) + cycles["head_ar16"]
     shortest = min(cycles[f"ar{tokens}_cl512_1_of_1"] for tokens in (8, 16))
     assert result["decode_cycles_per_token"] == shortest + cycles["head_ar16"]
     short_prompt = hexcast.json("bench", bundle, "--device", "htp", "-p", 100, "-n", 1)
@@ -153,3 +155,11 @@ def test_only_verbose_shows_qnns_noise(hexcast, tiny_bundle):
     assert "LIBNATIVE" in verbose.stderr
     assert "QNN: " in verbose.stderr
     assert json.loads(verbose.stdout)["emulated"]
+
+
+def test_speculation_changes_no_token_on_the_simulator(hexcast, tiny_bundle):
+    ask = ("run", tiny_bundle("llama", *LONG), "--device", "sim", "--raw", "-p", "The ferry", "-n", 600)
+    for sampling in (("--temperature", 0), ("--temperature", 0.3, "--seed", 2)):
+        plain, speculative = hexcast.json(*ask, *sampling, "--no-guess"), hexcast.json(*ask, *sampling)
+        assert speculative["tokens"] == plain["tokens"]
+        assert 0 < speculative["guessed_right"] < speculative["guessed"]

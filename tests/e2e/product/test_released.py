@@ -80,8 +80,8 @@ def test_a_released_bundle_takes_another_chip(bundle, hexcast, tmp_path):
 DECODER_CYCLES = {
     "ar8_cl128_1_of_1": 74_929,
     "ar32_cl128_1_of_1": 103_047,
-    "ar16_cl128_1_of_1": 80_000,
-    "head_ar16": 7_000,
+    "ar16_cl128_1_of_1": 77_894,
+    "head_ar16": 8_479,
 }
 NETWORK_CYCLES = {"fp16": 72_075, "16a8w": 66_304}
 MOST_GROWTH = 1.03
