@@ -35,9 +35,9 @@ ValueId expand_attention(Expansion& expansion, const Node& node, const std::vect
 ValueId expand_gated_mlp(Expansion& expansion, const Node& node, const std::vector<ValueId>& in);
 ValueId expand_short_conv(Expansion& expansion, const Node& node, const std::vector<ValueId>& in);
 
-// Writes a language model whose floats are F32, up to its head, in plain ops for one text of a fixed length. `tokens` is I64 [1, T], and
-// `is_token` is Bool [1, T], false for padding. The result is the last norm's, [1, T, width]. Where a model sees both
-// ways, its windows reach as far ahead as back.
+// Writes a language model whose floats are F32, up to its head, in plain ops for one text of a fixed length. `tokens`
+// is I64 [1, T], and `is_token` is Bool [1, T], false for padding. The result is the last norm's, [1, T, width]. Where
+// a model sees both ways, its windows reach as far ahead as back.
 ValueId expand_decoder(Builder& builder, const Graph& decoder, ValueId tokens, ValueId is_token, Sight sight);
 
 // [1, T, heads * size] as [1, heads, T, size], and back.

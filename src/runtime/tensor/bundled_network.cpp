@@ -6,6 +6,7 @@
 #include <map>
 #include <set>
 
+#include "backend/cpu/tensor/packed_weights.h"
 #include "backend/htp/lower/tensor/lower.h"
 #include "backend/htp/npu_error.h"
 #include "graph/draws.h"
@@ -101,7 +102,13 @@ class BundledNetwork : public Network {
   }
 
   std::vector<Tensor> on_cpu(size_t size, const std::vector<Tensor>& inputs) {
-    return evaluators_.try_emplace(size, sizes_.at(size), threads_).first->second.run(inputs);
+    if (!evaluators_.contains(size)) {
+      using enum cpu::PackedWeights::Precision;
+      const auto precision = bundle_.component().recipe.is_fixed_point() ? Int16 : Float;
+      evaluators_.try_emplace(size, sizes_.at(size), threads_, nullptr,
+                              std::make_shared<cpu::PackedWeights>(precision));
+    }
+    return evaluators_.at(size).run(inputs);
   }
 
   void fall_back(const Error& cause) {

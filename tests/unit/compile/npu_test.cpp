@@ -35,6 +35,7 @@ using cpu::random_tokens;
 using testing::HasSubstr;
 
 constexpr int32_t kContext = 64;
+constexpr std::array kGenerations{"SA8295", "SM8475", "SA8255", "SM8650", "SM8750", "SM8850"};
 
 // One of the two is 0.
 struct Reach {
@@ -76,12 +77,13 @@ class Npu : public testing::TestWithParam<Reach> {
 
   Session open(const Soc& soc, const std::vector<CompiledGraph>& graphs, std::unique_ptr<htp::Executor> executor,
                std::optional<int32_t> hybrid_from = {}) {
-    auto npu = htp::make_decoder(graph, described_afresh(graph, soc, graphs), kContext, std::move(executor),
+    const int32_t context = std::ranges::max(graphs, {}, &CompiledGraph::context).context;
+    auto npu = htp::make_decoder(graph, described_afresh(graph, soc, graphs), context, std::move(executor),
                                  htp::recompute_on_cpu(AttentionSinks(graph, threads).graph(), threads));
     return {
         graph,
-        hybrid_from ? htp::make_hybrid_decoder(graph, std::move(npu), kContext, threads, *hybrid_from) : std::move(npu),
-        kContext, AttentionSinks(graph, threads)};
+        hybrid_from ? htp::make_hybrid_decoder(graph, std::move(npu), context, threads, *hybrid_from) : std::move(npu),
+        context, AttentionSinks(graph, threads)};
   }
 
   std::unique_ptr<htp::Executor> emulator(const Soc& soc) {
@@ -119,13 +121,13 @@ TEST_P(Npu, EveryVariantGivesTheSameLogits) {
   size_t most_values = 0;
   for (const auto& parameter : htp::DecoderVariant::parameters())
     most_values = std::max(most_values, parameter.values.size());
-  for (const char* name : {"SA8295", "SM8475", "SA8255", "SM8650", "SM8750", "SM8850"}) {
+  for (const char* name : kGenerations) {
     const Soc& soc = find_soc(name);
     for (size_t pick = 0; pick < most_values; ++pick) {
       htp::DecoderVariant variant;
       for (const auto& parameter : htp::DecoderVariant::parameters())
         variant.*parameter.choice = parameter.values[pick % parameter.values.size()];
-      variant.blocks = std::min(variant.blocks, variant.token_rows);
+      variant.blocks = 1;
       variant.slices = std::min(variant.slices, 2);  // four would be too narrow here
       std::vector graphs{sized(std::max(16, variant.token_rows), kContext), sized(8, 0)};
       graphs[0].variant = variant.choices();
@@ -136,6 +138,23 @@ TEST_P(Npu, EveryVariantGivesTheSameLogits) {
       EXPECT_LT(distance(open(soc, graphs, emulator(soc)).feed({text, text.size()}), expected), tolerance);
     }
   }
+}
+
+TEST_P(Npu, SkippingTheTriangleGivesTheSameLogits) {
+  constexpr int32_t kTokens = 256;
+  const Tokens text = random_tokens(kTokens, 1);
+  const Floats expected = expected_rows(graph, text);
+  for (const char* name : kGenerations) {
+    const Soc& soc = find_soc(name);
+    for (const int blocks : {1, 2, 4, 8}) {
+      SCOPED_TRACE(fmt::format("{}, {} blocks", name, blocks));
+      const htp::DecoderVariant variant{.token_rows = 16, .mask = htp::DecoderVariant::kSelectedMask, .blocks = blocks};
+      std::vector graphs{sized(kTokens, kTokens + kContext), sized(8, 0)};
+      graphs[0].variant = variant.choices();
+      EXPECT_LT(distance(open(soc, graphs, emulator(soc)).feed({text, text.size()}), expected), 0);
+    }
+  }
+  EXPECT_FALSE(htp::suits({.token_rows = 4, .blocks = 4}, graph, 16));
 }
 
 TEST_P(Npu, AnyMixOfCallsAndRollBacksKeepsTheCacheRight) {

@@ -170,14 +170,15 @@ TEST_P(Steps, UnaryOpsKeepTheirRelativePrecision) {
   check_op(Op::Snap, {{"scale", 0.05}, {"low", -128}, {"high", 127}});
 }
 
-TEST_P(Steps, AnInt16LinearIsWithinAThousandthOfItsLargestResult) {
+TEST_P(Steps, AnIntegerLinearIsWithinAThousandthOfItsLargestResult) {
   ThreadPool pool(2);
-  for (int round = 0; round < 12; ++round, graph = {}, inputs.clear()) {
-    const int64_t columns = one_of({1, 33, 512, 513, 1100}), outputs = between(1, 100);
-    const int64_t rows = columns < 100 ? between(1, 300) : between(1, 14);
+  for (int round = 0; round < 18; ++round, graph = {}, inputs.clear()) {
+    const int64_t columns = one_of({2, 34, 512, 514, 1100}), outputs = between(1, 100);
+    const int64_t rows = columns < 100 || round < 3 ? between(1, 300) : between(1, 14);
     const ValueId bias = maybe() ? constant({outputs}) : kAbsent;
-    graph.graph().add_output("result",
-                             ending(graph.add(Op::Linear, {input({rows, columns}), matrix(outputs, columns), bias})));
+    const DType dtype = std::array{DType::F32, DType::I8, DType::I4}[round % 3];
+    const ValueId x = input({rows, columns}), weight = graph.constant(random_matrix(random, dtype, outputs, columns));
+    graph.graph().add_output("result", ending(graph.add(Op::Linear, {x, weight, bias})));
     const std::vector<Tensor> wanted = run_reference(graph.graph(), inputs);
     tolerance = 1e-3F;
     for (const float value : wanted.back().to_floats()) tolerance = std::max(tolerance, 1e-3F * std::abs(value));

@@ -136,6 +136,9 @@ bool plan_conv(Planner& planner, const Node& node) {
   // A pad is left out of the sum, but a zero in its place would turn an infinite weight into NaN.
   const bool has_pads = padded_shape(image, window) != image;
   if (constant && has_pads && !is_finite(planner.value(filter).constant)) return false;
+  const bool is_pointwise = element_count(window.kernel) == 1 && element_count(window.strides) == 1 &&
+                            std::ranges::all_of(window.pads, [](int64_t pad) { return pad == 0; });
+  if (constant && groups == 1 && is_pointwise && plan_integer_linear(planner, node)) return true;
   if (constant && groups == 1 && plan_winograd(planner, node)) return true;
 
   const DirectConvolution direct(planner.kernels(), image, window, groups, outputs);

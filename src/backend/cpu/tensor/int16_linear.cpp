@@ -39,20 +39,13 @@ struct Int16Linear {
                 int64_t width) const {
     const int64_t at = top * outputs + left;
     float* const block = program.at(y) + at;
-    const Ending ending = finish.ending(program, at);
     static constexpr std::array<float, kOutputsOfTask> kNoBias{};
     const float* biases = bias.slot >= 0 ? program.at(bias) + left : kNoBias.data();
     for (int64_t part = 0; part * stretch < columns; ++part, biases = nullptr) {
       kernels->multiply_int16({rounded + part * x_plane + top, count, w + part * w_plane + left, width,
                                std::min(stretch, columns - part * stretch), block, outputs, biases});
     }
-    for (int64_t start = 0; start < count * outputs && ending.residual != nullptr; start += outputs)
-      std::transform(block + start, block + start + width, ending.residual + start, block + start, std::plus());
-    const bool is_bounded = ending.low != -kInfinity || ending.high != kInfinity;
-    for (int64_t start = 0; start < count * outputs && is_bounded; start += outputs) {
-      for (float& value : std::span(block + start, width)) value = std::min(std::max(value, ending.low), ending.high);
-    }
-    finish.map(program, block, count, width, outputs);
+    finish.apply(program, at, block, count, width, outputs);
   }
 
   const Kernels* kernels;

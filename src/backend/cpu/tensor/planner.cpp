@@ -87,6 +87,18 @@ Program make_program(Graph graph, ThreadPool& threads, const TensorKernels& kern
   return Planner(std::move(graph), threads, kernels, std::move(observer), std::move(weights)).finish();
 }
 
+void Finish::apply(const Program& program, int64_t offset, float* y, int64_t rows, int64_t columns,
+                   int64_t stride) const {
+  const float* added = ending(program, offset).residual;
+  for (int64_t start = 0; start < rows * stride && added != nullptr; start += stride)
+    std::transform(y + start, y + start + columns, added + start, y + start, std::plus());
+  const bool is_bounded = low != -kInfinity || high != kInfinity;
+  for (int64_t start = 0; start < rows * stride && is_bounded; start += stride) {
+    for (float& value : std::span(y + start, columns)) value = std::min(std::max(value, low), high);
+  }
+  map(program, y, rows, columns, stride);
+}
+
 Planner::Planner(Graph graph, ThreadPool& threads, const TensorKernels& kernels, ValueObserver observer,
                  std::shared_ptr<PackedWeights> weights)
     : program_(threads, kernels),

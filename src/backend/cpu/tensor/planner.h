@@ -34,6 +34,8 @@ struct Finish {
   void map(const Program& program, float* y, int64_t rows, int64_t columns, int64_t stride) const {
     for (const Unary& unary : maps) program.kernels().map(unary, y, rows, columns, stride, y);
   }
+  // All of it, after a kernel that has no ending. `y` is the part of the result that starts at `offset`.
+  void apply(const Program& program, int64_t offset, float* y, int64_t rows, int64_t columns, int64_t stride) const;
 };
 
 // Goes through a graph's nodes in order. Whatever is asked for while one node is planned lasts through all its steps.

@@ -86,7 +86,7 @@ void Products::run_panel(const Program& program, int64_t index, const float* x, 
 }
 
 bool plan_linear(Planner& planner, const Node& node) {
-  if (plan_int16_linear(planner, node)) return true;
+  if (plan_integer_linear(planner, node) || plan_int16_linear(planner, node)) return true;
   const ValueId weight = node.inputs[1];
   const Panels panels(planner.kernels(), planner.shape(weight)[1], planner.shape(weight)[0]);
   const float* w = planner.packed(weight, "1", panels.floats(), [&](float* to) {

@@ -146,7 +146,10 @@ bool suits(const DecoderVariant& variant, const Graph& graph, int32_t tokens) {
     return node.op != Op::GatedMlp || variant.slices == 1 ||
            graph.width(node.inputs[mlp::Down]) % (kSliceStep * variant.slices) == 0;
   };
-  return tokens % variant.token_rows == 0 && variant.token_rows % variant.blocks == 0 &&
+  // On v69 it gets attention wrong if a block is part of a tile of scores.
+  constexpr int32_t kBlockStep = 32;
+  const bool has_whole_blocks = variant.blocks == 1 || tokens % (kBlockStep * variant.blocks) == 0;
+  return tokens % variant.token_rows == 0 && variant.token_rows % variant.blocks == 0 && has_whole_blocks &&
          std::ranges::all_of(graph.nodes(), can_be_sliced);
 }
 
