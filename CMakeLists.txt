@@ -55,6 +55,7 @@ endif()
 
 # In dependency order: a folder may use only those before it.
 hexcast_runtime_folders(base graph formats samples text soc backend backend/cpu backend/htp bundle runtime report doctor)
+add_subdirectory(src/audio)
 if(NOT HEXCAST_RUNTIME_ONLY)
   foreach(folder formats/onnx hub models quantize compile schema server deploy)
     add_subdirectory(src/${folder})

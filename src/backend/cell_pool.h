@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <span>
@@ -20,6 +21,10 @@ struct Row {
   bool saves_state = false;          // see Decoder::take_saved_states
   // Of a draft token: its own bit and its ancestors' among the sequence's drafts, which are the only ones that it sees.
   uint32_t lineage = 0;
+  // What M-RoPE adds to the position, for a time, a row and a column. Text after a picture has one number thrice.
+  std::array<int32_t, 3> rope_shift{};
+  int32_t sees_ahead = 0;            // the rest of its picture, which must be in the same call
+  const float* additions = nullptr;  // rows of the stream's width; see addition_of
 
   [[nodiscard]] bool is_draft() const { return lineage != 0; }
 };
@@ -50,7 +55,8 @@ class CellPool {
   // A row sees its own sequence up to and including itself: the last `window` positions of it.
   [[nodiscard]] bool visible(const Row& row, int32_t cell, int32_t window = kNoWindow) const {
     const Cell& held = cells_[static_cast<size_t>(cell)];
-    const bool precedes = held.draft_bit != 0 ? (held.draft_bit & row.lineage) != 0 : held.position <= row.position;
+    const bool precedes =
+        held.draft_bit != 0 ? (held.draft_bit & row.lineage) != 0 : held.position <= row.position + row.sees_ahead;
     return held.belongs_to(row.sequence) && precedes && row.position - (held.position - held.lag) < window;
   }
   // The cells of the tokens before a row, the nearest first. A place before the sequence's start gets kNoCell.

@@ -24,6 +24,8 @@ class Reporter {
   virtual void begin(std::string_view /*task*/) {}
   virtual void update(double /*done*/) {}
   virtual void end() {}
+  // Takes a task's bar off the terminal until its next update, for a result to be printed.
+  virtual void make_way() {}
 };
 
 // One task, from construction to destruction, measured in any unit of work.

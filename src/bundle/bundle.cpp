@@ -94,6 +94,10 @@ std::string Bundle::path_of(std::string_view name) const {
 
 void Bundle::require_decoder() const {
   if (component().is_decoder()) return;
+  if (manifest().hears()) {
+    throw Error(fmt::format("{} is a speech model, which takes recordings and not text", manifest().name),
+                "use it with hexcast transcribe or serve");
+  }
   throw Error(fmt::format("{} holds an ONNX model, which takes tensors and not text", folder_.string()),
               "give it to hexcast run with --input NAME=FILE.npy");
 }

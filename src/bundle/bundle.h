@@ -53,6 +53,7 @@ class Bundle {
   [[nodiscard]] std::vector<std::string> names() const;
   // `name` is a path in the component's folder.
   [[nodiscard]] bool has(std::string_view name) const;
+  [[nodiscard]] std::string path_of(std::string_view name) const;  // from the bundle's top
   [[nodiscard]] uint64_t size_of(std::string_view name) const;
   // The file's full path. On first use it is checked against its checksum.
   [[nodiscard]] fs::path file(std::string_view name) const;
@@ -69,7 +70,6 @@ class Bundle {
  private:
   [[nodiscard]] const FileRecord& record_of(std::string_view name) const;
   void check(std::string_view name) const;
-  [[nodiscard]] std::string path_of(std::string_view name) const;
   void require_decoder() const;
   void watch_graph_files() const;
 

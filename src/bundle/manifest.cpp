@@ -304,6 +304,7 @@ OrderedJson component_json(const Component& component) {
   } else {
     json.update({{"inner_errors", errors_json(component.inner_errors)},
                  {"measured_with", component.measured_with},
+                 {"cpu_bits", static_cast<int>(component.cpu_precision)},
                  {"dimension_names", component.dimension_names}});
     if (!component.samples_hash.empty()) json["samples_hash"] = component.samples_hash;
     if (!component.pooling.empty()) json["pooling"] = component.pooling;
@@ -326,6 +327,7 @@ Component read_component(const BundleField& field) {
   } else {
     component.inner_errors = read_errors(field["inner_errors"]);
     component.measured_with = field["measured_with"].text();
+    component.cpu_precision = static_cast<CpuPrecision>(field["cpu_bits"].int32(8, 32));
     component.samples_hash = text_if_any(field["samples_hash"]);
     for (const auto& [input, names] : field["dimension_names"].members())
       component.dimension_names[input] = names.texts();
@@ -354,6 +356,7 @@ std::string format_manifest(const ManifestFile& file) {
   json.update(component_json(manifest.components.front()));
   json["further_components"] =
       list_json(std::vector(manifest.components.begin() + 1, manifest.components.end()), component_json);
+  for (const auto& [device, accuracy] : manifest.whole) json["whole"][device] = accuracy_json(accuracy);
   json["checksum"] = "";
   std::string text = format_bundle_json(json);
   return text.insert(text.rfind('"'), own_checksum(text));
@@ -376,6 +379,11 @@ ManifestFile parse_manifest(std::string_view text, const fs::path& source) {
   file.files = read_files(root["files"]);
   add_component(root, root["files"], file);
   for (const BundleField& further : root["further_components"].items()) add_component(further, root["files"], file);
+  if (root.has("whole")) {
+    for (const auto& [device, field] : root["whole"].members()) file.manifest.whole[device] = read_accuracy(field);
+  }
+  if (file.manifest.hears() && file.manifest.components.size() != 2)
+    throw root["further_components"].refuse("lacks the encoder");
   if (file.manifest.components.front().is_decoder()) {
     for (const auto& [name, token] : root["special_tokens"].members()) file.special_tokens[name] = token.text();
     for (const BundleField& token : root["stop_tokens"].items()) file.stop_tokens.push_back(token.int32(0));

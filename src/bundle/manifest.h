@@ -21,6 +21,9 @@ class BundleField;
 // What this program writes. Earlier formats are migrated as they are read.
 inline constexpr int kBundleFormat = 5;
 inline constexpr std::string_view kOnnxFamily = "onnx";
+inline constexpr std::string_view kSpeechFamily = "whisper";
+// The names of the components that a speech model and a vision-language model have after their decoders.
+inline constexpr std::string_view kEncoder = "encoder", kVision = "vision";
 inline constexpr std::array kPoolings{"mean", "cls", "last"};
 
 // The distance from the float model, over `tokens` tokens.
@@ -109,8 +112,9 @@ struct Component {
   // A network's.
   std::vector<OutputError> inner_errors;  // of what reaches each layer, by the layer's name
   std::string measured_with;              // "calibration", "held-out" or "generated" inputs
-  std::string pooling;                    // one of kPoolings if it embeds text, and then it has a tokenizer
-  std::string samples_hash;               // of what --calib gave, by which a later compile knows the same samples
+  CpuPrecision cpu_precision = CpuPrecision::Float;
+  std::string pooling;       // one of kPoolings if it embeds text, and then it has a tokenizer
+  std::string samples_hash;  // of what --calib gave, by which a later compile knows the same samples
   // By input and axis: what the model calls its open dimensions.
   std::map<std::string, std::vector<std::string>> dimension_names;
 
@@ -127,7 +131,12 @@ struct Manifest {
   int64_t parameters = 0;
   // The first gives the model's answers. Its files lie at the bundle's top, and each other's in a folder of its name.
   std::vector<Component> components;
+  // Where there are several, all of them together on held-out pictures or sounds: by chip, and under kOnCpu.
+  std::map<std::string, Accuracy> whole;
+  static constexpr const char* kOnCpu = "cpu";
 
+  [[nodiscard]] bool hears() const { return family == kSpeechFamily; }
+  [[nodiscard]] bool sees() const { return components.size() > 1 && components[1].name == kVision; }
   [[nodiscard]] fs::path folder_of(size_t component) const { return component == 0 ? "" : components[component].name; }
 };
 

@@ -14,6 +14,7 @@ void migrate_manifest(Json& manifest) {
   manifest.emplace("component", is_decoder ? "decoder" : manifest.contains("pooling") ? "encoder" : "network");
   for (const char* list : {"further_components", "widened", "cpu_layer_errors", "inner_errors"})
     manifest.emplace(list, Json::array());
+  manifest.emplace("cpu_bits", manifest["quant"] == kFp16.name ? 32 : 16);
   manifest.emplace("dimension_names", Json::object());
   for (Json& target : manifest["targets"]) {
     if (!target.is_object()) continue;

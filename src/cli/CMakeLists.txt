@@ -14,7 +14,7 @@ target_compile_definitions(hexcast_options PRIVATE HEXCAST_VERSION="${PROJECT_VE
 target_compile_options(hexcast_options PRIVATE -O0)
 
 add_executable(hexcast-run runner/program.cpp editor/absent.cpp)
-target_link_libraries(hexcast-run PRIVATE hexcast_cli hexcast_options)
+target_link_libraries(hexcast-run PRIVATE hexcast_cli hexcast_options hexcast_runner_audio)
 
 if(TARGET hexcast_compile)
   file(GLOB sources CONFIGURE_DEPENDS host/*.cpp)

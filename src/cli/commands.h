@@ -8,6 +8,7 @@
 #include "compile/compile.h"
 #include "runtime/decoder/generate.h"
 #include "runtime/decoder/model.h"
+#include "runtime/speech/subtitles.h"
 #include "samples/output_folder.h"
 #include "samples/sample_files.h"
 
@@ -28,8 +29,10 @@ std::string read_text_to_tokenize(const fs::path& file, Reporter& reporter);
 Bundle open_bundle(const fs::path& path);
 // The same, but a hub id or a checkpoint is compiled on first use.
 Bundle open_or_compile(const fs::path& model, const ModelOptions& options, const Environment& environment);
+void refuse_speech_model(const fs::path& path);
 // A model that takes tensors is an Error.
 Bundle open_language_bundle(const fs::path& path);
+std::vector<Image> open_images(const std::vector<fs::path>& files);
 // --params, --tokenizer and --like mean nothing to a bundle.
 void refuse_companions(const ModelSource& bundle);
 // What --tokenizer and --like give a language model's .pte.
@@ -67,6 +70,7 @@ struct RunOptions {
   bool has_prompt = false;  // which may be empty
   std::string prompt;
   std::string system;
+  std::vector<fs::path> images;
   bool raw = false;
   size_t max_tokens = SIZE_MAX;
   SamplingChoices sampling;
@@ -94,6 +98,9 @@ struct EvalOptions {
   ModelSource subject;  // a bundle, or a checkpoint to run in float; its companions may be the reference's
   ModelOptions model;
   fs::path text;
+  std::vector<fs::path> images;  // with these, the text is an answer to `prompt`
+  std::string prompt;
+  fs::path audio;     // for a speech model, whose text is the transcript
   size_t tokens = 0;  // 0 for the default
   std::string reference;
   fs::path logits;
@@ -104,6 +111,7 @@ struct EvalOptions {
   std::optional<double> min_snr;
 };
 void eval_command(const EvalOptions& options, const Environment& environment);
+void eval_speech(const EvalOptions& options, const Environment& environment);
 void eval_tensors(const EvalOptions& options, const Environment& environment);
 
 struct BenchOptions {
@@ -130,6 +138,17 @@ struct EmbedOptions {
   bool overwrite = false;
 };
 void embed_command(const EmbedOptions& options, const Environment& environment);
+
+struct TranscribeOptions {
+  fs::path bundle;
+  fs::path audio;
+  ModelOptions model;
+  SpeechOptions speech;
+  TranscriptFormat format = TranscriptFormat::Text;
+  Remote remote;
+};
+void check_model_and_audio(const TranscribeOptions& options);
+void transcribe_command(const TranscribeOptions& options, const Environment& environment);
 
 struct TokenizeOptions {
   ModelSource source;

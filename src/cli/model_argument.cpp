@@ -7,6 +7,7 @@
 #include "cli/commands.h"
 #include "cli/program.h"
 #include "formats/file_kind.h"
+#include "formats/picture.h"
 #include "text/tokenizer/tokenizer.h"
 
 namespace hexcast::cli {
@@ -33,8 +34,22 @@ Bundle open_or_compile(const fs::path& model, const ModelOptions& options, const
   return open_bundle(bundle_for(model, options, environment));
 }
 
+void refuse_speech_model(const fs::path& path) {
+  if (!Bundle::is_bundle(path) || !Bundle(path).manifest().hears()) return;
+  throw Error(fmt::format("{} is a speech model, which takes recordings", Bundle(path).manifest().name),
+              "use it with hexcast transcribe or serve, or give eval a recording with --audio");
+}
+
+std::vector<Image> open_images(const std::vector<fs::path>& files) {
+  std::vector<Image> images;
+  images.reserve(files.size());
+  for (const fs::path& file : files) images.push_back(open_image(file));
+  return images;
+}
+
 Bundle open_language_bundle(const fs::path& path) {
   if (!takes_tensors(path)) return open_bundle(path);
+  refuse_speech_model(path);
   if (Bundle::is_bundle(path) && !Bundle(path).component().pooling.empty()) {
     throw Error(fmt::format("{} is a text encoder, which takes tensors or texts to embed or rerank, and writes none",
                             Bundle(path).manifest().name),

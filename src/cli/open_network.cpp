@@ -21,6 +21,7 @@ bool is_onnx(const fs::path& model) { return extension_of(model) == ".onnx" && !
 
 std::unique_ptr<Network> open_file(const fs::path& model, const ModelOptions& device, const NetworkOptions& options,
                                    OpenDimensions open_dimensions, const Environment& environment) {
+  refuse_speech_model(model);
   if (Bundle::is_bundle(model)) return open_network(Bundle(model), device, environment.threads, environment.reporter);
   if (kind_of(model) == FileKind::Pte) {
     const interop::PteModel program(model, device.qnn, environment.reporter);

@@ -21,6 +21,9 @@ struct HostBuild {
   decltype(&cli::read_checkpoint) read_checkpoint;
   decltype(&cli::read_text_assets) read_text_assets;
   decltype(&cli::measure_layers) measure_layers;
+  decltype(&cli::transcribe_on_device) transcribe_on_device;
+  decltype(&cli::read_speech_model) read_speech_model;
+  decltype(&cli::read_vision) read_vision;
 };
 
 // Null in hexcast-run. It is all that the two programs define differently.

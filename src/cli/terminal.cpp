@@ -72,6 +72,11 @@ void Terminal::update(double done) {
   to_stderr(interactive_ ? fmt::format("\r{}\x1b[K", line) : line + "\n");
 }
 
+void Terminal::make_way() {
+  const std::scoped_lock lock(mutex_);
+  if (interactive_ && visible_) to_stderr("\r\x1b[K");
+}
+
 void Terminal::end() {
   const auto taken = Clock::now() - started_;
   if (std::uncaught_exceptions() == 0 && (taken >= 2s || verbose_)) {

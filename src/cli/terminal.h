@@ -31,6 +31,7 @@ class Terminal : public Reporter {
   void begin(std::string_view task) override;
   void update(double done) override;
   void end() override;
+  void make_way() override;
 
  private:
   using Clock = std::chrono::steady_clock;

@@ -1,1 +1,1 @@
-hexcast_module(compile hexcast_models hexcast_quantize hexcast_runtime hexcast_samples)
+hexcast_module(compile hexcast_audio hexcast_models hexcast_quantize hexcast_runtime hexcast_samples)

@@ -13,6 +13,8 @@
 namespace hexcast {
 
 class ChipBuilder;
+struct NetworkPart;
+struct PictureQuestions;
 
 // What all the steps of one compile work with.
 struct Compilation {
@@ -48,8 +50,12 @@ class ComponentCompiler {
   fs::path folder;  // of the component, in the stage
 };
 
-// Each refuses the options that are not for its kind.
-std::unique_ptr<ComponentCompiler> make_decoder_compiler(Compilation& compilation);
+// Each refuses the options that are not for its kind. `pictures` is read when the decoder is quantized.
+std::unique_ptr<ComponentCompiler> make_decoder_compiler(Compilation& compilation, CompileOptions options,
+                                                         const PictureQuestions* pictures = nullptr);
 std::unique_ptr<ComponentCompiler> make_network_compiler(Compilation& compilation);
+// For a network that is one part of a model. `part` is read when it is imported or adopted, and its graphs are taken.
+std::unique_ptr<ComponentCompiler> make_part_compiler(Compilation& compilation, std::optional<Recipe> recipe,
+                                                      NetworkPart& part);
 
 }  // namespace hexcast

@@ -8,10 +8,13 @@
 #include "base/error.h"
 #include "bundle/graph_file.h"
 #include "bundle/layout.h"
+#include "compile/assembly/assembly.h"
 #include "compile/settings.h"
 #include "compile/target/chip_builder.h"
 #include "compile/tensor_source.h"
 #include "graph/draws.h"
+#include "models/speech/whisper.h"
+#include "models/vision/vision_tower.h"
 
 namespace hexcast {
 namespace {
@@ -41,29 +44,49 @@ class Driver {
     }
   }
 
-  void start_from_model(Component::Kind kind, std::optional<ModelPlace> place) {
-    ComponentCompiler& compiler = add_compiler(kind, {});
-    open_journal(compiler.import(std::move(place), manifest_));
-    compiler.quantize();
+  void start_from_model(std::optional<ModelPlace> place) {
+    if (place && SpeechCheckpoint::is_at(*place)) {
+      assembly_ = make_speech_assembly(compilation_);
+    } else if (place && has_vision_tower(compilation_.options.source, *place)) {
+      assembly_ = make_vision_assembly(compilation_);
+    } else {
+      const bool is_decoder = place && !holds_tensor_model(*place);
+      assembly_ = make_lone_assembly(compilation_, is_decoder ? Component::Kind::Decoder : Component::Kind::Network);
+    }
+    open_qnn();
+    open_journal(assembly_->import(std::move(place), manifest_));
+    assembly_->quantize();
+    measure_whole(Manifest::kOnCpu, {});
   }
 
   void start_from_bundle() {
     const Bundle bundle(compilation_.options.source.model);
     manifest_ = bundle.manifest();
-    for (size_t index = 0; index < manifest_.components.size(); ++index)
-      add_compiler(manifest_.components[index].kind, manifest_.folder_of(index)).adopt(bundle.open_component(index));
+    assembly_ = manifest_.hears()  ? make_speech_assembly(compilation_)
+                : manifest_.sees() ? make_vision_assembly(compilation_)
+                                   : make_lone_assembly(compilation_, bundle.component().kind);
+    if (assembly_->compilers.size() != manifest_.components.size())
+      throw Error(fmt::format("{} has a component that this hexcast does not know", bundle.folder().string()),
+                  "use a newer hexcast");
+    open_qnn();
+    assembly_->adopt(bundle);
     open_journal(read_file(bundle.folder() / bundle_file::kManifest));
     copy_kept_files(bundle, compilation_.socs, compilation_.writer.folder());
   }
 
  private:
-  ComponentCompiler& add_compiler(Component::Kind kind, const fs::path& subfolder) {
-    const auto make = kind == Component::Kind::Decoder ? make_decoder_compiler : make_network_compiler;
-    ComponentCompiler& compiler = *compilers_.emplace_back(make(compilation_));
-    compiler.folder = subfolder.empty() ? compilation_.writer.folder() : compilation_.writer.folder() / subfolder;
-    if (!compilation_.socs.empty() && !compilation_.qnn)
-      compilation_.qnn = htp::Qnn::open(compilation_.options.qnn, compilation_.reporter);
-    return compiler;
+  void open_qnn() {
+    if (!compilation_.socs.empty()) compilation_.qnn = htp::Qnn::open(compilation_.options.qnn, compilation_.reporter);
+  }
+
+  void measure_whole(const std::string& device, std::span<const ChipBuilder* const> chips) {
+    const std::optional<Accuracy> accuracy = assembly_->measure(chips);
+    if (!accuracy) return;
+    manifest_.whole[device] = *accuracy;
+    if (accuracy->kl <= compilation_.options.max_kl) return;
+    throw Error(fmt::format("the whole model's error on the {} is a KL of {:.3g}, over the limit of {}",
+                            chips.empty() ? "CPU" : device, accuracy->kl, compilation_.options.max_kl),
+                "try another --quant, or --calib with files like yours; or raise --max-kl to accept it");
   }
 
   void open_journal(std::string_view job) {
@@ -74,7 +97,7 @@ class Driver {
   void add_chips() {
     std::deque<std::vector<Graph>> graphs;
     std::deque<std::pair<ComponentCompiler*, ChipBuilder>> builds;
-    for (const auto& compiler : compilers_) {
+    for (const auto& compiler : assembly_->compilers) {
       if (compilation_.socs.empty()) break;
       const std::span<const Graph> own = graphs.emplace_back(read_graphs(compiler->folder, compiler->component.kind));
       const bool may_share = compiler->component.is_decoder() || own.size() > 1;
@@ -82,6 +105,13 @@ class Driver {
         builds.emplace_back(compiler.get(), ChipBuilder(compilation_, compiler->folder, own, *soc, may_share));
         compiler->design(builds.back().second);
       }
+    }
+    for (const Soc* soc : compilation_.socs) {
+      std::vector<const ChipBuilder*> chips;
+      for (const auto& [compiler, chip] : builds) {
+        if (&chip.soc == soc) chips.push_back(&chip);
+      }
+      measure_whole(std::string(soc->name), chips);
     }
     for (auto& [compiler, chip] : builds) {
       compiler->finalize(chip);
@@ -103,13 +133,13 @@ class Driver {
   }
 
   void commit() {
-    const TextAssets text = compilers_.front()->text;
+    const TextAssets text = assembly_->compilers.front()->text;
     manifest_.components.clear();
-    for (const auto& compiler : compilers_) {
+    for (const auto& compiler : assembly_->compilers) {
       remove_unlisted_binaries(*compiler);
       manifest_.components.push_back(compiler->component);
     }
-    compilers_.clear();  // Windows may not move a folder whose files are mapped
+    assembly_.reset();  // Windows may not move a folder whose files are mapped
     compilation_.writer.commit(manifest_, text);
   }
 
@@ -123,7 +153,7 @@ class Driver {
 
   Compilation compilation_;
   Manifest manifest_;
-  std::vector<std::unique_ptr<ComponentCompiler>> compilers_;
+  std::unique_ptr<Assembly> assembly_;
 };
 
 }  // namespace
@@ -137,9 +167,8 @@ void compile(const CompileOptions& options, ThreadPool& threads, Reporter& repor
     check_before_download(options);
     place = find_model(source.model, reporter, source.hub_commit);
   }
-  const auto kind = place && !holds_tensor_model(*place) ? Component::Kind::Decoder : Component::Kind::Network;
   Driver driver(options, threads, reporter);
-  driver.run([&] { is_bundle ? driver.start_from_bundle() : driver.start_from_model(kind, std::move(place)); });
+  driver.run([&] { is_bundle ? driver.start_from_bundle() : driver.start_from_model(std::move(place)); });
 }
 
 }  // namespace hexcast

@@ -18,8 +18,8 @@ constexpr double kWorryingKl = 0.2;
 
 class DecoderCompiler final : public ComponentCompiler {
  public:
-  explicit DecoderCompiler(Compilation& compilation)
-      : compilation_(compilation), options_(compilation.options), reporter_(compilation.reporter) {
+  DecoderCompiler(Compilation& compilation, CompileOptions options, const PictureQuestions* pictures)
+      : compilation_(compilation), options_(std::move(options)), pictures_(pictures), reporter_(compilation.reporter) {
     check_options(options_, compilation.socs, reporter_);
   }
 
@@ -49,8 +49,8 @@ class DecoderCompiler final : public ComponentCompiler {
             "it gets 8-bit weights, to start at once; hexcast compile gives 4 bits, in less memory and at more speed");
       return round_for_cpu(*checkpoint_, *corpus_writer_, component.context, folder, compilation_.threads, reporter_);
     }
-    quantize_model(*checkpoint_, *corpus_writer_, compilation_.writer, *compilation_.journal, component, target_kl(),
-                   compilation_.threads, reporter_);
+    quantize_model(*checkpoint_, *corpus_writer_, pictures_ != nullptr ? *pictures_ : PictureQuestions(),
+                   compilation_.writer, *compilation_.journal, component, target_kl(), compilation_.threads, reporter_);
     judge(component.cpu.accuracy.kl, nullptr);
     component.cpu.layer_errors = errors().record_error(&checkpoint_->graph, nullptr);
   }
@@ -135,7 +135,8 @@ class DecoderCompiler final : public ComponentCompiler {
   }
 
   Compilation& compilation_;
-  const CompileOptions& options_;
+  CompileOptions options_;
+  const PictureQuestions* pictures_;
   Reporter& reporter_;
   std::optional<Checkpoint> checkpoint_;
   std::optional<CorpusWriter> corpus_writer_;
@@ -144,8 +145,9 @@ class DecoderCompiler final : public ComponentCompiler {
 
 }  // namespace
 
-std::unique_ptr<ComponentCompiler> make_decoder_compiler(Compilation& compilation) {
-  return std::make_unique<DecoderCompiler>(compilation);
+std::unique_ptr<ComponentCompiler> make_decoder_compiler(Compilation& compilation, CompileOptions options,
+                                                         const PictureQuestions* pictures) {
+  return std::make_unique<DecoderCompiler>(compilation, std::move(options), pictures);
 }
 
 }  // namespace hexcast

@@ -68,7 +68,9 @@ void check_errors(const std::vector<OutputError>& errors, std::string_view devic
     if (snr < options.min_snr) {
       throw Error(
           fmt::format("{} on {} inputs, under the limit of {}", finding, component.measured_with, options.min_snr),
-          "run the .onnx file itself, which is exact, or lower --min-snr to accept this");
+          kind_of(options.source.model) == FileKind::Onnx
+              ? "run the .onnx file itself, which is exact, or lower --min-snr to accept this"
+              : "try another --quant, or lower --min-snr to accept this");
     }
     if (snr < kWorryingSnr) reporter.notice(fmt::format("warning: {}, so check its results", finding));
   }
@@ -76,16 +78,17 @@ void check_errors(const std::vector<OutputError>& errors, std::string_view devic
 
 class NetworkCompiler final : public ComponentCompiler {
  public:
-  explicit NetworkCompiler(Compilation& compilation)
-      : compilation_(compilation), options_(compilation.options), reporter_(compilation.reporter) {
+  NetworkCompiler(Compilation& compilation, CompileOptions options, NetworkPart* part)
+      : compilation_(compilation), options_(std::move(options)), reporter_(compilation.reporter), part_(part) {
     refuse_options_for_text(options_);
   }
 
   std::string import(std::optional<ModelPlace> place, Manifest& manifest) override {
-    if (options_.recipe) check_fp16(*options_.recipe, compilation_.socs);
+    check_chips(options_.recipe.value_or(k16a8w));
     place_ = std::move(place);
-    const TensorSource& source = source_.emplace(open_tensor_source(options_, place_ ? &*place_ : nullptr, reporter_));
-    manifest = source.manifest;
+    const TensorSource& source = source_.emplace(
+        part_ != nullptr ? source_of(*part_) : open_tensor_source(options_, place_ ? &*place_ : nullptr, reporter_));
+    if (part_ == nullptr) manifest = source.manifest;
     preparation_ = import_network(source, options_, compilation_.socs, compilation_.threads, reporter_);
     take_text(preparation_->imported().sizes);
     return preparation_->fingerprint() + pooling_;
@@ -93,15 +96,17 @@ class NetworkCompiler final : public ComponentCompiler {
 
   void quantize() override {
     Journal& journal = *compilation_.journal;
-    const fs::path examples = compilation_.writer.scratch() / "examples.safetensors";
+    const std::string own = part_ != nullptr ? part_->name + "_" : "";
+    const fs::path examples = compilation_.writer.scratch() / (own + "examples.safetensors");
     const Journal::Files files{examples, folder / bundle_file::kGraph, folder / bundle_file::kWeights,
                                folder / bundle_file::kRanges};
-    const Json record = journal.once("quantized", files, [&] {
+    const Json record = journal.once(own + "quantized", files, [&] {
+      for (const fs::path& place : {folder, examples.parent_path()}) fs::create_directories(place);
       PreparedNetwork model = preparation_->quantize();
       judge_cpu(model);
       write_sizes(model.sizes, folder);
       write_safetensors(examples, model.examples.tensors());
-      model.component.name = pooling_.empty() ? "network" : "encoder";
+      model.component.name = part_ != nullptr ? part_->name : pooling_.empty() ? "network" : "encoder";
       model.component.pooling = pooling_;
       return Json(component_json(model.component));
     });
@@ -117,7 +122,11 @@ class NetworkCompiler final : public ComponentCompiler {
                   "to change them, compile the .onnx again");
     }
     component = component_for(bundle, options_, compilation_.socs);
-    check_fp16(component.recipe, compilation_.socs);
+    check_chips(component.recipe);
+    if (part_ != nullptr) {
+      examples_ = examples_from(part_->samples(false), bundle.sizes());
+      return;
+    }
     const bool had_samples = component.measured_with != "generated", is_given = !options_.calibration_text.empty();
     if (!had_samples && is_given) {
       throw Error(fmt::format("{} was compiled without samples", options_.source.model),
@@ -160,6 +169,15 @@ class NetworkCompiler final : public ComponentCompiler {
   void finalize(ChipBuilder& /*chip*/) override {}
 
  private:
+  void check_chips(const Recipe& recipe) const {
+    try {
+      check_fp16(recipe, compilation_.socs);
+    } catch (const Error& error) {
+      if (part_ == nullptr) throw;
+      throw Error(error.cause(), "compile the model itself for that chip, and leave out --quant");
+    }
+  }
+
   void take_text(const std::vector<Graph>& sizes) {
     std::optional<EmbeddingText> found = source_->text;
     if (found) {
@@ -184,8 +202,9 @@ class NetworkCompiler final : public ComponentCompiler {
   }
 
   Compilation& compilation_;
-  const CompileOptions& options_;
+  CompileOptions options_;
   Reporter& reporter_;
+  NetworkPart* part_;
   std::optional<ModelPlace> place_;
   std::optional<TensorSource> source_;
   std::unique_ptr<NetworkPreparation> preparation_;
@@ -196,7 +215,18 @@ class NetworkCompiler final : public ComponentCompiler {
 }  // namespace
 
 std::unique_ptr<ComponentCompiler> make_network_compiler(Compilation& compilation) {
-  return std::make_unique<NetworkCompiler>(compilation);
+  return std::make_unique<NetworkCompiler>(compilation, compilation.options, nullptr);
+}
+
+std::unique_ptr<ComponentCompiler> make_part_compiler(Compilation& compilation, std::optional<Recipe> recipe,
+                                                      NetworkPart& part) {
+  const CompileOptions& all = compilation.options;
+  CompileOptions own{.source = all.source.model,
+                     .recipe = recipe,
+                     .strict = all.strict,
+                     .min_snr = all.min_snr,
+                     .vtcm_mb = all.vtcm_mb};
+  return std::make_unique<NetworkCompiler>(compilation, std::move(own), &part);
 }
 
 }  // namespace hexcast

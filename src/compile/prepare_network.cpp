@@ -21,6 +21,7 @@
 #include "quantize/activations/graph_ranges.h"
 #include "quantize/activations/masks.h"
 #include "quantize/weights/graph_weights.h"
+#include "runtime/tensor/cpu_sizes.h"
 #include "runtime/tensor/guard.h"
 #include "runtime/tensor/network.h"
 #include "runtime/tensor/signal_to_noise.h"
@@ -38,10 +39,11 @@ constexpr const char* kCalibRemedy = "give --calib a folder of typical inputs: .
 Recipe choose_recipe(const CompileOptions& options, const TensorSource& source, const std::vector<const Soc*>& socs,
                      std::optional<Precision> grid) {
   const bool has_samples = !options.calibration_text.empty();
-  const bool needs_fixed_point = source.text && !std::ranges::all_of(socs, &Soc::has_fp16);
+  const bool makes_samples = source.text || source.samples;
+  const bool needs_fixed_point = makes_samples && !std::ranges::all_of(socs, &Soc::has_fp16);
   if (!options.recipe)
     return grid == Precision::Fixed8 ? k8a8w : grid || has_samples || needs_fixed_point ? k16a8w : kFp16;
-  if (options.recipe->is_fixed_point() && !has_samples && !grid && !source.text) {
+  if (options.recipe->is_fixed_point() && !has_samples && !grid && !makes_samples) {
     throw Error(fmt::format("{} needs to know the ranges of the model's values", options.recipe->name), kCalibRemedy);
   }
   return *options.recipe;
@@ -176,12 +178,15 @@ class Preparation final : public NetworkPreparation {
     const Signature signature = common_signature(source_.signature, result_.sizes);
     if (!options_.calibration_text.empty()) {
       samples_.emplace(options_.calibration_text, signature, options_.images, reporter_);
+    } else if (source_.samples) {
+      samples_.emplace(source_.samples(component.recipe.is_fixed_point()));
+      result_.examples.close();
     } else if (source_.text && component.recipe.is_fixed_point() && !grid_precision(result_.sizes.front())) {
       samples_.emplace(text_samples(result_.sizes, source_.text->tokenizer_json));
     }
     if (samples_) {
       sorted_ = sort_samples(*samples_, signature, result_.sizes, result_.examples);
-      component.samples_hash = hash_of(*samples_);
+      if (!source_.samples) component.samples_hash = hash_of(*samples_);
     }
   }
 
@@ -205,8 +210,10 @@ class Preparation final : public NetworkPreparation {
     Noise noise{std::vector<double>(exact.front().outputs().size())};
     if (component.recipe.is_fixed_point()) {
       noise = to_fixed_point(exact);
+      component.cpu_precision = CpuPrecision::Int16;
     } else {
       mark_masks(result_.sizes);
+      if (source_.samples) noise = choose_cpu_precision();
     }
     for (const Output& output : exact.front().outputs())
       component.cpu.errors.push_back({output.name, snr_db_of(noise.ratios[component.cpu.errors.size()])});
@@ -281,6 +288,28 @@ class Preparation final : public NetworkPreparation {
         examples[size].push_back({.inputs = samples_->read(sorted_[size][i * all / count]), .is_sample = true});
     }
     return examples;
+  }
+
+  // A part's weights go to 8 bits on the CPU where its outputs bear that. Returns the noise of the choice.
+  Noise choose_cpu_precision() {
+    constexpr double kLeastSnr = 30;
+    Noise noise;
+    for (const CpuPrecision precision : {CpuPrecision::Int8, CpuPrecision::Int16}) {
+      CpuSizes cpu(result_.sizes, result_.component.cpu_precision = precision, threads_);
+      noise.ratios.assign(result_.sizes.front().outputs().size(), 0);
+      for (size_t size = 0; size < result_.sizes.size(); ++size) {
+        for (const Example& example : result_.examples.of(result_.sizes[size], size)) {
+          const std::vector<Tensor> found = cpu.run(size, example.inputs);
+          for (size_t i = 0; i < found.size(); ++i)
+            noise.ratios[i] = std::max(noise.ratios[i],
+                                       ratio_of(signal_to_noise(example.outputs[i].to_floats(), found[i].to_floats())));
+        }
+      }
+      reporter_.detail(fmt::format("weights of {} bits leave {:.1f} dB on the CPU", static_cast<int>(precision),
+                                   snr_db_of(noise.worst())));
+      if (snr_db_of(noise.worst()) >= kLeastSnr) break;
+    }
+    return noise;
   }
 
   static void mark_masks(std::vector<Graph>& sizes) {
@@ -382,6 +411,17 @@ Examples read_examples(const CompileOptions& options, const Bundle& bundle, Repo
   for (size_t size = 0; size < sizes.size(); ++size) {
     for (const size_t index : example_samples(sorted[size], component.recipe.is_fixed_point()))
       examples.add(size, samples.read(index), {});
+  }
+  return examples;
+}
+
+Examples examples_from(MadeSamples made, const std::vector<Graph>& sizes) {
+  const Samples samples(std::move(made));
+  Examples examples;
+  examples.close();
+  const std::vector<std::vector<size_t>> sorted = sort_samples(samples, signature_of(sizes.front()), sizes, examples);
+  for (size_t size = 0; size < sizes.size(); ++size) {
+    for (const size_t index : sorted[size]) examples.add(size, samples.read(index), {});
   }
   return examples;
 }

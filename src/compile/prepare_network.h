@@ -40,6 +40,9 @@ std::unique_ptr<NetworkPreparation> import_network(const TensorSource& source, c
 // or else a text encoder's built-in ones. Other samples than those are an Error.
 Examples read_examples(const CompileOptions& options, const Bundle& bundle, Reporter& reporter);
 
+// The same for a NetworkPart.
+Examples examples_from(MadeSamples made, const std::vector<Graph>& sizes);
+
 void check_fp16(const Recipe& recipe, const std::vector<const Soc*>& socs);
 
 }  // namespace hexcast

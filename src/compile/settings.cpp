@@ -11,7 +11,8 @@
 namespace hexcast {
 namespace {
 
-constexpr int32_t kDefaultContext = 2048;
+// One picture may take over a thousand tokens.
+constexpr int32_t kDefaultContext = 2048, kDefaultContextIfItSees = 4096;
 // A wide model's larger calls no longer fit in VTCM.
 constexpr int32_t kDefaultPrefill = 512, kDefaultPrefillIfWide = 256, kWide = 1024;
 
@@ -75,7 +76,9 @@ void check_options(const CompileOptions& options, const std::vector<const Soc*>&
 Component component_for(const Checkpoint& checkpoint, const CompileOptions& options) {
   Component component{.name = "decoder",
                       .recipe = options.recipe.value_or(checkpoint.parameters < kParametersFor4Bits ? k16a8w : k16a4w)};
-  component.context = options.context != 0 ? options.context : std::min(kDefaultContext, checkpoint.max_context);
+  component.context = options.context != 0 ? options.context
+                                           : std::min(checkpoint.sees ? kDefaultContextIfItSees : kDefaultContext,
+                                                      checkpoint.max_context);
   if (component.context > checkpoint.max_context) {
     throw Error(fmt::format("--context {} is past the model's own {}{}{}", component.context, checkpoint.max_context,
                             checkpoint.context_reason.empty() ? "" : ": ", checkpoint.context_reason),

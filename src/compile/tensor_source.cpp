@@ -3,6 +3,8 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <map>
+#include <utility>
 
 #include "formats/onnx/onnx_model.h"
 #include "models/encoder/encoder_checkpoint.h"
@@ -155,6 +157,20 @@ TensorSource open_tensor_source(const CompileOptions& options, const ModelPlace*
     std::tie(manifest.name, manifest.hub_id, manifest.hub_commit) =
         std::tie(identity.name, identity.hub_id, identity.hub_commit);
   }
+  return source;
+}
+
+TensorSource source_of(NetworkPart& part) {
+  const auto graphs = std::make_shared<std::map<std::vector<Shape>, Graph>>();
+  TensorSource source{.signature = signature_of(part.sizes.front()), .samples = part.samples};
+  std::vector<std::vector<Shape>> sizes;
+  for (Graph& graph : std::exchange(part.sizes, {})) {
+    std::vector<Shape>& shapes = sizes.emplace_back();
+    for (const ValueId id : graph.inputs()) shapes.push_back(graph.shape(id));
+    graphs->emplace(shapes, std::move(graph));
+  }
+  source.sizes = [sizes] { return sizes; };
+  source.import = [graphs](const std::vector<Shape>& shapes) { return std::move(graphs->extract(shapes).mapped()); };
   return source;
 }
 

@@ -24,6 +24,20 @@ namespace {
 // The program, its buffers and the tokenizer.
 constexpr uint64_t kRunnerMemory = 30'000'000;
 
+uint64_t memory_on_npu(const Bundle& bundle, const Target& target) {
+  uint64_t bytes = 0;
+  for (const std::string& binary : target.binaries) bytes += bundle.size_of(binary);
+  if (const Component& component = bundle.component(); component.is_decoder()) {
+    const Layers parts(bundle.graph());
+    return bytes + parts.kv_size() * component.context + cpu::history_bytes(parts, component.context);
+  }
+  for (const CompiledGraph& graph : target.graphs) {
+    for (const Port& port : graph.inputs) bytes += htp::bytes_of(port);
+    for (const Port& port : graph.outputs) bytes += htp::bytes_of(port);
+  }
+  return bytes;
+}
+
 }  // namespace
 
 bool is_compiled_for(const Bundle& bundle, const Soc& soc) {
@@ -48,15 +62,18 @@ Shipment::Shipment(Bundle bundle, const std::vector<const Soc*>& socs, bool npu_
   }
   // It serves only to add chips, and may hold the user's calibration samples.
   contents_.files.erase(std::string(bundle_file::kReferenceOutputs));
-  if (npu_only && bundle_.has_cpu_weights()) leave_out_cpu_weights(scratch);
+  for (size_t index = 0; npu_only && bundle_.has_cpu_weights() && index < manifest().components.size(); ++index)
+    leave_out_cpu_weights(index, scratch);
   write_file(rewritten_[std::string(bundle_file::kManifest)] = scratch / bundle_file::kManifest,
              format_manifest(contents_));
 }
 
-void Shipment::leave_out_cpu_weights(const fs::path& scratch) {
-  const std::string name(bundle_file::kWeights);
+void Shipment::leave_out_cpu_weights(size_t index, const fs::path& scratch) {
+  const Bundle own = bundle_.open_component(index);
+  const std::string name = own.path_of(bundle_file::kWeights);
   const fs::path& file = rewritten_[name] = scratch / name;
-  if (component().is_decoder()) {
+  fs::create_directories(file.parent_path());
+  if (own.component().is_decoder()) {
     if (attention_sinks().empty()) {
       throw Error(
           fmt::format("{} stores no first token, so each prompt needs the CPU's weights", bundle_.folder().string()),
@@ -65,16 +82,16 @@ void Shipment::leave_out_cpu_weights(const fs::path& scratch) {
     write_host_weights(bundle_.graph(), file);
   } else {
     std::vector<Graph> parts;
-    for (const Target& target : component().targets) {
-      for (size_t size = 0; size < bundle_.sizes().size(); ++size) {
-        for (CpuPart& part : cpu_parts(plan_of(bundle_, target, size))) parts.push_back(std::move(part.graph));
+    for (const Target& target : manifest().components[index].targets) {
+      for (size_t size = 0; size < own.sizes().size(); ++size) {
+        for (CpuPart& part : cpu_parts(plan_of(own, target, size))) parts.push_back(std::move(part.graph));
       }
     }
-    write_host_weights(bundle_.sizes(), parts, file);
+    write_host_weights(own.sizes(), parts, file);
   }
   contents_.files[name] = measure_file(file);
   contents_.files.erase(std::string(bundle_file::kSinkWeights));
-  contents_.manifest.components.front().npu_only = true;
+  contents_.manifest.components[index].npu_only = true;
 }
 
 fs::path Shipment::file(const std::string& name) const {
@@ -102,29 +119,26 @@ std::vector<int32_t> Shipment::attention_sinks() const {
 }
 
 uint64_t Shipment::npu_memory() const {
-  uint64_t most = 0;
-  for (const Target& target : component().targets) {
-    uint64_t bytes = kRunnerMemory, ports = 0;
-    for (const std::string& binary : target.binaries) bytes += bundle_.size_of(binary);
-    if (component().is_decoder()) {
-      const Layers parts(bundle_.graph());
-      bytes += parts.kv_size() * component().context + cpu::history_bytes(parts, component().context);
-    } else {
-      for (const CompiledGraph& graph : target.graphs) {
-        for (const Port& port : graph.inputs) ports += htp::bytes_of(port);
-        for (const Port& port : graph.outputs) ports += htp::bytes_of(port);
-      }
-    }
-    most = std::max(most, bytes + ports);
+  std::map<std::string, uint64_t> by_chip;
+  for (size_t index = 0; index < manifest().components.size(); ++index) {
+    const Bundle own = bundle_.open_component(index);
+    for (const Target& target : manifest().components[index].targets) by_chip[target.soc] += memory_on_npu(own, target);
   }
+  uint64_t most = 0;
+  for (const auto& [soc, bytes] : by_chip) most = std::max(most, kRunnerMemory + bytes);
   return most;
 }
 
 uint64_t Shipment::cpu_memory() const {
   if (component().npu_only) return 0;
-  if (!component().is_decoder()) return kRunnerMemory + bundle_.size_of(bundle_file::kWeights);
-  return kRunnerMemory + cpu::matrix_bytes(bundle_.graph()) +
-         cpu::cache_bytes(Layers(bundle_.graph()), component().context);
+  uint64_t bytes = kRunnerMemory;
+  for (size_t index = 0; index < manifest().components.size(); ++index) {
+    const Bundle own = bundle_.open_component(index);
+    bytes += own.component().is_decoder()
+                 ? cpu::matrix_bytes(own.graph()) + cpu::cache_bytes(Layers(own.graph()), own.component().context)
+                 : own.size_of(bundle_file::kWeights);
+  }
+  return bytes;
 }
 
 std::string Shipment::what_is_given_up() const {

@@ -26,7 +26,7 @@ class Shipment {
   [[nodiscard]] Outcome outline() const;
 
  private:
-  void leave_out_cpu_weights(const fs::path& scratch);
+  void leave_out_cpu_weights(size_t index, const fs::path& scratch);
   [[nodiscard]] std::vector<int32_t> attention_sinks() const;
   [[nodiscard]] uint64_t npu_memory() const;
   [[nodiscard]] uint64_t cpu_memory() const;

@@ -89,10 +89,10 @@ int read_orientation(std::span<const uint8_t> bytes, bool is_webp) {
 
 }  // namespace
 
-Picture::Picture(const fs::path& path)
-    : name_(path.string()),
-      file_(path),
-      bytes_(reinterpret_cast<const uint8_t*>(file_.bytes().data()), file_.bytes().size()),
+Picture::Picture(std::string name, std::span<const std::byte> bytes, std::shared_ptr<const void> owner)
+    : name_(std::move(name)),
+      owner_(std::move(owner)),
+      bytes_(reinterpret_cast<const uint8_t*>(bytes.data()), bytes.size()),
       is_webp_(as_characters(bytes_).starts_with("RIFF")) {
   if (bytes_.size() > INT32_MAX) throw unreadable();
   int width = 0, height = 0, channels = 0;
@@ -101,7 +101,7 @@ Picture::Picture(const fs::path& path)
                : stbi_info_from_memory(bytes_.data(), static_cast<int>(bytes_.size()), &width, &height, &channels);
   stored_ = {std::abs(int64_t{height}), width};  // a BMP that is stored from the top has a negative height
   if (is_known == 0 || stored_.height == 0 || stored_.width <= 0) throw unreadable();
-  if (is_odd_netpbm(file_.bytes(), static_cast<uint64_t>(stored_.height * width) * channels)) throw unreadable();
+  if (is_odd_netpbm(bytes, static_cast<uint64_t>(stored_.height * width) * channels)) throw unreadable();
   orientation_ = read_orientation(bytes_, is_webp_);
 }
 
@@ -113,11 +113,12 @@ Error Picture::unreadable() const {
 Extent Picture::extent() const { return orientation_ > 4 ? Extent{stored_.width, stored_.height} : stored_; }
 
 std::vector<uint8_t> Picture::decode_webp(int channels) const {
-  std::vector<uint8_t> rgb(stored_.height * stored_.width * 3);
-  if (WebPDecodeRGBInto(bytes_.data(), bytes_.size(), rgb.data(), rgb.size(), static_cast<int>(stored_.width * 3)) ==
-      nullptr)
+  const int depth = std::max(channels, 3);
+  std::vector<uint8_t> rgb(stored_.height * stored_.width * depth);
+  const auto decode = depth == 4 ? WebPDecodeRGBAInto : WebPDecodeRGBInto;
+  if (decode(bytes_.data(), bytes_.size(), rgb.data(), rgb.size(), static_cast<int>(stored_.width * depth)) == nullptr)
     throw unreadable();
-  if (channels == 3) return rgb;
+  if (channels > 1) return rgb;
   std::vector<uint8_t> gray(rgb.size() / 3);
   // BT.601's weights, as for the other formats.
   for (size_t i = 0; i < gray.size(); ++i)
@@ -127,7 +128,7 @@ std::vector<uint8_t> Picture::decode_webp(int channels) const {
 
 std::vector<uint8_t> Picture::decode_with_stb(int channels) const {
   int width = 0, height = 0, stored_channels = 0;
-  Feed feed{file_.bytes()};
+  Feed feed{std::as_bytes(bytes_)};
   const stbi_io_callbacks callbacks{Feed::read, Feed::skip, Feed::at_end};
   const std::unique_ptr<stbi_uc, void (*)(void*)> decoded(
       stbi_load_from_callbacks(&callbacks, &feed, &width, &height, &stored_channels, channels), stbi_image_free);
@@ -151,6 +152,35 @@ std::vector<uint8_t> Picture::pixels(int channels) const {
     }
   }
   return upright;
+}
+
+Image open_image(const std::string& name, std::string bytes) {
+  if (bytes.empty()) throw Error(name + " is empty", "give a picture");
+  const auto held = std::make_shared<const std::string>(std::move(bytes));
+  const Picture picture(name, std::as_bytes(std::span(*held)), held);
+  const Extent extent = picture.extent();
+  if (extent.height > kMostImagePixels / extent.width) {
+    throw Error(
+        fmt::format("{} has {}x{} pixels, over the limit of {}", name, extent.width, extent.height, kMostImagePixels),
+        "scale it down first");
+  }
+  const auto decode = [picture, extent] {
+    std::vector<uint8_t> values = picture.pixels(4);
+    for (size_t from = 0, to = 0; from < values.size(); from += 4, to += 3) {
+      const int alpha = values[from + 3];
+      for (size_t i = 0; i < 3; ++i) values[to + i] = (values[from + i] * alpha + 255 * (255 - alpha) + 127) / 255;
+    }
+    values.resize(values.size() / 4 * 3);
+    return Pixels{extent, std::move(values)};
+  };
+  return {extent, held, decode};
+}
+
+Image open_image(const fs::path& file) {
+  if (std::error_code no_file; fs::file_size(file, no_file) > kMostImageBytes && !no_file)
+    throw Error(fmt::format("{} is over the limit of {} MiB", file.string(), kMostImageBytes >> 20),
+                "scale it down first");
+  return open_image(file.string(), read_file(file));
 }
 
 }  // namespace hexcast

@@ -22,9 +22,14 @@ ValueId Expansion::with_rope(ValueId heads, ValueId table) {
     }
     tables->second = {builder.floats({length, 2 * half}, cosines), builder.floats({length, 2 * half}, sines)};
   }
+  return apply_rope(builder, heads, tables->second.first, tables->second.second);
+}
+
+ValueId apply_rope(Builder& builder, ValueId heads, ValueId cosines, ValueId sines) {
+  const int64_t half = builder.shape(heads).back() / 2;
   const ValueId swapped = builder.concat({builder.slice(heads, 3, half, half), builder.slice(heads, 3, 0, half)}, 3);
-  const ValueId straight = builder.add(Op::Mul, {heads, tables->second.first});
-  return builder.add(Op::Add, {straight, builder.add(Op::Mul, {swapped, tables->second.second})});
+  const ValueId straight = builder.add(Op::Mul, {heads, cosines});
+  return builder.add(Op::Add, {straight, builder.add(Op::Mul, {swapped, sines})});
 }
 
 ValueId Expansion::mask(int64_t window) {

@@ -40,6 +40,9 @@ ValueId expand_short_conv(Expansion& expansion, const Node& node, const std::vec
 // a model sees both ways, its windows reach as far ahead as back.
 ValueId expand_decoder(Builder& builder, const Graph& decoder, ValueId tokens, ValueId is_token, Sight sight);
 
+// Turns the pairs that lie half a head apart. The first half of each row of `sines` is negated.
+ValueId apply_rope(Builder& builder, ValueId heads, ValueId cosines, ValueId sines);
+
 // [1, T, heads * size] as [1, heads, T, size], and back.
 ValueId split_heads(Builder& builder, ValueId x, int64_t heads);
 ValueId join_heads(Builder& builder, ValueId x);

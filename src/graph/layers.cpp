@@ -82,6 +82,19 @@ std::vector<Branch> Layers::branches_of(NodeSpan nodes) const {
   return inside;
 }
 
+// A rotation needs the norms' gains folded away, and a published model always has them.
+bool has_rotated_stream(const Graph& graph) { return graph.nodes().end()[-2].inputs[1] == kAbsent; }
+
+int32_t mutual_rows(const Graph& graph) {
+  return static_cast<int32_t>(attribute_or(first_of(graph, Op::Embedding).attributes, picture_rows::kMutual, 0));
+}
+
+int64_t addition_count(const Graph& graph) {
+  int64_t count = 0;
+  for (const Node& node : graph.nodes()) count = std::max(count, addition_of(node.attributes) + 1);
+  return count;
+}
+
 int64_t Layers::kv_size() const {
   return 2 * std::ranges::count_if(mixers, &Mixer::attends) * heads.kv_heads * heads.head_size;
 }

@@ -59,4 +59,10 @@ struct Layers {
   int64_t vocabulary;
 };
 
+// Whether the quantizer has rotated the residual stream, by the Rotation of kStreamSeed.
+bool has_rotated_stream(const Graph& graph);
+// See picture_rows: how many rows see each other, or 0; and how many additions each row has.
+int32_t mutual_rows(const Graph& graph);
+int64_t addition_count(const Graph& graph);
+
 }  // namespace hexcast

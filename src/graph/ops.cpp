@@ -164,6 +164,19 @@ int64_t count_attribute(const Attributes& attributes, std::string_view name, dou
 
 }  // namespace
 
+std::vector<uint8_t> rope_axes(const Attributes& attributes, int64_t frequencies) {
+  std::vector<uint8_t> axes(frequencies);
+  if (!attributes.contains(picture_rows::kSections)) return axes;
+  const Shape& sections = list_attribute(attributes, picture_rows::kSections);
+  if (sections.size() != 3) throw Error("M-RoPE has three sections", "compile the model again");
+  for (int64_t i = 0; i < frequencies; ++i) axes[i] = i / 3 < sections[i % 3] ? i % 3 : 0;
+  return axes;
+}
+
+int64_t addition_of(const Attributes& attributes) {
+  return static_cast<int64_t>(attribute_or(attributes, picture_rows::kAddition, -1));
+}
+
 int32_t window_of(const Attributes& attributes) {
   if (!attributes.contains("window")) return kNoWindow;
   return static_cast<int32_t>(count_attribute(attributes, "window", kNoWindow));

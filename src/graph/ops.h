@@ -133,6 +133,20 @@ inline constexpr std::string_view kCoarseLogits = "coarse_logits";
 int32_t window_of(const Attributes& attributes);
 inline constexpr int32_t kNoWindow = INT32_MAX;
 
+// What a language model does differently for the rows of a picture.
+namespace picture_rows {
+// On RotaryAngles, for M-RoPE: how many frequencies follow the time, the row and the column. They take turns.
+inline constexpr std::string_view kSections = "sections";
+// On the Add that ends a layer, for DeepStack: which of a row's additions goes into the sum too.
+inline constexpr std::string_view kAddition = "addition";
+// On Embedding: how many rows of a picture all see each other.
+inline constexpr std::string_view kMutual = "mutual_rows";
+}  // namespace picture_rows
+// For each frequency of a RotaryAngles node: 0 for the time, 1 for the row, 2 for the column.
+std::vector<uint8_t> rope_axes(const Attributes& attributes, int64_t frequencies);
+// Of an Add node; -1 for none.
+int64_t addition_of(const Attributes& attributes);
+
 // What a GatedMlp node does to its gate. The numbers are stored in bundles.
 enum class Activation : uint8_t { Silu, TanhGelu };
 Activation activation_of(const Attributes& attributes);

@@ -81,6 +81,13 @@ class Tensor {
 
   [[nodiscard]] bool is_derived() const { return derivation_ != nullptr; }
   [[nodiscard]] bool present() const { return owner_ != nullptr; }
+  // Equal for copies of one tensor, and while one is held for no other of its shape.
+  [[nodiscard]] const void* identity() const {
+    return is_derived() ? static_cast<const void*>(derivation_) : bytes_.data();
+  }
+  [[nodiscard]] bool is_same(const Tensor& other) const {
+    return present() && identity() == other.identity() && dtype_ == other.dtype_ && shape_ == other.shape_;
+  }
   [[nodiscard]] DType dtype() const { return dtype_; }
   [[nodiscard]] const Shape& shape() const { return shape_; }
   [[nodiscard]] int64_t size() const { return element_count(shape_); }

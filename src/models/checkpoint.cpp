@@ -14,6 +14,7 @@
 #include "models/tokenizer_fit.h"
 #include "models/torch/meta_weights.h"
 #include "models/torch/torch_design.h"
+#include "models/vision/vision_tower.h"
 
 namespace hexcast {
 namespace {
@@ -49,8 +50,13 @@ class Importer {
 
   Checkpoint from_hugging_face() {
     Design design{read_hf_config(files().settings("config.json")), {}, files().describe("config.json")};
+    const bool sees = has_vision_tower(source_, place_);
+    if (sees) prepare_for_pictures(files().settings("config.json"), design.config);
+    checkpoint_.sees = sees;
     outline(design, source_.text_source() == source_.model);
     SavedWeights saved = read_weight_files(files());
+    if (sees || source_.text_only)
+      std::erase_if(saved.tensors, [](const auto& each) { return is_vision_tensor(each.first); });
     WeightSet weights(files().identity().location, std::move(saved.tensors), std::move(saved.foreign));
     design.names = hf_tensor_names(design.config, weights);
     if (weights.contains("tok_embeddings.weight")) design = find_design(source_, files(), weights, {}, reporter_);

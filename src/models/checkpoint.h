@@ -20,6 +20,7 @@ struct Checkpoint {
   std::string hub_commit;
   std::string family;  // the config's model_type
   int64_t parameters = 0;
+  bool sees = false;  // it has a vision tower too, which is read apart
   int32_t max_context = 0;
   std::string context_reason;  // if that is less than its files say
   Graph graph;

@@ -15,6 +15,10 @@ namespace {
 
 bool marked(const std::vector<bool>& layers, int64_t layer) { return layer < std::ssize(layers) && layers[layer]; }
 
+Attributes only_if(bool applies, std::string_view name, const Attribute& value) {
+  return applies ? Attributes{{std::string(name), value}} : Attributes();
+}
+
 void scale(float* row, int64_t count, double factor) {
   for (float& value : std::span(row, count)) value *= static_cast<float>(factor);
 }
@@ -74,7 +78,8 @@ class DecoderBuilder {
     const ValueId positions = graph_.add_input("positions", {kTokens});
     const ValueId table = weight(table_name(), {config_.vocabulary, config_.width}, config_.embedding_scale);
 
-    ValueId x = graph_.add_node(Op::Embedding, "embedding", {tokens, table});
+    ValueId x = graph_.add_node(Op::Embedding, "embedding", {tokens, table},
+                                only_if(config_.mutual_rows > 0, picture_rows::kMutual, config_.mutual_rows));
     angles_ = windowed_angles_ = rotary_angles("", positions, config_.rope);
     if (config_.windowed_rope) windowed_angles_ = rotary_angles("windowed_", positions, *config_.windowed_rope);
     for (int64_t layer = 0; layer < config_.layers; ++layer) x = decoder_layer(layer, x);
@@ -98,7 +103,8 @@ class DecoderBuilder {
     branch = rms_norm(node("mlp_norm"), x, in_layer(layer, names_.mlp_norm));
     branch = gated_mlp(node("mlp"), layer, branch);
     branch = post_norm("mlp_post_norm", branch, names_.mlp_post_norm);
-    return graph_.add_node(Op::Add, node("mlp_add"), {x, branch});
+    return graph_.add_node(Op::Add, node("mlp_add"), {x, branch},
+                           only_if(layer < config_.additions, picture_rows::kAddition, layer));
   }
 
   ValueId rms_norm(std::string name, ValueId x, std::string_view part, double factor = 1) {
@@ -192,7 +198,8 @@ class DecoderBuilder {
   ValueId rotary_angles(const std::string& prefix, ValueId positions, const Rope& rope) {
     Tensor values(DType::F32, {config_.head_size / 2}, rope.frequencies(config_.head_size));
     const ValueId frequencies = graph_.add_constant(prefix + "rotary_frequencies", {std::move(values)});
-    return graph_.add_node(Op::RotaryAngles, prefix + "angles", {positions, frequencies});
+    return graph_.add_node(Op::RotaryAngles, prefix + "angles", {positions, frequencies},
+                           only_if(!config_.rope_sections.empty(), picture_rows::kSections, config_.rope_sections));
   }
 
   // A tied head does not share the embedding's scale.

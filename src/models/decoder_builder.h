@@ -50,6 +50,11 @@ struct DecoderConfig {
   double logit_scale = 1;
   std::optional<double> score_scale;  // if it is not 1 / sqrt(head_size)
 
+  // See picture_rows.
+  Shape rope_sections;
+  int64_t additions = 0;  // the first layers take one each
+  int64_t mutual_rows = 0;
+
   int64_t rowless_tokens = 0;  // how many ids the family's tokenizer may have past the embedding's last row
 
   void limit_context(int32_t most, std::string_view reason) {

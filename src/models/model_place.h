@@ -12,7 +12,7 @@ namespace hexcast {
 
 // What a MODEL argument leads to: a folder or a model on the hub, or one file and the folder around it.
 struct ModelPlace {
-  std::unique_ptr<ModelFiles> files;
+  std::shared_ptr<ModelFiles> files;
   std::string file;  // in `files`; empty if the model is all of them
   FileKind kind = FileKind::NotAFile;
 };

@@ -14,6 +14,7 @@ struct ModelSource {
   std::string tokenizer;   // a tokenizer's file, or a model that has one
   std::string like;        // a hub id or a folder, for its config and its tokenizer
   std::string hub_commit;  // of a hub id, if not its newest
+  bool text_only = false;  // a vision-language model's encoder is left out
 
   [[nodiscard]] bool has_companions() const { return !params.empty() || !tokenizer.empty() || !like.empty(); }
   // The one that the tokenizer comes from.

@@ -9,16 +9,23 @@
 namespace hexcast::report {
 namespace {
 
-Html facts_of(const Manifest& manifest) {
-  const Component& component = manifest.components.front();
+Html facts_of(const Bundle& bundle, bool of_model, bool of_component) {
+  const Manifest& manifest = bundle.manifest();
+  const Component& component = bundle.component();
   Html facts;
   const auto add = [&](std::string_view name, const std::string& value) {
     facts += element("div", element("dt", name) + element("dd", value));
   };
-  add("Family", manifest.family);
-  const auto parameters = static_cast<double>(manifest.parameters);
-  add("Parameters", parameters < 1e6 ? fmt::to_string(fmt::group_digits(manifest.parameters))
-                                     : fmt::format("{:.1f} M", parameters / 1e6));
+  if (of_model) {
+    add("Family", manifest.family);
+    const auto parameters = static_cast<double>(manifest.parameters);
+    add("Parameters", parameters < 1e6 ? fmt::to_string(fmt::group_digits(manifest.parameters))
+                                       : fmt::format("{:.1f} M", parameters / 1e6));
+    for (const auto& [device, accuracy] : manifest.whole)
+      add(fmt::format("Whole model, {}", device == Manifest::kOnCpu ? "CPU" : device),
+          fmt::format("KL {:.4f}", accuracy.kl));
+  }
+  if (!of_component) return element("dl", facts);
   add("Recipe", component.kept_at_8_bits.empty() ? std::string(component.recipe.name)
                                                  : fmt::format("{}, with {} at 8 bits", component.recipe.name,
                                                                counted(component.kept_at_8_bits.size(), "weight")));
@@ -49,11 +56,20 @@ std::string page_of(const Bundle& bundle) {
 <meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
 )"} + element("title", manifest.name + ", compiled by hexcast") +
                     element("style", Html{std::string(kStyle)});
-  Html body = element("header", element("h1", manifest.name) + facts_of(manifest));
-  body += section("error", "Error", error_section(bundle));
-  body += section("cycles", "Cycles", cycles_section(bundle));
-  body += section("memory", "Memory", memory_section(bundle));
-  body += section("placement", "Where each node runs", placement_section(bundle));
+  const bool is_lone = manifest.components.size() == 1;
+  Html body = element("header", element("h1", manifest.name) + facts_of(bundle, true, is_lone));
+  for (size_t index = 0; index < manifest.components.size(); ++index) {
+    const Bundle part = bundle.open_component(index);
+    // A name comes from the bundle, and an id is markup.
+    const std::string id = index == 0 ? "" : fmt::format("-{}", index);
+    if (!is_lone)
+      body += element("header", element("h1", fmt::format("The {} component", part.component().name)) +
+                                    facts_of(part, false, true));
+    body += section("error" + id, "Error", error_section(part));
+    body += section("cycles" + id, "Cycles", cycles_section(part));
+    body += section("memory" + id, "Memory", memory_section(part));
+    body += section("placement" + id, "Where each node runs", placement_section(part));
+  }
   return "<!DOCTYPE html>\n" + element("html lang=en", element("head", head) + element("body", body)).markup + "\n";
 }
 

@@ -2,7 +2,7 @@
 find_path(boost_headers boost/beast/http.hpp REQUIRED)
 # Nothing here is worth the time that optimizing takes.
 add_compile_options($<$<CONFIG:Release>:-O1>)
-hexcast_module(server hexcast_runtime hexcast_schema)
+hexcast_module(server hexcast_audio hexcast_runtime hexcast_schema)
 target_include_directories(hexcast_server SYSTEM PRIVATE ${boost_headers})
 # Asio 1.74 uses std::exchange without its header.
 target_compile_options(hexcast_server PRIVATE "SHELL:-include utility")

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <utility>
 
 namespace hexcast::server {
 
@@ -23,8 +24,22 @@ void Engine::submit(size_t model, std::vector<Order> orders) {
   changed_.notify_one();
 }
 
-void Engine::submit(Chore chore) {
+bool Engine::step_line() {
+  std::unique_lock lock(mutex_);
+  const Chore& first = in_line_.front();
+  lock.unlock();
+  if (first()) return true;
+  lock.lock();
+  in_line_.pop_front();
+  return !in_line_.empty();
+}
+
+void Engine::submit(Chore chore, Turn turn) {
   const std::scoped_lock lock(mutex_);
+  if (turn == Turn::OneAtATime) {
+    in_line_.push_back(std::exchange(chore, [this] { return step_line(); }));
+    if (in_line_.size() > 1) return;
+  }
   chores_.push_back(std::move(chore));
   changed_.notify_one();
 }

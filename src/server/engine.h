@@ -26,7 +26,9 @@ class Engine {
 
   // The answers of one request, for the language model of that number.
   void submit(size_t model, std::vector<Order> orders);
-  void submit(Chore chore);
+  // One that holds much memory while it lasts waits until those like it are over.
+  enum class Turn : uint8_t { Shared, OneAtATime };
+  void submit(Chore chore, Turn turn = Turn::Shared);
 
   [[nodiscard]] size_t running() const { return running_; }
   // Whether the latest call of a model failed. A chore tells of its own.
@@ -35,6 +37,7 @@ class Engine {
 
  private:
   void work();
+  bool step_line();
   // Gives each language model a call, and returns whether any made one.
   bool step_models();
 
@@ -44,6 +47,7 @@ class Engine {
   std::condition_variable changed_;
   std::vector<std::pair<size_t, std::vector<Order>>> orders_;  // by request
   std::list<Chore> chores_;
+  std::list<Chore> in_line_;  // the first of which a chore is running
   bool closing_ = false;
   std::atomic<size_t> running_ = 0;
   std::atomic<bool> is_failing_ = false;

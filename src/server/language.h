@@ -5,6 +5,7 @@
 #include <string>
 
 #include "runtime/decoder/session.h"
+#include "runtime/vision/picture_encoder.h"
 #include "schema/json_guide.h"
 #include "server/request/field.h"
 #include "text/chat/chat_template.h"
@@ -30,7 +31,9 @@ class Language {
   TextAssets assets;
   size_t vocabulary;
   size_t context;
-  size_t number = 0;  // by which the engine knows it
+  std::unique_ptr<ImageProcessor> processor;  // null unless it takes pictures
+  PictureEncoder* pictures = nullptr;         // for the engine's thread alone
+  size_t number = 0;                          // by which the engine knows it
 
  private:
   size_t longest_token_ = 1;

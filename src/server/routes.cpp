@@ -17,10 +17,13 @@ constexpr const char* kPagePolicy =
     "default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline'; connect-src 'self'; img-src data:; "
     "base-uri 'none'; form-action 'none'; frame-ancestors 'none'";
 
-constexpr std::array<std::pair<const char*, Routes::Start>, 4> kPostRoutes{{{"/v1/chat/completions", &Service::chat},
-                                                                            {"/v1/completions", &Service::complete},
-                                                                            {"/v1/embeddings", &Service::embed},
-                                                                            {"/v1/rerank", &Service::rerank}}};
+constexpr std::array<std::pair<const char*, Routes::Start>, 6> kPostRoutes{
+    {{"/v1/chat/completions", &Service::chat},
+     {"/v1/completions", &Service::complete},
+     {"/v1/embeddings", &Service::embed},
+     {"/v1/rerank", &Service::rerank},
+     {"/v1/audio/transcriptions", &Service::transcribe},
+     {"/v1/audio/translations", &Service::translate}}};
 
 ApiError no_route(const RequestHead& request) {
   const bool takes_post =
@@ -28,8 +31,10 @@ ApiError no_route(const RequestHead& request) {
   const bool takes_get = request.path == "/" || request.path == "/health" || request.path == "/v1/models";
   const std::string cause = fmt::format("there is no route {} {:.200}", request.method, request.path);
   if (takes_post || takes_get) return {ApiError::kWrongMethod, cause, takes_post ? "use POST" : "use GET"};
-  return {ApiError::kNotFound, cause,
-          "use /v1/models, /v1/chat/completions, /v1/completions, /v1/embeddings or /v1/rerank", "unknown_url"};
+  return {
+      ApiError::kNotFound, cause,
+      "use /v1/models, /v1/chat/completions, /v1/completions, /v1/embeddings, /v1/rerank or /v1/audio/transcriptions",
+      "unknown_url"};
 }
 
 }  // namespace

@@ -16,6 +16,9 @@ struct RequestHead {
   std::string host;
   std::string origin;
   std::string authorization;
+  std::string content_type;
+
+  [[nodiscard]] bool takes_form() const { return path.starts_with("/v1/audio/"); }
 };
 
 using Headers = std::vector<std::pair<std::string, std::string>>;

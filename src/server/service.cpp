@@ -9,6 +9,7 @@
 #include "base/json.h"
 #include "server/answer/answer_job.h"
 #include "server/encoder_routes.h"
+#include "server/speech_routes.h"
 
 namespace hexcast::server {
 namespace {
@@ -18,8 +19,10 @@ struct KindOfModel {
   std::string_view route;
 };
 // By Service::Kind.
-constexpr std::array<KindOfModel, 3> kKindsOfModel{
-    {{"language", "/v1/chat/completions"}, {"embedding", "/v1/embeddings"}, {"reranker", "/v1/rerank"}}};
+constexpr std::array<KindOfModel, 4> kKindsOfModel{{{"language", "/v1/chat/completions"},
+                                                    {"embedding", "/v1/embeddings"},
+                                                    {"reranker", "/v1/rerank"},
+                                                    {"speech", "/v1/audio/transcriptions"}}};
 
 const KindOfModel& facts_of(auto kind) { return kKindsOfModel.at(static_cast<size_t>(kind)); }
 
@@ -35,6 +38,12 @@ Service::Service(const std::vector<Bundle>& bundles, const std::vector<fs::path>
     if (bundles[i].component().is_decoder()) {
       schedulers.push_back(open_language(served, bundles[i], options, threads, reporter));
       served.language->number = schedulers.size() - 1;
+      continue;
+    }
+    if (bundles[i].manifest().hears()) {
+      served.speech = std::make_unique<SpeechModel>(SpeechModel::open(bundles[i], options.model, threads, reporter));
+      served.kind = Kind::Speech;
+      served.context = served.speech->context();
       continue;
     }
     ModelOptions device = options.model;
@@ -91,13 +100,19 @@ std::unique_ptr<Scheduler> Service::open_language(Served& served, const Bundle& 
   served.context = limits.context;
   served.language =
       std::make_unique<Language>(bundle.manifest().name, bundle.text(), session.vocabulary(), limits.context);
+  if (bundle.manifest().sees()) {
+    served.language->processor = open_image_processor(bundle);
+    served.language->pictures = &model.pictures();
+  }
   return std::make_unique<Scheduler>(session, limits, model.successors());
 }
 
 void Service::note_devices() {
   uint64_t recomputed = 0;
   for (Served& served : served_) {
-    served.device = served.model ? served.model->device() : served.encoder->network().device;
+    served.device = served.model    ? served.model->device()
+                    : served.speech ? served.speech->encoder().device
+                                    : served.encoder->network().device;
     if (served.model) recomputed += served.model->usage().recomputed_tokens;
   }
   recomputed_tokens_ = recomputed;
@@ -105,7 +120,7 @@ void Service::note_devices() {
 
 OrderedJson Service::models() const {
   OrderedJson list = OrderedJson::array();
-  for (const Kind kind : {Kind::Language, Kind::Embedding, Kind::Reranker}) {
+  for (const Kind kind : {Kind::Language, Kind::Embedding, Kind::Reranker, Kind::Speech}) {
     for (const Served& served : served_) {
       if (served.kind != kind) continue;
       list.push_back({{"id", served.name},
@@ -115,6 +130,7 @@ OrderedJson Service::models() const {
                       {"kind", facts_of(kind).name},
                       {"context", served.context},
                       {"device", name_of(served.device.load())}});
+      if (served.language && served.language->processor) list.back()["takes_images"] = true;
     }
   }
   return list;
@@ -163,6 +179,14 @@ std::shared_ptr<Outbox> Service::complete(const RequestField& body) {
 std::shared_ptr<Outbox> Service::embed(const RequestField& body) {
   const Served& served = chosen(body, Kind::Embedding);
   return start_embeddings(body, *served.encoder, served.name, *engine_, budget_);
+}
+
+std::shared_ptr<Outbox> Service::transcribe(const RequestField& form) {
+  return start_transcription(form, false, *chosen(form, Kind::Speech).speech, *engine_, budget_);
+}
+
+std::shared_ptr<Outbox> Service::translate(const RequestField& form) {
+  return start_transcription(form, true, *chosen(form, Kind::Speech).speech, *engine_, budget_);
 }
 
 std::shared_ptr<Outbox> Service::rerank(const RequestField& body) {

@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "runtime/decoder/model.h"
+#include "runtime/speech/speech_model.h"
 #include "runtime/tensor/text_encoder.h"
 #include "server/engine.h"
 #include "server/http/outbox.h"
@@ -30,6 +31,8 @@ class Service {
   std::shared_ptr<Outbox> complete(const RequestField& body);
   std::shared_ptr<Outbox> embed(const RequestField& body);
   std::shared_ptr<Outbox> rerank(const RequestField& body);
+  std::shared_ptr<Outbox> transcribe(const RequestField& form);
+  std::shared_ptr<Outbox> translate(const RequestField& form);
 
   // How many tokens the CPU has run again after an overflow on the NPU.
   [[nodiscard]] uint64_t recomputed_tokens() const { return recomputed_tokens_; }
@@ -37,7 +40,7 @@ class Service {
   [[nodiscard]] MemoryBudget& budget() { return budget_; }
 
  private:
-  enum class Kind : uint8_t { Language, Embedding, Reranker };
+  enum class Kind : uint8_t { Language, Embedding, Reranker, Speech };
 
   struct Served {
     std::string name;
@@ -45,9 +48,10 @@ class Service {
     Kind kind = Kind::Language;
     size_t context = 0;
     std::atomic<Device> device = Device::Cpu;  // Device::Auto may leave the NPU at any call
-    std::unique_ptr<Model> model;              // this and the next, or else `encoder`
+    std::unique_ptr<Model> model;              // this and the next, or else one of the others
     std::unique_ptr<Language> language;
     std::unique_ptr<TextEncoder> encoder;
+    std::unique_ptr<SpeechModel> speech;
   };
 
   static std::unique_ptr<Scheduler> open_language(Served& served, const Bundle& bundle, const ServiceOptions& options,

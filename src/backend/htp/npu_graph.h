@@ -54,6 +54,7 @@ inline constexpr std::string_view kValues = "values";    // [1, heads, P, size] 
 // A layer's state out. In, those of the tokens before a row side by side, nearest first; zeros if the row continues.
 inline constexpr std::string_view kHistory = "history";
 inline constexpr std::string_view kContinues = "continues";  // 1 if the row above is the token before this one, else 0
+inline constexpr std::string_view kAdditions = "additions";  // Row::additions, of which a port's layer is the index
 inline constexpr std::string_view kLogits = "logits";        // the vocabulary, over several ports in order
 inline constexpr std::string_view kCoarseLogits = "coarse_logits";  // likewise, from the 4-bit head
 inline constexpr std::string_view kOverflow = "overflow";  // probes: a row with one at ±1 or beyond was clipped

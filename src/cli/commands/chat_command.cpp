@@ -20,6 +20,7 @@ namespace {
 
 constexpr std::string_view kBlockMark = R"(""")";
 constexpr std::string_view kChatHelp = R"(/system TEXT     Set the system message; without TEXT, remove it
+/image FILE      Show a picture with the next message
 /think on|off    Whether a reasoning model thinks first
 /clear           Forget the turns so far, and the history of lines
 /bye             Leave, as Ctrl-D does
@@ -37,6 +38,9 @@ class AnswerReporter : public Reporter {
   explicit AnswerReporter(Reporter& terminal) : terminal_(terminal) {}
 
   void notice(std::string_view text) override { terminal_.notice(text); }
+  void begin(std::string_view task) override { terminal_.begin(task); }
+  void update(double done) override { terminal_.update(done); }
+  void end() override { terminal_.end(); }
   void stop_if_asked() const override {
     if (interrupt() != 0) throw Cancellation();
   }
@@ -56,6 +60,7 @@ class Chat {
         dialogue_(model, reporter_),
         seed_(options.run.seed.value_or(std::random_device()())) {
     dialogue_.set_system(options_.system);
+    for (const Image& image : open_images(options_.images)) dialogue_.attach(image);
     if (options.thinks) set_thinking(*options.thinks);
     if (interactive_) lines_ = open_line_editor(cache_folder() / "hexcast" / "chat_history", environment.reporter);
     if (!lines_) lines_ = open_plain_lines(interactive_, kMaxMessageBytes);
@@ -125,6 +130,12 @@ class Chat {
     if (word == "/system") {
       dialogue_.set_system(rest);
       confirm(rest.empty() ? "the system message is removed" : "the system message is set");
+    } else if (word == "/image") {
+      if (rest.empty() || is_standard_input(rest)) throw Error("/image takes a file", "write /image FILE");
+      // A terminal puts quotes around a file that is dropped on it.
+      const bool is_quoted = rest.size() > 2 && rest.front() == rest.back() && (rest[0] == '"' || rest[0] == '\'');
+      dialogue_.attach(open_images({is_quoted ? rest.substr(1, rest.size() - 2) : rest}).front());
+      confirm("the picture goes with the next message");
     } else if (word == "/think") {
       if (rest != "on" && rest != "off") throw Error("/think takes on or off", "write /think on, or /think off");
       set_thinking(rest == "on");

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <utility>
 
 namespace hexcast::cli {
 
@@ -15,19 +16,29 @@ void Dialogue::set_system(const std::string& text) {
   system_ = text;
 }
 
+void Dialogue::attach(const Image& image) {
+  conversation_.add("user", "", {image});  // only to have it checked, likewise
+  attached_.push_back(image);
+}
+
 size_t Dialogue::stage(size_t first, const std::string& question, const ReplyOptions& options) {
   conversation_.remove(0, conversation_.messages().size());
   if (!system_.empty()) conversation_.add("system", system_);
   for (const Turn& turn : std::span(turns_).subspan(first)) {
-    conversation_.add("user", turn.question);
+    conversation_.add("user", turn.question, turn.images);
     conversation_.add("assistant", turn.answer);
   }
-  conversation_.add("user", question);
+  conversation_.add("user", question, attached_);
   return conversation_.prompt_tokens(options.variables);
 }
 
 size_t Dialogue::turns_to_drop(const std::string& question, const ReplyOptions& options) {
   if (const size_t alone = stage(turns_.size(), question, options); alone > context_) {
+    if (!std::exchange(attached_, {}).empty()) {
+      throw PromptTooLong(
+          fmt::format("with its pictures the message takes {} tokens, but the context holds {}", alone, context_),
+          "attach fewer again, or compile the model with a larger --context or a smaller --size");
+    }
     throw PromptTooLong(fmt::format("the message takes {} tokens{}, but the context holds {}", alone,
                                     system_.empty() ? "" : " with the system message", context_),
                         "shorten it, or use a model that is compiled with a larger --context");
@@ -49,10 +60,12 @@ Dialogue::Outcome Dialogue::ask(const std::string& question, const ReplyOptions&
                                  dropped == 1 ? "turn is" : fmt::format("{} turns are", dropped)));
   }
   stage(dropped, question, options);
+  // A damaged picture must not spoil the next question too.
+  std::vector<Image> images = std::exchange(attached_, {});
   Reply reply = conversation_.reply(options);
   if (conversation_.messages().back().role == "assistant") {
     turns_.erase(turns_.begin(), turns_.begin() + static_cast<ptrdiff_t>(dropped));
-    turns_.push_back({question, reply.text});
+    turns_.push_back({question, reply.text, std::move(images)});
   }
   return {std::move(reply), dropped};
 }

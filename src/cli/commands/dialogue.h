@@ -15,7 +15,12 @@ class Dialogue {
 
   // Empty for none.
   void set_system(const std::string& text);
-  void clear() { turns_.clear(); }
+  // For the next question.
+  void attach(const Image& image);
+  void clear() {
+    turns_.clear();
+    attached_.clear();
+  }
 
   struct Outcome {
     Reply reply;
@@ -28,6 +33,7 @@ class Dialogue {
   struct Turn {
     std::string question;
     std::string answer;
+    std::vector<Image> images;
   };
   // Puts the turns from `first` on and the question into the conversation, and gives the prompt's length.
   size_t stage(size_t first, const std::string& question, const ReplyOptions& options);
@@ -38,6 +44,7 @@ class Dialogue {
   size_t context_;
   std::string system_;
   std::vector<Turn> turns_;
+  std::vector<Image> attached_;
 };
 
 }  // namespace hexcast::cli

@@ -4,12 +4,11 @@
 
 #include "base/error.h"
 #include "base/json.h"
-#include "bundle/result_writer.h"
+#include "cli/commands/eval_result.h"
 #include "cli/commands/evaluated_model.h"
 #include "cli/commands/profile_report.h"
 #include "cli/terminal.h"
 #include "formats/file_kind.h"
-#include "formats/npy.h"
 #include "runtime/decoder/evaluate.h"
 #include "text/tokenizer/tokenizer.h"
 
@@ -30,16 +29,22 @@ ModelSource source_of(const std::string& model, const EvalOptions& options) {
   return source;
 }
 
-Tokens read_tokens(const EvalOptions& options, const std::string& text, const EvaluatedModel& subject,
-                   Reporter& reporter) {
-  Tokens tokens = subject.tokenizer().encode(text);
+Tokens read_tokens(const EvalOptions& options, const std::string& text, const std::vector<Image>& images,
+                   EvaluatedModel& subject, const Environment& environment) {
+  Reporter& reporter = environment.reporter;
+  const Tokens question = images.empty() ? Tokens() : subject.question(options.prompt, images, environment);
+  const Tokenizer tokenizer = subject.tokenizer();
+  Tokens tokens = images.empty() ? tokenizer.encode(text) : tokenizer.encode_bare(text);
   if (text.empty() || tokens.empty())
     throw Error(fmt::format("{} holds no text", options.text.string()), "give another file");
   if (options.tokens > tokens.size()) {
     reporter.notice(fmt::format("{} has only {} tokens, so those are used", options.text.string(), tokens.size()));
   }
   const size_t context = subject.context(options.model);
-  tokens.resize(std::min(tokens.size(), options.tokens != 0 ? options.tokens : std::min(kDefaultTokens, context)));
+  check_fits("with its pictures, the prompt", question.size(), context);
+  tokens.resize(std::min(tokens.size(),
+                         options.tokens != 0 ? options.tokens : std::min(kDefaultTokens, context - question.size())));
+  tokens.insert(tokens.begin(), question.begin(), question.end());
   if ((options.layers || options.max_kl) && tokens.size() < 2) {
     throw Error("one token tests nothing, since no device runs the first", "give a longer text");
   }
@@ -57,7 +62,7 @@ void open_reference(std::optional<EvaluatedModel>& reference, const EvalOptions&
         environment.reporter.notice(
             "the bundle does not say which commit it came from, so the reference is the newest");
     }
-    reference.emplace(source, options.model.qnn, environment);
+    reference.emplace(source, options.model.qnn, environment).see_as(subject);
   };
   if (!options.reference.empty()) {
     open(source_of(options.reference, options));
@@ -79,25 +84,16 @@ void open_reference(std::optional<EvaluatedModel>& reference, const EvalOptions&
   }
 }
 
-OrderedJson or_null(std::optional<double> value) { return value ? OrderedJson(*value) : OrderedJson(); }
-
-OrderedJson result_json(const Evaluation& result, const LayerReport& layers, size_t tokens,
-                        const EvaluatedModel& subject) {
-  OrderedJson json{{"tokens", tokens},           {"perplexity", or_null(result.perplexity)},
-                   {"kl", or_null(result.kl)},   {"top1", or_null(result.top1)},
-                   {"device", subject.device()}, {"emulated", subject.emulated()}};
+OrderedJson result_json(const Evaluation& result, const LayerReport& layers, const Evaluated& where) {
+  OrderedJson json = evaluation_json(result, where);
   for (const LayerError& error : layers.errors) {
     json["layers"].push_back({{"layer", error.layer}, {"added_db", error.added_db}, {"stream_db", error.stream_db}});
   }
   return json;
 }
 
-void print_result(const Evaluation& result, const LayerReport& layers, size_t tokens, const EvaluatedModel& subject) {
-  print(fmt::format("tokens      {} on {}{}\n", tokens, subject.device(), subject.emulated() ? " (emulator)" : ""));
-  if (result.perplexity) print(fmt::format("perplexity  {:.3f}\n", *result.perplexity));
-  print(result.kl
-            ? fmt::format("KL          {:.5f}\ntop-1       {:.1f}% as the reference\n", *result.kl, 100 * *result.top1)
-            : "KL          needs --reference\n");
+void print_result(const Evaluation& result, const LayerReport& layers, const Evaluated& where) {
+  print_evaluation(result, where);
   if (layers.errors.empty()) return;
   print(
       "\nThe residual stream against its error, in dB; lower is worse\nlayer  this layer's error  all error so far\n");
@@ -110,32 +106,24 @@ void print_result(const Evaluation& result, const LayerReport& layers, size_t to
 
 void eval_command(const EvalOptions& options, const Environment& environment) {
   if (!options.tensors.inputs.empty() || !options.tensors.input_list.empty()) return eval_tensors(options, environment);
+  if (!options.audio.empty()) return eval_speech(options, environment);
   if (options.text.empty())
-    throw UsageError("there is nothing to measure on", "give --text for a language model, or --input or --input-list");
+    throw UsageError("there is nothing to measure on",
+                     "give --text for a language model, --audio for a speech model, or --input or --input-list");
   if (options.layers) host_for("--layers");
   const std::string text = read_text_to_tokenize(options.text, environment.reporter);
   if (options.layers && kind_of(options.subject.model) == FileKind::Pte) {
     throw UsageError("a .pte does not show its layers", "leave out --layers");
   }
-  std::optional<ResultFile> saved;
-  if (!options.logits.empty()) {
-    const ModelSource& given = options.subject;
-    catch_interrupts();
-    saved.emplace(options.logits,
-                  WriteRules{"eval",
-                             {options.text, given.model, given.params, given.tokenizer, given.like, options.reference},
-                             options.overwrite});
-  }
+  LogitFile saved(options);
   EvaluatedModel subject(source_of(options.subject.model, options), options.model.qnn, environment);
-  const Tokens tokens = read_tokens(options, text, subject, environment.reporter);
-  std::optional<OutputFile> logits;
-  if (saved) {
-    const std::string header = npy_header(DType::F32, {std::ssize(tokens), static_cast<int64_t>(subject.vocabulary())});
-    logits.emplace(saved->path()).append(std::as_bytes(std::span(header)));
-  }
+  const std::vector<Image> images = open_images(options.images);
+  const Tokens tokens = read_tokens(options, text, images, subject, environment);
+  const size_t start = pictured_length(tokens);
+  saved.begin(tokens.size() - start, subject.vocabulary());
   ModelOptions model = options.model;
   // Hybrid is judged as it is used: on a prompt, and then on as long an answer.
-  model.decode_from = static_cast<int32_t>(tokens.size() / 2);
+  model.decode_from = static_cast<int32_t>((start + tokens.size()) / 2);
   Session& actual = subject.open(model, tokens.size(), environment);
 
   std::optional<EvaluatedModel> reference;
@@ -144,23 +132,21 @@ void eval_command(const EvalOptions& options, const Environment& environment) {
   const ModelOptions on_cpu{.device = Device::Cpu, .context = static_cast<int32_t>(tokens.size())};
   Session* expected = reference ? &reference->open(on_cpu, tokens.size(), environment) : nullptr;
 
-  const auto save = [&](std::span<const float> row) {
-    if (logits) logits->append(std::as_bytes(row));
-  };
-  const Evaluation result = evaluate(actual, expected, tokens, subject.chunk(), save, environment.reporter);
-  if (logits) logits->close();
-  if (saved) saved->commit();
+  const PicturedText own = subject.fill(tokens, images, environment);
+  const PicturedText theirs = reference ? reference->fill(tokens, images, environment) : PicturedText();
+  const Evaluation result = evaluate(
+      {actual, own.tokens}, reference ? std::optional(Reading{*expected, theirs.tokens}) : std::nullopt,
+      subject.chunk(), [&](std::span<const float> row) { saved.append(row); }, environment.reporter);
+  saved.commit();
 
   const LayerReport layers =
       options.layers ? host_for("--layers").measure_layers(*reference, subject, options.model, tokens, environment)
                      : LayerReport();
-  OrderedJson json = result_json(result, layers, tokens.size(), subject);
+  const Evaluated where{tokens.size() - start, subject.device(), subject.emulated()};
+  OrderedJson json = result_json(result, layers, where);
   if (subject.model() != nullptr) report_recomputed(*subject.model(), json, environment.reporter);
-  environment.json ? print_json(json) : print_result(result, layers, tokens.size(), subject);
-  if (options.max_kl && !(*result.kl <= *options.max_kl)) {
-    throw Error(fmt::format("the KL of {:.5f} is over the limit of {}", *result.kl, *options.max_kl),
-                "compile again with --calib and text like this");
-  }
+  environment.json ? print_json(json) : print_result(result, layers, where);
+  check_max_kl(result, options);
 }
 
 }  // namespace hexcast::cli

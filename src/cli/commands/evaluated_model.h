@@ -3,6 +3,7 @@
 #include <optional>
 
 #include "base/error.h"
+#include "base/json.h"
 #include "cli/program.h"
 #include "formats/file_kind.h"
 #include "interop/pte_decoder.h"
@@ -13,7 +14,7 @@ namespace hexcast::cli {
 // What eval compares: a bundle on a device, a checkpoint in float, or a .pte on the NPU.
 class EvaluatedModel {
  public:
-  EvaluatedModel(const ModelSource& source, const fs::path& qnn, const Environment& environment) {
+  EvaluatedModel(const ModelSource& source, const fs::path& qnn, const Environment& environment) : source_(source) {
     if (kind_of(source.model) == FileKind::Pte) {
       program_.emplace(interop::PteModel(source.model, qnn, environment.reporter));
       checkpoint_.text = text_for_pte(source, program_->vocabulary(), environment.reporter);
@@ -57,12 +58,43 @@ class EvaluatedModel {
     return session_.emplace(Session::exact(checkpoint_.graph, environment.threads, static_cast<int32_t>(tokens)));
   }
 
+  // The prompt that asks about the pictures, with their rows pending.
+  Tokens question(const std::string& prompt, const std::vector<Image>& images, const Environment& environment) {
+    const std::unique_ptr<ImageProcessor> processor = bundle_ ? open_image_processor(*bundle_) : nullptr;
+    const OrderedJson messages = to_json(std::array{Message{"user", prompt, images.size()}});
+    return encode_chat(ChatTemplate(bundle_ ? bundle_->text() : checkpoint_.text), tokenizer(), messages, nullptr,
+                       bundle_ ? processor.get() : float_vision(environment).processor.get(), images)
+        .tokens;
+  }
+
+  // After open.
+  PicturedText fill(const Tokens& text, const std::vector<Image>& images, const Environment& environment) {
+    if (images.empty()) return {text};
+    if (model_) return model_->pictures().fill(text, images, environment.reporter);
+    FloatVision& vision = float_vision(environment);
+    return PictureEncoder(std::move(vision.processor), std::move(vision.encoder), checkpoint_.graph, *session_,
+                          environment.threads)
+        .fill(text, images, environment.reporter);
+  }
+
+  // A checkpoint's encoder then sizes pictures as this bundle's does.
+  void see_as(const EvaluatedModel& other) { like_ = other.bundle_; }
+
   // After open, and with the same options. Only the host build has it.
   [[nodiscard]] Streams streams(const ModelOptions& options, const Tokens& text, const Environment& environment) const;
 
  private:
   static constexpr size_t kFloatChunk = 128;
 
+  FloatVision& float_vision(const Environment& environment) {
+    if (!checkpoint_.sees) throw takes_no_pictures(source_.model);
+    if (!vision_) vision_ = host_to_import(source_.model).read_vision(source_, like_ ? &*like_ : nullptr, environment);
+    return *vision_;
+  }
+
+  ModelSource source_;
+  std::optional<Bundle> like_;
+  std::optional<FloatVision> vision_;
   std::optional<Bundle> bundle_;
   std::optional<Model> model_;
   std::optional<interop::PteLanguageModel> program_;

@@ -28,7 +28,7 @@ OrderedJson describe_target(const Bundle& bundle, const Target& target) {
     graphs.push_back({{"name", graph.name},
                       {"cycles", or_null(graph.cycles)},
                       {"microseconds", or_null(graph.microseconds)},
-                      {"binary", target.binaries[graph.binary]},
+                      {"binary", bundle.path_of(target.binaries[graph.binary])},
                       {"form", graph.variant}});
   }
   return {{"soc", target.soc},
@@ -88,10 +88,7 @@ void write_page(const InspectOptions& options, Reporter& reporter) {
   reporter.notice(fmt::format("wrote {}", options.html.string()));
 }
 
-}  // namespace
-
-OrderedJson bundle_json(const Bundle& bundle) {
-  const Manifest& manifest = bundle.manifest();
+OrderedJson describe_component(const Bundle& bundle) {
   const Component& component = bundle.component();
   OrderedJson targets = OrderedJson::array();
   double worst_kl = component.targets.empty() ? component.cpu.accuracy.kl : 0;
@@ -99,10 +96,7 @@ OrderedJson bundle_json(const Bundle& bundle) {
     targets.push_back(describe_target(bundle, target));
     worst_kl = std::max(worst_kl, target.npu.accuracy.kl);
   }
-  OrderedJson json{{"name", manifest.name},
-                   {"format", bundle.contents().format},
-                   {"family", manifest.family},
-                   {"parameters", manifest.parameters},
+  OrderedJson json{{"name", component.name},
                    {"quant", component.recipe.name},
                    {"widened", component.kept_at_8_bits},
                    {"context", component.context},
@@ -116,20 +110,11 @@ OrderedJson bundle_json(const Bundle& bundle) {
   } else {
     add_network_json(bundle, json);
   }
-  for (const Component& each : manifest.components)
-    json["components"].push_back({{"name", each.name}, {"quant", each.recipe.name}});
   return json;
 }
 
-void inspect_command(const fs::path& file, const Environment& environment) {
-  if (kind_of(file) == FileKind::Gguf) return host_to_import(file.string()).inspect_gguf(file, environment);
-  const Bundle bundle = open_bundle(file);
-  bundle.check_all();
-  if (environment.json) return print_json(bundle_json(bundle));
-  const Manifest& manifest = bundle.manifest();
+void print_component(const Bundle& bundle) {
   const Component& component = bundle.component();
-  print(fmt::format("{}: {}, {}, {:.1f} M parameters\n", file.string(), manifest.name, manifest.family,
-                    static_cast<double>(manifest.parameters) / 1e6));
   print(fmt::format("  recipe    {}{}\n", component.recipe.name,
                     component.kept_at_8_bits.empty()
                         ? ""
@@ -147,6 +132,53 @@ void inspect_command(const fs::path& file, const Environment& environment) {
     print_network(bundle);
   }
   for (const Target& target : component.targets) print_target(bundle, target);
+}
+
+}  // namespace
+
+// The top has the first component's facts, but for each chip the graphs and bytes of them all.
+OrderedJson bundle_json(const Bundle& bundle) {
+  const Manifest& manifest = bundle.manifest();
+  OrderedJson components;
+  for (size_t index = 0; index < manifest.components.size(); ++index)
+    components.push_back(describe_component(bundle.open_component(index)));
+  OrderedJson json{{"name", ""},
+                   {"format", bundle.contents().format},
+                   {"family", manifest.family},
+                   {"parameters", manifest.parameters}};
+  json.update(components[0]);
+  json["name"] = manifest.name;
+  for (OrderedJson& target : json["targets"]) {
+    for (size_t index = 1; index < components.size(); ++index) {
+      for (const OrderedJson& other : components[index]["targets"]) {
+        if (other["soc"] != target["soc"]) continue;
+        target["bytes"] = target["bytes"].get<uint64_t>() + other["bytes"].get<uint64_t>();
+        target["graphs"].insert(target["graphs"].end(), other["graphs"].begin(), other["graphs"].end());
+      }
+    }
+  }
+  for (const auto& [device, accuracy] : manifest.whole)
+    json["whole"][device] = {{"kl", accuracy.kl}, {"top1", accuracy.top1}};
+  if (components.size() == 1) components[0] = {{"name", components[0]["name"]}, {"quant", components[0]["quant"]}};
+  json["components"] = std::move(components);
+  return json;
+}
+
+void inspect_command(const fs::path& file, const Environment& environment) {
+  if (kind_of(file) == FileKind::Gguf) return host_to_import(file.string()).inspect_gguf(file, environment);
+  const Bundle bundle = open_bundle(file);
+  bundle.check_all();
+  if (environment.json) return print_json(bundle_json(bundle));
+  const Manifest& manifest = bundle.manifest();
+  print(fmt::format("{}: {}, {}, {:.1f} M parameters\n", file.string(), manifest.name, manifest.family,
+                    static_cast<double>(manifest.parameters) / 1e6));
+  for (const auto& [device, accuracy] : manifest.whole)
+    print(
+        fmt::format("  whole     on the {}: {}\n", device == Manifest::kOnCpu ? "CPU" : device, error_text(accuracy)));
+  for (size_t index = 0; index < manifest.components.size(); ++index) {
+    if (manifest.components.size() > 1) print(fmt::format("\n== The {} component\n", manifest.components[index].name));
+    print_component(bundle.open_component(index));
+  }
 }
 
 void inspect_any(const InspectOptions& options, const Environment& environment) {

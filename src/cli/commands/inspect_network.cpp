@@ -51,7 +51,14 @@ void add_range(OrderedJson& input, const InputRanges& ranges) {
                 {"takes_zeros", range.takes_zeros}});
 }
 
-void print_errors(const std::vector<OutputError>& errors, const Component& component, std::string_view where) {
+// A part of a model has tensors for each layer, which no user gives or reads.
+size_t shown_count(const Bundle& bundle, size_t all) {
+  return bundle.manifest().components.size() > 1 ? std::min<size_t>(all, 1) : all;
+}
+
+void print_errors(std::vector<OutputError> errors, const Bundle& bundle, std::string_view where) {
+  const Component& component = bundle.component();
+  if (shown_count(bundle, errors.size()) < errors.size()) errors = {{"the worst output", worst(errors)}};
   for (const auto& [output, snr] : errors) {
     print(fmt::format("  error     {}: {:.1f} dB from the float model ({} inputs{})\n", output, snr,
                       component.measured_with, where));
@@ -101,16 +108,22 @@ void print_network(const Bundle& bundle) {
     const Signature signature = signature_of(bundle.sizes()[size]);
     for (const auto& [label, specs] :
          {std::pair("input", &signature.inputs), std::pair("output", &signature.outputs)}) {
-      for (const TensorSpec& spec : *specs)
+      const size_t shown = shown_count(bundle, specs->size());
+      for (const TensorSpec& spec : std::span(*specs).first(shown))
         print(fmt::format("  {:<9} {}: {} {}\n", label, spec.name, name_of(spec.dtype), to_string(spec.shape)));
+      if (shown < specs->size())
+        print(fmt::format("  {:<9} {} more, which --json lists\n", label, specs->size() - shown));
     }
   }
   print("\nCPU\n");
-  print_errors(bundle.component().cpu.errors, bundle.component(), "");
+  if (const CpuPrecision bits = bundle.component().cpu_precision;
+      !bundle.component().recipe.is_fixed_point() && bits != CpuPrecision::Float)
+    print(fmt::format("  weights   rounded to {} bits as they are loaded\n", static_cast<int>(bits)));
+  print_errors(bundle.component().cpu.errors, bundle, "");
 }
 
 void print_network_target(const Bundle& bundle, const Target& target) {
-  print_errors(target.npu.errors, bundle.component(),
+  print_errors(target.npu.errors, bundle,
                target.measured_on == "sim" ? ", simulated" : ", on the " + target.measured_on);
   for (const auto& [input, range] : target.input_ranges) {
     const std::string least = range.least_peak == 0

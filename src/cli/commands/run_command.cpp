@@ -16,14 +16,17 @@
 namespace hexcast::cli {
 namespace {
 
-Tokens encode_prompt(const RunOptions& options, const TextAssets& text, const Tokenizer& tokenizer) {
+Tokens encode_prompt(const RunOptions& options, const TextAssets& text, const Tokenizer& tokenizer,
+                     const ImageProcessor* processor = nullptr, std::span<const Image> images = {}) {
   if (text.chat_template.empty() && !options.system.empty()) {
     throw Error("the model has no chat template to put a system message in", "leave out --system");
   }
-  if (options.raw || text.chat_template.empty()) return tokenizer.encode(options.prompt);
+  if (images.empty() && (options.raw || text.chat_template.empty())) return tokenizer.encode(options.prompt);
   std::vector<Message> messages;
   if (!options.system.empty()) messages.push_back({"system", options.system});
-  messages.push_back({"user", options.prompt});
+  messages.push_back({"user", options.prompt, images.size()});
+  if (!images.empty())
+    return encode_chat(ChatTemplate(text), tokenizer, to_json(messages), nullptr, processor, images).tokens;
   try {
     return encode_chat(ChatTemplate(text), tokenizer, messages).tokens;
   } catch (const Error& error) {
@@ -49,9 +52,9 @@ std::string_view name_of(Ending ending) {
   return ending == Ending::StopToken ? "stop" : ending == Ending::TokenLimit ? "length" : "context";
 }
 
-Request make_request(const RunOptions& options, const TextAssets& assets, const Tokenizer& tokenizer) {
+Request make_request(const RunOptions& options, const TextAssets& assets, Tokens prompt) {
   Request request;
-  request.prompt = encode_prompt(options, assets, tokenizer);
+  request.prompt = std::move(prompt);
   request.max_tokens = options.max_tokens;
   request.sampling = resolve_sampling(options.sampling, assets.sampling, options.seed);
   request.stop_tokens = assets.stop_tokens;
@@ -80,7 +83,8 @@ OrderedJson respond(Session& session, const Model* model, const Request& request
                      {"ending", name_of(answer.ending)},
                      {"guessed", answer.drafted},
                      {"guessed_right", answer.accepted}};
-  if (model != nullptr && model->usage().cycles > 0) result["estimated_cycles"] = model->usage().cycles;
+  if (model != nullptr && model->usage().cycles > 0)
+    result["estimated_cycles"] = model->usage().cycles + model->vision_usage().cycles;
   if (!environment.json && !text.ends_with('\n')) print("\n");
   if (answer.ending == Ending::ContextFull) {
     environment.reporter.notice(
@@ -93,13 +97,14 @@ OrderedJson respond(Session& session, const Model* model, const Request& request
 
 // It has no call that checks a few drafts cheaply, so none are made.
 OrderedJson answer_with_pte(const RunOptions& options, const Environment& environment) {
+  if (!options.images.empty()) throw takes_no_pictures("a .pte");
   if (!options.draft.empty()) throw UsageError("a .pte cannot check a draft's guesses", "leave out --draft");
   const interop::PteLanguageModel model(interop::PteModel(options.bundle, options.model.qnn, environment.reporter));
   ModelSource source(options.bundle.string());
   source.tokenizer = options.tokenizer;
   const TextAssets assets = text_for_pte(source, model.vocabulary(), environment.reporter);
   const Tokenizer tokenizer(assets.tokenizer_json, options.tokenizer);
-  const Request request = make_request(options, assets, tokenizer);
+  const Request request = make_request(options, assets, encode_prompt(options, assets, tokenizer));
   check_fits("the prompt", request.prompt.size(), model.context(options.model));
   Session session = model.open(options.model, environment.threads);
   return respond(session, nullptr, request, options, assets, tokenizer, environment);
@@ -121,8 +126,11 @@ OrderedJson answer_prompt(const RunOptions& options, const Environment& environm
   }
   const TextAssets assets = bundle.text();
   const Tokenizer tokenizer(assets.tokenizer_json, "the bundle's tokenizer");
-  Request request = make_request(options, assets, tokenizer);
-  check_fits("the prompt", request.prompt.size(), context_of(bundle, options.model));
+  const std::unique_ptr<ImageProcessor> processor = options.images.empty() ? nullptr : open_image_processor(bundle);
+  const std::vector<Image> images = open_images(options.images);
+  Request request = make_request(options, assets, encode_prompt(options, assets, tokenizer, processor.get(), images));
+  check_fits(images.empty() ? "the prompt" : "with its pictures, the prompt", request.prompt.size(),
+             context_of(bundle, options.model));
 
   std::optional<Model> draft;
   if (!options.draft.empty()) {
@@ -137,6 +145,11 @@ OrderedJson answer_prompt(const RunOptions& options, const Environment& environm
     request.drafter = draft ? model_drafter(draft->session(), model.session().vocabulary(), model.draft_cost())
                             : recycling_drafter(model.draft_cost(), model.successors());
   }
+  PicturedText pictured;
+  if (!images.empty()) {
+    pictured = model.pictures().fill(request.prompt, images, environment.reporter);
+    request.prompt = pictured.tokens;
+  }
   return respond(model.session(), &model, request, options, assets, tokenizer, environment);
 }
 
@@ -145,6 +158,7 @@ void run_command(RunOptions options, const Environment& environment) {
   htp::Profile profile;
   if (options.profile) options.model.npu.profile = &profile;
   if (!options.has_prompt) {
+    refuse_speech_model(options.bundle);
     if (takes_tensors(options.bundle)) return run_tensors(options, environment);
     if (options.tensors.inputs.empty() && options.tensors.input_list.empty()) {
       throw UsageError("--prompt is required, or --input for a model that takes tensors",

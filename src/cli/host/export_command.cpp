@@ -20,6 +20,7 @@ Bundle open_exportable(const ExportOptions& options) {
     throw Error(fmt::format("{} is an ONNX model, not a bundle", options.bundle.string()),
                 fmt::format("make one with: hexcast compile {} --soc SOC", shell_word(options.bundle.string())));
   }
+  refuse_speech_model(options.bundle);
   Bundle bundle = open_bundle(options.bundle);
   if (!bundle.component().is_decoder()) return bundle;
   throw Error(fmt::format("{} is a language model, whose graphs need hexcast's cache and masks around them",

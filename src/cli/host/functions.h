@@ -23,6 +23,7 @@ void deploy_command(const DeployOptions& given, const Environment& environment);
 // Each sends what the device lacks, runs the command there, and brings its outputs back.
 void run_on_device(const RunOptions& options, const Environment& environment);
 void bench_on_device(const BenchOptions& options, const Environment& environment);
+void transcribe_on_device(const TranscribeOptions& options, const Environment& environment);
 void doctor_on_device(const DoctorOptions& options, const Environment& environment);
 // Lists the ONNX ops that can be imported.
 void ops_command(const Environment& environment);
@@ -41,6 +42,13 @@ std::unique_ptr<Network> open_onnx_file(const fs::path& model, const ModelOption
                                         const NetworkOptions& options, OpenDimensions open_dimensions,
                                         const Environment& environment);
 Checkpoint read_checkpoint(const ModelSource& source, const Environment& environment);
+SpeechModel read_speech_model(const ModelSource& source, const Environment& environment);
+struct FloatVision {
+  std::unique_ptr<ImageProcessor> processor;
+  std::unique_ptr<Network> encoder;
+};
+// With the limits on a picture that `like` was compiled with, unless that is null.
+FloatVision read_vision(const ModelSource& source, const Bundle* like, const Environment& environment);
 TextAssets read_text_assets(const ModelSource& source, Reporter& reporter);
 
 struct LayerReport {

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <array>
 
+#include "audio/audio_file.h"
+#include "base/file_system.h"
 #include "base/json.h"
 #include "base/shell.h"
 #include "cli/host/connect.h"
@@ -14,6 +16,7 @@
 #include "deploy/job.h"
 #include "doctor/doctor.h"
 #include "formats/file_kind.h"
+#include "formats/npy.h"
 
 namespace hexcast::cli {
 namespace {
@@ -21,7 +24,7 @@ namespace {
 // These are used up on this machine, or are given again with the device's paths.
 constexpr auto kStayHere =
     std::to_array<std::string_view>({"--serial", "--ssh", "--runner", "--qnn", "MODEL", "--model_path", "--op-package",
-                                     "--draft", "--output", "--overwrite", "--prompt"});
+                                     "--draft", "--output", "--overwrite", "--prompt", "AUDIO", "--audio"});
 constexpr auto kListOptions = std::to_array<std::string_view>({"--input-list", "--input_list_path", "--input_list"});
 
 std::string as_in_json(const std::string& text) {
@@ -54,6 +57,27 @@ class RemoteCommand {
   void add_prompt(const std::string& prompt, bool as_typed) {
     if (!as_typed) job_.set_standard_input(prompt);
     words_.insert(words_.end(), {"--prompt", as_typed ? prompt : "-"});
+  }
+
+  // A static hexcast-run has no decoders, so it gets the samples.
+  void add_recording(const fs::path& file) {
+    const TemporaryFolder folder;
+    const std::unique_ptr<Recording> recording = open_recording(file);
+    OutputFile samples(folder.path() / "samples.npy");
+    const auto header = [](size_t count) { return npy_header(DType::F32, {static_cast<int64_t>(count)}); };
+    // A header is padded to the same length whatever the count.
+    samples.append(std::as_bytes(std::span<const char>(header(0))));
+    size_t count = 0;
+    std::vector<float> piece;
+    for (bool goes_on = true; goes_on; piece.clear()) {
+      environment_.reporter.stop_if_asked();
+      goes_on = recording->read(Recording::kRate, piece);
+      samples.append(std::as_bytes(std::span(piece)));
+      count += piece.size();
+    }
+    samples.write_at(0, std::as_bytes(std::span<const char>(header(count))));
+    samples.close();
+    words_.insert(words_.end(), {"--audio", job_.add_input(folder.path() / "samples.npy")});
   }
 
   void add_draft(const fs::path& draft, const ModelOptions& device) {
@@ -107,6 +131,7 @@ class RemoteCommand {
  private:
   std::string value_on_device(const std::string& option, const std::string& value) {
     if (std::ranges::count(kListOptions, option) != 0) return job_.add_input_list(value);
+    if (option == "--image") return job_.add_input(value);
     if (option != "--input") return value;
     const GivenFile file = parse_input(value);
     return (file.input.empty() ? "" : file.input + ":=") + job_.add_input(file.path);
@@ -156,6 +181,16 @@ void bench_on_device(const BenchOptions& options, const Environment& environment
   if (options.bundle.empty()) throw UsageError("MODEL is required", "see hexcast bench --help");
   catch_interrupts();
   RemoteCommand command("bench", options.remote, environment);
+  command.add_model(options.bundle, options.model);
+  command.run();
+}
+
+void transcribe_on_device(const TranscribeOptions& options, const Environment& environment) {
+  check_model_and_audio(options);
+  catch_interrupts();
+  RemoteCommand command("transcribe", options.remote, environment);
+  command.add_recording(options.audio);
+  if (!options.speech.prompt.empty()) command.add_prompt(options.speech.prompt, true);
   command.add_model(options.bundle, options.model);
   command.run();
 }

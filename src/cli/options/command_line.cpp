@@ -46,8 +46,8 @@ class BriefHelp : public CLI::Formatter {
 
 void add_commands(CLI::App& app, Invocation& invocation) {
   Commands commands(app, invocation);
-  for (const auto add : {add_compile, add_run, add_chat, add_embed, add_serve, add_eval, add_bench, add_tokenize,
-                         add_inspect, add_export, add_ops, add_socs, add_deploy, add_doctor}) {
+  for (const auto add : {add_compile, add_run, add_chat, add_embed, add_transcribe, add_serve, add_eval, add_bench,
+                         add_tokenize, add_inspect, add_export, add_ops, add_socs, add_deploy, add_doctor}) {
     add(commands);
   }
   for (CLI::App* command : app.get_subcommands({})) {
@@ -66,7 +66,7 @@ void add_commands(CLI::App& app, Invocation& invocation) {
 
 Invocation parse_command_line(int argc, char** argv) {
   const std::string program = is_host_build() ? "hexcast" : "hexcast-run";
-  CLI::App app("Runs language models and ONNX models on a Snapdragon's Hexagon NPU, and on the CPU", program);
+  CLI::App app("Runs language, vision, speech and ONNX models on a Snapdragon's Hexagon NPU, and on the CPU", program);
   app.formatter(std::make_shared<BriefHelp>());
   app.set_version_flag("--version", [&program] { return program + " " HEXCAST_VERSION "\n" + qnn_version(); });
   app.require_subcommand(0, 1);

@@ -54,14 +54,17 @@ void add_compile(Commands& commands) {
       ->transform(CLI::IsMember(recipes, CLI::ignore_case));
   command
       ->add_option("--context,--max_seq_len", o->context,
-                   "Tokens that the model can hold (default: 2048, or a text encoder's own)")
+                   "Tokens that the model can hold (default: 2048, or 4096 with pictures, or a text encoder's own)")
       ->check(between(4, kLargestCount));
-  command->add_option("--prefill,--prefill_ar_len", o->prefill, "Prompt tokens per NPU call (default: 128)")
+  command
+      ->add_option("--prefill,--prefill_ar_len", o->prefill,
+                   "The most prompt tokens in an NPU call (default: 512, or 256 for a wide model)")
       ->check(between(1, kLargestCount));
   command->add_option("--shards,--num_sharding", o->shards, "Parts to split the layers into (default: by their size)")
       ->check(between(1, kLargestCount));
   command->add_option("--calib", o->calibration_text,
-                      "What to calibrate on: a text, or for an ONNX model a folder of .npy or .npz files or "
+                      "What to calibrate on: a text; a folder of pictures or recordings for a model that takes those; "
+                      "or for an ONNX model a folder of .npy or .npz files or "
                       "images, or an input list");
   command->add_option("--max-kl", o->max_kl, "Refuse a result with a larger error (default: 0.5)")
       ->check(between(0, 1000));
@@ -70,6 +73,7 @@ void add_compile(Commands& commands) {
   command
       ->add_option("--vtcm", o->vtcm_mb, "MB of the NPU's fast memory to use, for a device that grants less than all")
       ->check(between(1, 1024));
+  command->add_flag("--no-vision", o->source.text_only, "Leave out a vision-language model's encoder");
   add_qnn(command, o->qnn);
   add_onnx_compiling(command, *o);
   add_prompt_after_compile(command, *job);

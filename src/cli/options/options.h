@@ -55,6 +55,7 @@ void add_compile(Commands& commands);
 void add_run(Commands& commands);
 void add_chat(Commands& commands);
 void add_embed(Commands& commands);
+void add_transcribe(Commands& commands);
 void add_serve(Commands& commands);
 void add_eval(Commands& commands);
 void add_bench(Commands& commands);

@@ -77,6 +77,10 @@ void add_profile(CLI::App* command, bool& profile) {
   command->add_flag("--profile", profile, "Show each NPU graph's time and its costliest ops");
 }
 
+CLI::Option* add_pictures(CLI::App* command, std::vector<fs::path>& files, const std::string& use) {
+  return command->add_option("--image", files, "A picture " + use + "; may be repeated")->allow_extra_args(false);
+}
+
 }  // namespace
 
 void add_device(CLI::App* command, ModelOptions& options) {
@@ -107,6 +111,7 @@ void add_run(Commands& commands) {
   add_answering(command, *o);
   CLI::Option* draft =
       command->add_option("--draft", o->draft, "A small model that guesses ahead (default: guess from the text)");
+  add_pictures(command, o->images, "to ask about")->excludes(draft)->excludes("--raw");
   command->add_flag("!--no-guess", o->speculate, "Run one token per call")->excludes(draft);
   command->add_option("--tokenizer,--tokenizer_path", o->tokenizer,
                       "For a .pte: a tokenizer's file, a folder or a hub id");
@@ -127,6 +132,7 @@ void add_chat(Commands& commands) {
       ->required();
   add_answering(command, o->run);
   command->remove_option(command->get_option("--raw"));
+  add_pictures(command, o->run.images, "for the first message");
   command->add_flag_function(
       "--think,!--no-think", [options = o](int64_t votes) { options->thinks = votes > 0; },
       "Whether a reasoning model thinks first (default: its own habit)");
@@ -147,7 +153,15 @@ void add_eval(Commands& commands) {
       ->check(between(1, kLargestCount));
   command->add_option("--logits", o->logits, "Save the logits as a float32 .npy file");
   add_overwrite(command, o->overwrite);
-  command->add_flag("--layers", o->layers, "Also show how much error each layer adds");
+  CLI::Option* layers = command->add_flag("--layers", o->layers, "Also show how much error each layer adds");
+  CLI::Option* pictures = add_pictures(command, o->images, "that the text is an answer about")->excludes(layers);
+  o->prompt = "Describe this image.";
+  command->add_option("-p,--prompt", o->prompt, "The question about it")->needs(pictures)->capture_default_str();
+  command
+      ->add_option("--audio", o->audio,
+                   "A recording for a speech model, of which the text is a transcript (default: the reference's)")
+      ->excludes(layers)
+      ->excludes(pictures);
   command->add_option("--max-kl", o->max_kl, "Fail if the error is larger")->check(between(0, 1000));
   const std::vector<CLI::Option*> for_text = group_options(command, others, "Options of language models");
   others = command->get_options().size();
@@ -170,6 +184,30 @@ void add_embed(Commands& commands) {
   add_overwrite(command, o->overwrite);
   add_device(command, o->model);
   command->remove_option(command->get_option("--context"));
+}
+
+void add_transcribe(Commands& commands) {
+  const auto [command, o] = commands.add<TranscribeOptions>(
+      "transcribe", "Turn speech into text", here_or_there(transcribe_command, &HostBuild::transcribe_on_device));
+  CLI::Option* model = command->add_option("MODEL", o->bundle, "A Whisper model's bundle, hub id or folder");
+  CLI::Option* audio =
+      command->add_option("AUDIO", o->audio, "A WAV, FLAC, Ogg or MP3 file, or - for the standard input");
+  command->add_option("--model_path", o->bundle, "Another way to give MODEL")->excludes(model);
+  command->add_option("--audio", o->audio, "Another way to give AUDIO")->excludes(audio);
+  command->add_option("-l,--language", o->speech.language,
+                      "The spoken language's code, such as de (default: detect it)");
+  command->add_flag("--translate", o->speech.translates, "Write it in English");
+  command->add_option("--prompt", o->speech.prompt, "Names and terms that it should know how to spell");
+  const std::map<std::string, TranscriptFormat> formats{
+      {"txt", TranscriptFormat::Text}, {"srt", TranscriptFormat::Srt}, {"vtt", TranscriptFormat::Vtt}};
+  command
+      ->add_option_function<std::string>(
+          "--format", [options = o, formats](const std::string& name) { options->format = formats.at(name); },
+          "Plain lines, or subtitles with their times (default: txt)")
+      ->transform(CLI::IsMember(formats, CLI::ignore_case));
+  add_device(command, o->model);
+  command->remove_option(command->get_option("--context"));
+  add_remote(command, o->remote);
 }
 
 void add_bench(Commands& commands) {

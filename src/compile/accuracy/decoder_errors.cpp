@@ -83,8 +83,16 @@ Accuracy DecoderErrors::accuracy(const ChipBuilder& chip) const {
 }
 
 std::optional<double> DecoderErrors::sink_error(const ChipBuilder* chip) const {
-  const std::optional<ReferenceOutputs> sinks = reference_outputs_.sinks();
+  const std::optional<ReferenceOutputs> sinks = reference_outputs_.attached(ReferenceOutputs::kSinks);
   return sinks ? std::optional(measure(*sinks, "attention sinks", chip).kl) : std::nullopt;
+}
+
+Accuracy DecoderErrors::picture_accuracy(std::span<const PictureRows> rows, const ChipBuilder* chip) const {
+  const std::optional<ReferenceOutputs> answers = reference_outputs_.attached(ReferenceOutputs::kPictures);
+  if (!answers) throw internal_error("the bundle has no answers about pictures");
+  Session session = open(chip);
+  RowPlacer placer(rows, graph_, session);
+  return answers->measure(session, component_.prefill, "Measuring the answers about pictures", reporter_, &placer);
 }
 
 std::vector<LayerError> DecoderErrors::trace_error(const Graph* checkpoint, const ChipBuilder* chip) const {

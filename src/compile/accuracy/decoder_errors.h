@@ -14,6 +14,8 @@ class DecoderErrors {
   [[nodiscard]] Accuracy accuracy(const ChipBuilder& chip) const;
   // The KL on texts with attention sinks, if the reference outputs have any.
   [[nodiscard]] std::optional<double> sink_error(const ChipBuilder* chip) const;
+  // On the answers about pictures, with these rows for them.
+  [[nodiscard]] Accuracy picture_accuracy(std::span<const PictureRows> rows, const ChipBuilder* chip) const;
   // Where the error enters. Without the checkpoint, only the NPU's own.
   [[nodiscard]] std::vector<LayerError> trace_error(const Graph* checkpoint, const ChipBuilder* chip) const;
   // The same for the manifest: rounded, and kept in the journal.

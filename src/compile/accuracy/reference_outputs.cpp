@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 #include "base/random.h"
 #include "runtime/decoder/evaluate.h"
@@ -13,7 +14,6 @@ namespace {
 // A successor is kept for sure if it is at least this likely; so a row keeps at most the inverse of it.
 constexpr float kSureShare = 1.0F / 4096;
 constexpr size_t kFloatChunk = 128;
-constexpr std::string_view kSinkPrefix = "sinks.";
 
 Tensor integers(std::vector<int32_t> values) {
   const Shape shape{std::ssize(values)};
@@ -23,30 +23,32 @@ Tensor integers(std::vector<int32_t> values) {
 }  // namespace
 
 ReferenceOutputs::ReferenceOutputs(const Graph& checkpoint, const Corpus& texts, ThreadPool& threads,
-                                   Reporter& reporter) {
+                                   Reporter& reporter, std::span<const PictureRows> rows) {
   Progress progress(reporter, "Running the float model", static_cast<double>(token_count(texts)));
   Session session =
       Session::exact(checkpoint, threads, static_cast<int32_t>(std::ranges::max(texts, {}, &Tokens::size).size()));
+  RowPlacer placer(rows, checkpoint, session);
   Random random(1);
   Tokens tokens, text_ends, favourites, successors, row_ends;
   std::vector<float> log_probabilities;
   for (const Tokens& text : texts) {
     tokens.insert(tokens.end(), text.begin(), text.end());
     text_ends.push_back(static_cast<int32_t>(tokens.size()));
-    for_each_logit_row(session, text, kFloatChunk, [&](size_t /*position*/, std::span<const float> logits) {
-      const std::vector<float> logs = log_softmax(logits);
-      double gathered = random.uniform() * kSureShare;
-      for (size_t token = 0; token < logs.size(); ++token) {
-        gathered += std::min(std::exp(logs[token]), kSureShare);
-        if (gathered < kSureShare) continue;
-        gathered -= kSureShare;
-        successors.push_back(static_cast<int32_t>(token));
-        log_probabilities.push_back(logs[token]);
-      }
-      row_ends.push_back(static_cast<int32_t>(successors.size()));
-      favourites.push_back(likeliest(logits));
-      progress.advance();
-    });
+    for_each_logit_row(session, placer.place(text), kFloatChunk,
+                       [&](size_t /*position*/, std::span<const float> logits) {
+                         const std::vector<float> logs = log_softmax(logits);
+                         double gathered = random.uniform() * kSureShare;
+                         for (size_t token = 0; token < logs.size(); ++token) {
+                           gathered += std::min(std::exp(logs[token]), kSureShare);
+                           if (gathered < kSureShare) continue;
+                           gathered -= kSureShare;
+                           successors.push_back(static_cast<int32_t>(token));
+                           log_probabilities.push_back(logs[token]);
+                         }
+                         row_ends.push_back(static_cast<int32_t>(successors.size()));
+                         favourites.push_back(likeliest(logits));
+                         progress.advance();
+                       });
   }
   checkpoint.release_pages();
   tensors_["log_probabilities"] = Tensor(DType::F32, {std::ssize(successors)}, std::move(log_probabilities));
@@ -57,28 +59,30 @@ ReferenceOutputs::ReferenceOutputs(const Graph& checkpoint, const Corpus& texts,
   tensors_["row_ends"] = integers(std::move(row_ends));
 }
 
-void ReferenceOutputs::attach_sinks(const ReferenceOutputs& sinks) {
-  for (const auto& [name, tensor] : sinks.tensors_) tensors_[std::string(kSinkPrefix) + name] = tensor;
+void ReferenceOutputs::attach(std::string_view kind, const ReferenceOutputs& further) {
+  for (const auto& [name, tensor] : further.tensors_) tensors_[std::string(kind) + name] = tensor;
 }
 
-std::optional<ReferenceOutputs> ReferenceOutputs::sinks() const {
+std::optional<ReferenceOutputs> ReferenceOutputs::attached(std::string_view kind) const {
   TensorMap own;
   for (const auto& [name, tensor] : tensors_) {
-    if (name.starts_with(kSinkPrefix)) own[name.substr(kSinkPrefix.size())] = tensor;
+    if (name.starts_with(kind)) own[name.substr(kind.size())] = tensor;
   }
   return own.empty() ? std::nullopt : std::optional(ReferenceOutputs(std::move(own)));
 }
 
-Accuracy ReferenceOutputs::measure(Session& session, size_t chunk, std::string_view task, Reporter& reporter) const {
+Accuracy ReferenceOutputs::measure(Session& session, size_t chunk, std::string_view task, Reporter& reporter,
+                                   RowPlacer* placer) const {
   const auto list = [&](const char* name) { return tensors_.at(name).as<int32_t>(); };
   const std::span<const float> expected = tensors_.at("log_probabilities").as<float>();
   const std::span<const int32_t> successors = list("successors");
-  const auto count = static_cast<double>(list("tokens").size());
+  const auto count = static_cast<double>(list("favourites").size());
   Progress progress(reporter, task, count);
   Accuracy accuracy;
-  int32_t entry = 0;
+  int32_t entry = 0, text_start = 0;
   for (const int32_t text_end : list("text_ends")) {
-    const auto text = list("tokens").first(text_end).subspan(accuracy.tokens);
+    const auto stored = list("tokens").first(text_end).subspan(std::exchange(text_start, text_end));
+    const Tokens text = placer != nullptr ? placer->place(stored) : Tokens(stored.begin(), stored.end());
     for_each_logit_row(session, text, chunk, [&](size_t /*position*/, std::span<const float> logits) {
       const std::vector<float> actual = log_softmax(logits);
       for (const int32_t end = list("row_ends")[accuracy.tokens]; entry < end; ++entry) {

@@ -13,17 +13,20 @@ namespace hexcast {
 // rest, weighted so that the KL divergence from it is unbiased.
 class ReferenceOutputs {
  public:
-  ReferenceOutputs(const Graph& checkpoint, const Corpus& texts, ThreadPool& threads, Reporter& reporter);
+  ReferenceOutputs(const Graph& checkpoint, const Corpus& texts, ThreadPool& threads, Reporter& reporter,
+                   std::span<const PictureRows> rows = {});
   explicit ReferenceOutputs(TensorMap stored) : tensors_(std::move(stored)) {}
 
   [[nodiscard]] const TensorMap& tensors() const { return tensors_; }
 
-  // A second one, on texts with attention sinks, is stored with it.
-  void attach_sinks(const ReferenceOutputs& sinks);
-  [[nodiscard]] std::optional<ReferenceOutputs> sinks() const;
+  // Further ones are stored with it: on texts with attention sinks, and on answers about pictures.
+  static constexpr std::string_view kSinks = "sinks.", kPictures = "pictures.";
+  void attach(std::string_view kind, const ReferenceOutputs& further);
+  [[nodiscard]] std::optional<ReferenceOutputs> attached(std::string_view kind) const;
 
-  // Runs the texts in calls of `chunk` tokens.
-  [[nodiscard]] Accuracy measure(Session& session, size_t chunk, std::string_view task, Reporter& reporter) const;
+  // Runs the texts in calls of `chunk` tokens. Those about pictures need a `placer`.
+  [[nodiscard]] Accuracy measure(Session& session, size_t chunk, std::string_view task, Reporter& reporter,
+                                 RowPlacer* placer = nullptr) const;
 
  private:
   TensorMap tensors_;

@@ -30,12 +30,14 @@ constexpr std::time_t kTemplateTime = 1'750'000'000;
 
 // Brings every text to its length. A stop token is passed over, so that the model goes on to another turn or document.
 void continue_texts(const Graph& graph, std::span<Tokens> texts, std::span<const size_t> lengths, ThreadPool& threads,
-                    SuccessorLog& log, Progress& progress) {
+                    SuccessorLog& log, Progress& progress, std::span<const PictureRows> rows = {}) {
   int32_t cells = 0;
   for (const size_t length : lengths) cells += static_cast<int32_t>(length) + CellPool::kPageCells;
   // Each step reads every weight for a few rows, so packing them again would take most of its time.
   const cpu::Options options{.cells = cells, .resident_bytes = std::max(cpu::kModestResidentBytes, memory_limit() / 4)};
   Session session(graph, cpu::make_decoder(graph, threads, options), cells, AttentionSinks(graph, threads));
+  RowPlacer placer(rows, graph, session);
+  for (Tokens& text : texts) text = placer.place(text);
   // Sampling the model's own distribution keeps the text varied; the cut keeps it from derailing.
   Sampler sampler({.temperature = 1, .top_k = 200, .top_p = 1, .seed = 1});
   while (true) {
@@ -148,6 +150,19 @@ Corpus CorpusWriter::cut_given_text(size_t budget) const {
     start += piece.size() * stretch;
   }
   return corpus;
+}
+
+Corpus CorpusWriter::answer(const Graph& quantized, const PicturedCorpus& questions, ThreadPool& threads) const {
+  constexpr size_t kAnswerLength = 48;
+  Corpus texts = questions.texts;
+  if (texts.empty()) return texts;
+  std::vector<size_t> lengths;
+  for (const Tokens& text : texts) lengths.push_back(std::min(text.size() + kAnswerLength, context_));
+  Progress progress(reporter_, "Writing about pictures", std::accumulate(lengths.begin(), lengths.end(), 0.0));
+  SuccessorLog unused;  // a bundle holds nothing of the user's pictures
+  continue_texts(quantized, texts, lengths, threads, unused, progress, questions.rows);
+  for (Tokens& text : texts) std::ranges::replace_if(text, [](int32_t token) { return token < 0; }, kPendingRow);
+  return texts;
 }
 
 Corpora CorpusWriter::write(const Graph& quantized, size_t calibration_tokens, ThreadPool& threads) const {

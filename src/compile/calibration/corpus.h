@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "base/progress.h"
+#include "compile/calibration/pictured_corpus.h"
 #include "runtime/decoder/session.h"
 #include "text/chat/chat_template.h"
 #include "text/tokenizer/tokenizer.h"
@@ -28,6 +29,9 @@ class CorpusWriter {
 
   // Has the model continue the seeded prompts, many at once. No text is longer than the context.
   [[nodiscard]] Corpora write(const Graph& quantized, size_t calibration_tokens, ThreadPool& threads) const;
+
+  // Has the model answer the questions.
+  [[nodiscard]] Corpus answer(const Graph& quantized, const PicturedCorpus& questions, ThreadPool& threads) const;
 
   // Short texts in which tokens after the first become attention sinks: runs of one token, and special tokens between
   // documents. Pieces of `prose` follow them, to show the harm.

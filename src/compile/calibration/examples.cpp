@@ -13,6 +13,7 @@ namespace hexcast {
 namespace {
 
 constexpr const char* kSampleCount = "samples";
+constexpr const char* kClosed = "closed";
 constexpr int64_t kEnoughSamples = 4;
 
 std::string key(size_t size, size_t example, std::string_view side, size_t index) {
@@ -49,6 +50,10 @@ Examples::Examples(const TensorMap& stored) {
 int64_t Examples::sample_count() const {
   return tensors_.contains(kSampleCount) ? tensors_.at(kSampleCount).to_integers().at(0) : 0;
 }
+
+void Examples::close() { tensors_[kClosed] = Tensor(DType::I64, {1}, std::vector<int64_t>{1}); }
+
+bool Examples::is_closed() const { return tensors_.contains(kClosed); }
 
 void Examples::count_in(const std::vector<Tensor>& inputs) {
   for (size_t i = 0; i < inputs.size(); ++i) {
@@ -95,6 +100,7 @@ std::vector<Example> Examples::stored(const Graph& graph, size_t size) const {
 }
 
 std::vector<std::vector<Tensor>> Examples::stand_ins(const Graph& graph, size_t size, uint64_t seed) const {
+  if (is_closed()) return {};
   constexpr int64_t kFewNumbers = 4;  // so few are settings, and not a signal
   const std::vector<InputUse> uses = input_uses(graph);
   const std::vector<Example> samples = stored(graph, size);
@@ -140,6 +146,7 @@ std::vector<std::vector<Tensor>> Examples::stand_ins(const Graph& graph, size_t 
 
 std::vector<Example> Examples::of(const Graph& graph, size_t size) const {
   std::vector<Example> examples = stored(graph, size);
+  if (is_closed()) return examples;
   if (sample_count() == 0) {
     for (int texture = 0; texture < kTextures; ++texture)
       examples.push_back({generate_inputs(graph, 1 + texture, static_cast<Texture>(texture))});

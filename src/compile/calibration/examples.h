@@ -35,6 +35,10 @@ class Examples {
   // `outputs` is empty where the float model is not at hand.
   void add(size_t size, const std::vector<Tensor>& inputs, const std::vector<Tensor>& outputs);
 
+  // Says that the samples show all that will come. Nothing is then made up, and no input is tried louder or quieter.
+  void close();
+  [[nodiscard]] bool is_closed() const;
+
   // Of one input, over all samples. None without samples.
   [[nodiscard]] std::optional<InputRange> envelope(size_t input) const;
   // Inputs like the samples, where those are too few to show what else may come, or leave an input or a mask idle.

@@ -40,9 +40,10 @@ std::span<const Tokens> start_of(const Corpus& corpus, size_t tokens) {
 
 class Quantizer {
  public:
-  Quantizer(const Checkpoint& checkpoint, const BundleWriter& writer, Journal& journal, Component& component,
-            ThreadPool& threads, Reporter& reporter)
+  Quantizer(const Checkpoint& checkpoint, PictureQuestions pictures, const BundleWriter& writer, Journal& journal,
+            Component& component, ThreadPool& threads, Reporter& reporter)
       : checkpoint_(checkpoint),
+        pictures_(std::move(pictures)),
         model_(checkpoint.graph, component.context),
         writer_(writer),
         journal_(journal),
@@ -69,7 +70,8 @@ class Quantizer {
               {.task = "Calibrating",
                .texts = start_of(corpora_.calibration, kRangeTokens),
                .other_sinks = other_sinks_,
-               .head_inputs = &head_inputs},
+               .head_inputs = &head_inputs,
+               .pictured = &pictures_.calibration},
               threads_, reporter_);
     {
       const Progress progress(reporter_, "Rounding the head for the NPU", 1);
@@ -95,17 +97,26 @@ class Quantizer {
       const fs::path weights = writer_.scratch() / "draft.safetensors";
       Graph draft = round_model(model_, weights, threads_, reporter_);
       const Corpora written = corpus_writer.write(draft, tokens, threads_);
+      for (PicturedCorpus* questions : {&pictures_.calibration, &pictures_.measuring})
+        questions->texts = corpus_writer.answer(draft, *questions, threads_);
       calibrate(draft, sinks_of(draft),
-                {"Smoothing channels", start_of(written.calibration, is_large() ? kRangeTokens / 2 : kRangeTokens),
-                 kSmoothingLength},
+                {.task = "Smoothing channels",
+                 .texts = start_of(written.calibration, is_large() ? kRangeTokens / 2 : kRangeTokens),
+                 .length = kSmoothingLength,
+                 .pictured = &pictures_.calibration},
                 threads_, reporter_);
       write_ranges(draft, ranges);
       write_safetensors(successors, written.successors);
       fs::remove(weights);
-      return Json{{"calibration", written.calibration}, {"measuring", written.measuring}};
+      return Json{{"calibration", written.calibration},
+                  {"measuring", written.measuring},
+                  {"calibration pictures", pictures_.calibration.texts},
+                  {"measuring pictures", pictures_.measuring.texts}};
     });
     texts.at("calibration").get_to(corpora_.calibration);
     texts.at("measuring").get_to(corpora_.measuring);
+    texts.at("calibration pictures").get_to(pictures_.calibration.texts);
+    texts.at("measuring pictures").get_to(pictures_.measuring.texts);
     Graph calibrated = model_.outline();
     load_ranges(calibrated, ranges);
     smooth(model_, calibrated);
@@ -130,7 +141,9 @@ class Quantizer {
     journal_.once("yardstick", {file}, [&] {
       ReferenceOutputs reference_outputs(checkpoint_.graph, corpora_.measuring, threads_, reporter_);
       const Corpus sinks = corpus_writer.sink_texts(corpora_.measuring.back());
-      reference_outputs.attach_sinks(ReferenceOutputs(checkpoint_.graph, sinks, threads_, reporter_));
+      reference_outputs.attach(ReferenceOutputs::kSinks, {checkpoint_.graph, sinks, threads_, reporter_});
+      if (const auto& [texts, rows] = pictures_.measuring; !texts.empty())
+        reference_outputs.attach(ReferenceOutputs::kPictures, {checkpoint_.graph, texts, threads_, reporter_, rows});
       write_safetensors(file, reference_outputs.tensors());
       return Json();
     });
@@ -195,6 +208,7 @@ class Quantizer {
   }
 
   const Checkpoint& checkpoint_;
+  PictureQuestions pictures_;  // and then with their answers
   PreparedModel model_;
   const BundleWriter& writer_;
   Journal& journal_;
@@ -220,16 +234,16 @@ void round_for_cpu(const Checkpoint& checkpoint, const CorpusWriter& corpus_writ
   write_graph(graph, folder);
 }
 
-void quantize_model(const Checkpoint& checkpoint, const CorpusWriter& corpus_writer, const BundleWriter& writer,
-                    Journal& journal, Component& component, std::optional<double> target_kl, ThreadPool& threads,
-                    Reporter& reporter) {
+void quantize_model(const Checkpoint& checkpoint, const CorpusWriter& corpus_writer, const PictureQuestions& pictures,
+                    const BundleWriter& writer, Journal& journal, Component& component, std::optional<double> target_kl,
+                    ThreadPool& threads, Reporter& reporter) {
   const std::string stage = "quantized";
   if (const std::optional<Json> result = journal.recall(stage)) {
     result->at("widened").get_to(component.kept_at_8_bits);
     component.cpu.accuracy = accuracy_from_json(result->at("accuracy"));
     return;
   }
-  Quantizer(checkpoint, writer, journal, component, threads, reporter).run(corpus_writer, target_kl);
+  Quantizer(checkpoint, pictures, writer, journal, component, threads, reporter).run(corpus_writer, target_kl);
   Journal::Files files;
   for (const std::string_view name : bundle_file::kKnown) {
     if (fs::exists(writer.folder() / name)) files.push_back(writer.folder() / name);

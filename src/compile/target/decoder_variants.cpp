@@ -93,7 +93,9 @@ class VariantChooser {
                               .verifies_drafts = call.verifies_drafts};
     const auto [latest, is_first] = latest_.try_emplace(call.tokens, usual_best(call));
     DecoderVariant start = latest->second;
-    start.blocks = has_large_triangle(call) && start.token_rows % 4 == 0 ? 4 : 1;
+    start.blocks =
+        has_large_triangle(call) && htp::suits({.token_rows = start.token_rows, .blocks = 4}, model_, call.tokens) ? 4
+                                                                                                                   : 1;
     start.slices = slices_.value_or(1);
     if (htp::is_short(call) && short_) std::tie(start.norm, start.rotary) = std::tie(short_->norm, short_->rotary);
 
@@ -174,11 +176,13 @@ void choose_decoder_variants(ChipBuilder& chip, Reporter& reporter) {
         .norm = chooser.takes_native_norm ? DecoderVariant::kNativeNorm : DecoderVariant::kMirroredNorm};
     graph.variant = (htp::is_head(graph) ? head : chosen.at({graph.tokens, graph.context}).variant).choices();
   }
-  // A size beside the usual one is there only for its speed per token.
+  // A size beside the usual one is there only for its speed per token, unless a picture needs it.
+  const int32_t picture = mutual_rows(chip.graphs.front());
   std::erase_if(graphs, [&](const CompiledGraph& graph) {
     const auto usual = chosen.find({kUsualPrefill, graph.context});
     if (htp::is_short(graph) || htp::is_head(graph) || graph.tokens == kUsualPrefill || usual == chosen.end())
       return false;
+    if (picture > kUsualPrefill && graph.tokens >= picture) return false;
     const std::optional<double> own = chosen.at({graph.tokens, graph.context}).cycles;
     return own && usual->second.cycles && *own > kWorthwhileShare * *usual->second.cycles;
   });

@@ -49,8 +49,9 @@ std::string list_nodes(const std::vector<CpuNode>& nodes) {
 
 class NetworkDesign {
  public:
-  NetworkDesign(const Compilation& compilation, const Component& component, ChipBuilder& chip)
+  NetworkDesign(const Compilation& compilation, const Component& component, std::string prefix, ChipBuilder& chip)
       : chip_(chip),
+        prefix_(std::move(prefix)),
         sizes_(chip.graphs),
         component_(component),
         soc_(chip.soc),
@@ -78,6 +79,7 @@ class NetworkDesign {
   bool measure(bool may_mend);
 
   ChipBuilder& chip_;
+  std::string prefix_;  // of its graphs' names
   std::span<const Graph> sizes_;
   const Component& component_;
   const Soc& soc_;
@@ -105,7 +107,8 @@ Partition NetworkDesign::place(size_t size) const {
 void NetworkDesign::add_size(size_t size, const Partition& placed, const VariantChoices& variant) {
   const auto count = static_cast<int32_t>(placed.parts.size());
   for (int32_t index = 0; index < count; ++index) {
-    CompiledGraph wanted = outline(fmt::format("size{}_{}_of_{}", size + 1, index + 1, count), size, variant);
+    CompiledGraph wanted =
+        outline(fmt::format("{}size{}_{}_of_{}", prefix_, size + 1, index + 1, count), size, variant);
     wanted.shard = index;
     wanted.shards = count;
     target_.graphs.push_back(describe_part(sizes_[size], placed.parts[index], soc_, wanted));
@@ -190,7 +193,7 @@ VariantChoices NetworkDesign::choose_variant(size_t size, const Partition& place
   part = {part.begin(), std::ranges::find_if(part, [&](ValueId id) {
             return std::exchange(work, work + multiply_adds(graph, graph.producer(id))) > kTrialMultiplyAdds;
           })};
-  const std::string name = fmt::format("trial_size{}_{}", size + 1, part.size());
+  const std::string name = fmt::format("trial_{}size{}_{}", prefix_, size + 1, part.size());
   const CompiledGraph example = describe_part(graph, part, soc_, outline(name, size, plain_variant(size)));
   const std::vector<VariantChoices> variants = tensor::variants_to_try(graph, soc_, example);
   if (variants.size() == 1) return variants.front();
@@ -277,7 +280,8 @@ bool NetworkDesign::measure(bool may_mend) {
     for (size_t i = 0; i < noises.size() && may_mend; ++i) {
       if (search.mend_by_emulator(i, noises[i], qnn_)) return false;
     }
-    if (runs_left >= 2) ladders_[size].confirm([&](const Example& example) { return trier.noise(example); });
+    if (runs_left >= 2 && !ladders_.empty())
+      ladders_[size].confirm([&](const Example& example) { return trier.noise(example); });
   }
   target_.npu.errors.clear();
   for (const Output& output : sizes_.front().outputs())
@@ -304,6 +308,7 @@ void NetworkDesign::build(const Examples& examples) {
       for (int again = 0; target_.measured_on == "sim" && again < kMostMendings && searches_[size].check_nodes(qnn_);
            ++again)
         settle(size);
+      if (examples.is_closed()) continue;
       const Progress progress(reporter_, fmt::format("Trying louder and quieter inputs for the {}", soc_.name), 1);
       ladders_.emplace_back(sizes_[size], examples, searches_[size]).climb(!options_.strict);
     }
@@ -321,7 +326,7 @@ void NetworkDesign::build(const Examples& examples) {
 
 void design_network(const Compilation& compilation, const Component& component, const Examples& examples,
                     ChipBuilder& chip) {
-  NetworkDesign(compilation, component, chip).build(examples);
+  NetworkDesign(compilation, component, examples.is_closed() ? component.name + "_" : "", chip).build(examples);
 }
 
 }  // namespace hexcast

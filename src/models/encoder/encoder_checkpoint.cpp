@@ -46,14 +46,6 @@ DecoderConfig read_headless_config(const Settings& config) {
   return decoder;
 }
 
-void refuse_unused_layers(const WeightSet& weights, std::string_view layers) {
-  for (const std::string& name : weights.untaken()) {
-    if (!name.starts_with(layers) || name.ends_with(".inv_freq")) continue;
-    throw Error(fmt::format("config.json has no use for {} in {}", name, weights.source()),
-                "check that the sizes and the weights come from the same model");
-  }
-}
-
 }  // namespace
 
 bool EncoderCheckpoint::is_at(const ModelPlace& place) {

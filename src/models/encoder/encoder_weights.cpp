@@ -1,10 +1,22 @@
 #include "models/encoder/encoder_weights.h"
 
+#include <fmt/format.h>
+
+#include "base/error.h"
+
 namespace hexcast {
 
 Tensor as_stored_floats(const Tensor& tensor) {
   if (tensor.dtype() == DType::F32 && !tensor.is_derived()) return tensor;
   return {DType::F32, tensor.shape(), tensor.to_floats()};
+}
+
+void refuse_unused_layers(const WeightSet& weights, std::string_view layers) {
+  for (const std::string& name : weights.untaken()) {
+    if (!name.starts_with(layers) || name.ends_with(".inv_freq")) continue;
+    throw Error(fmt::format("config.json has no use for {} in {}", name, weights.source()),
+                "check that the sizes and the weights come from the same model");
+  }
 }
 
 const Tensor& EncoderWeights::take(const std::string& name, const Shape& shape) {
@@ -22,6 +34,11 @@ ValueId EncoderWeights::linear(Builder& builder, const std::string& part, ValueI
   const ValueId bias = has_bias ? constant(builder, part + ".bias", {outputs}) : kAbsent;
   builder.name_after(part);
   return builder.add(Op::Linear, {x, weight, bias});
+}
+
+ValueId EncoderWeights::filter(Builder& builder, const std::string& part, const Shape& shape) {
+  const ValueId saved = constant(builder, part + ".weight", shape);
+  return builder.reshape(builder.move_axis(saved, 1, rank_of(shape) - 1), {shape[0], -1});
 }
 
 ValueId EncoderWeights::layer_norm(Builder& builder, const std::string& part, ValueId x, double epsilon) {

@@ -18,12 +18,17 @@ class EncoderWeights {
   ValueId constant(Builder& builder, const std::string& name, const Shape& shape);
   // `part` is a tensor's name less ".weight" or ".bias".
   ValueId linear(Builder& builder, const std::string& part, ValueId x, int64_t outputs, bool has_bias = true);
+  // A convolution's weight, from PyTorch's [outputs, channels, kernel...] in `shape`, as Op::Conv takes it.
+  ValueId filter(Builder& builder, const std::string& part, const Shape& shape);
   ValueId layer_norm(Builder& builder, const std::string& part, ValueId x, double epsilon);
 
  private:
   WeightSet saved_;
   std::map<std::string, Tensor> floats_;
 };
+
+// Tensors that are left over in a model's layers mean that its config describes a smaller one.
+void refuse_unused_layers(const WeightSet& weights, std::string_view layers);
 
 // With bytes of its own or of its file's, which a tensor graph's constants need.
 Tensor as_stored_floats(const Tensor& tensor);

@@ -147,12 +147,22 @@ struct Family {
 constexpr std::string_view kCommonDefaults = R"({
   "hidden_size": 4096, "num_hidden_layers": 32, "num_attention_heads": 32, "rms_norm_eps": 1e-6})";
 
-// A Gemma 3 that also takes images. Its text model is described in text_config.
-constexpr std::string_view kGemmaWithImages = "gemma3", kGemmaText = "gemma3_text";
+constexpr std::string_view kGemmaText = "gemma3_text", kQwenVlText = "qwen3_vl_text";
+
+// A model that also takes pictures, and the family of the decoder that its text_config describes.
+struct Wrapper {
+  std::string_view model_type, text_type, class_name;
+};
+constexpr auto kWrappers = std::to_array<Wrapper>({
+    {"gemma3", kGemmaText, "Gemma3ForConditionalGeneration"},
+    {"idefics3", "llama", "Idefics3ForConditionalGeneration"},
+    {"smolvlm", "llama", "SmolVLMForConditionalGeneration"},
+    {"qwen3_vl", kQwenVlText, "Qwen3VLForConditionalGeneration"},
+});
 
 constexpr std::string_view kLfm2 = "lfm2";
 
-constexpr std::array<Family, 9> kFamilies{{
+constexpr std::array<Family, 10> kFamilies{{
     {.model_type = "llama",
      .defaults = R"({"vocab_size": 32000, "intermediate_size": 11008, "max_position_embeddings": 2048})"},
     {.model_type = "qwen2",
@@ -165,6 +175,10 @@ constexpr std::array<Family, 9> kFamilies{{
      .read_own_keys = read_qwen,
      .defaults = R"({"vocab_size": 151936, "intermediate_size": 22016, "max_position_embeddings": 32768,
                      "num_key_value_heads": 32, "sliding_window": 4096, "max_window_layers": 28, "head_dim": 128})"},
+    {.model_type = kQwenVlText,
+     .qk_norm = true,
+     .defaults = R"({"vocab_size": 151936, "intermediate_size": 22016, "max_position_embeddings": 128000,
+                     "num_key_value_heads": 32, "head_dim": 128, "rope_theta": 5e5})"},
     {.model_type = "mistral",
      .biases = Biases::None,
      .read_own_keys = read_mistral,
@@ -203,16 +217,20 @@ constexpr std::array<Family, 9> kFamilies{{
                      "tie_word_embeddings": true})"},
 }};
 
-const Family& family_of(const Settings& file) {
-  const std::string type = file.text("model_type");
-  const auto* family = std::ranges::find(kFamilies, type == kGemmaWithImages ? kGemmaText : type, &Family::model_type);
+const Family& family_of(const Settings& file, std::string_view usual_type) {
+  const std::string type =
+      usual_type.empty() ? file.text("model_type") : file.text("model_type", std::string(usual_type));
+  const auto* family = std::ranges::find(kFamilies, type, &Family::model_type);
   if (family != kFamilies.end()) return *family;
-  std::array<std::string_view, kFamilies.size()> known;
-  std::ranges::transform(kFamilies, known.begin(), &Family::model_type);
+  std::vector<std::string_view> known;
+  for (const Family& each : kFamilies) {
+    if (each.model_type != kQwenVlText) known.push_back(each.model_type);
+  }
+  for (const Wrapper& each : kWrappers) known.push_back(each.model_type);
   throw file.unsupported(
       "model_type",
-      fmt::format("use a model of one of these families: {}, {}; a text encoder of {}; or else its .onnx file",
-                  fmt::join(known, ", "), kGemmaWithImages, Bert::family_names()));
+      fmt::format("use a model of one of these families: {}, whisper; a text encoder of {}; or else its .onnx file",
+                  fmt::join(known, ", "), Bert::family_names()));
 }
 
 void refuse_other_designs(const Settings& file) {
@@ -221,7 +239,7 @@ void refuse_other_designs(const Settings& file) {
   }
   const std::vector<std::string> classes = file.texts("architectures");
   const auto generates = [](const std::string& name) {
-    return name.ends_with("ForCausalLM") || name == "Gemma3ForConditionalGeneration";
+    return name.ends_with("ForCausalLM") || std::ranges::count(kWrappers, name, &Wrapper::class_name) != 0;
   };
   if (!classes.empty() && std::ranges::none_of(classes, generates)) {
     throw file.unsupported("architectures", "use a model that generates text, whose class ends in ForCausalLM");
@@ -264,9 +282,11 @@ void read_heads(const Settings& file, DecoderConfig& decoder) {
 }  // namespace
 
 DecoderConfig read_hf_config(const Settings& given) {
-  const Family& family = family_of(given);
   const std::string model_type = given.text("model_type");
-  const Settings text = model_type == kGemmaWithImages ? given.section("text_config") : given;
+  const auto* wrapper = std::ranges::find(kWrappers, model_type, &Wrapper::model_type);
+  const bool is_wrapped = wrapper != kWrappers.end();
+  const Settings text = is_wrapped ? given.section("text_config") : given;
+  const Family& family = family_of(text, is_wrapped ? wrapper->text_type : "");
   const Settings file = text.over(family.defaults).over(kCommonDefaults);
   refuse_other_designs(given);
 
@@ -282,7 +302,7 @@ DecoderConfig read_hf_config(const Settings& given) {
       .qkv_bias = all_biases || family.biases == Biases::Qkv,
       .out_bias = all_biases,
       .qk_norm = family.qk_norm,
-      .tied_head = file.flag("tie_word_embeddings"),
+      .tied_head = file.flag("tie_word_embeddings") || (is_wrapped && given.flag("tie_word_embeddings")),
       .activation = read_activation(file, family.activation_key),
   };
   read_heads(file, decoder);
@@ -321,6 +341,10 @@ TensorNames hf_tensor_names(const DecoderConfig& config, const WeightSet& weight
     names.embedding = "model.language_model.embed_tokens";
     names.norm = "model.language_model.norm";
     names.layers = "model.language_model.layers";
+  } else if (weights.contains("model.text_model.norm.weight")) {
+    names.embedding = "model.text_model.embed_tokens";
+    names.norm = "model.text_model.norm";
+    names.layers = "model.text_model.layers";
   }
   return names;
 }

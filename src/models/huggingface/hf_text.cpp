@@ -50,7 +50,9 @@ std::string read_template(ModelFiles& files, const Settings& tokenizer_config, R
   if (files.has("chat_template.jinja")) {
     return with_tool_template(text_of("chat_template.jinja"), text_of("additional_chat_templates/tool_use.jinja"));
   }
-  if (tokenizer_config.has("chat_template")) return template_in(tokenizer_config, reporter);
+  // A processor has its own, which knows of pictures.
+  const bool has_processor = files.has("chat_template.json") && files.has("preprocessor_config.json");
+  if (tokenizer_config.has("chat_template") && !has_processor) return template_in(tokenizer_config, reporter);
   return template_in(optional_settings(files, "chat_template.json"), reporter);
 }
 

@@ -42,14 +42,16 @@ Conversation::Conversation(Model& model, Reporter& reporter)
       tokenizer_(std::exchange(assets_.tokenizer_json, {}), "the bundle's tokenizer"),
       drafter_(recycling_drafter(model.draft_cost(), model.successors())) {}
 
-void Conversation::add(std::string_view role, std::string_view text) {
+void Conversation::add(std::string_view role, std::string_view text, const std::vector<Image>& images) {
   constexpr std::array<std::string_view, 5> kRoles{"system", "developer", "user", "assistant", "tool"};
   if (std::ranges::count(kRoles, role) == 0) {
     throw UsageError(fmt::format("there is no role called \"{}\"", role),
                      fmt::format("use one of: {}", fmt::join(kRoles, ", ")));
   }
   check_given_text(text, "the message");
-  messages_.push_back({std::string(role), std::string(text)});
+  if (!images.empty() && !processor_) processor_ = open_image_processor(model_.bundle());
+  messages_.push_back({std::string(role), std::string(text), images.size()});
+  images_.insert(images_.end(), images.begin(), images.end());
 }
 
 void Conversation::remove(size_t first, size_t count) {
@@ -59,35 +61,42 @@ void Conversation::remove(size_t first, size_t count) {
         "count the messages from 0");
   }
   const auto start = messages_.begin() + static_cast<ptrdiff_t>(first);
-  messages_.erase(start, start + static_cast<ptrdiff_t>(count));
+  const auto end = start + static_cast<ptrdiff_t>(count);
+  const auto images_from = [&](auto message) {
+    auto image = images_.begin();
+    for (auto each = messages_.begin(); each != message; ++each) image += static_cast<ptrdiff_t>(each->pictures);
+    return image;
+  };
+  images_.erase(images_from(start), images_from(end));
+  messages_.erase(start, end);
 }
 
 void Conversation::reset() {
-  messages_.clear();
+  remove(0, messages_.size());
   model_.session().truncate(0);
 }
 
 Tokens Conversation::encode_messages(const OrderedJson* variables) {
   if (messages_.empty()) throw UsageError("the conversation has no message to answer", "add one first");
-  if (assets_.chat_template.empty() && messages_.size() == 1 && messages_[0].role == "user") {
+  if (assets_.chat_template.empty() && messages_.size() == 1 && messages_[0].role == "user" && images_.empty()) {
     return tokenizer_.encode(messages_[0].content);
   }
   if (!template_) template_.emplace(assets_);
   OrderedJson messages = to_json(messages_), given = variables != nullptr ? *variables : OrderedJson();
   describe_tools_if_unknown(assets_.chat_template, messages, given);
-  return encode_chat(*template_, tokenizer_, messages, true, given).tokens;
+  return encode_chat(*template_, tokenizer_, messages, given, processor_.get(), images_).tokens;
 }
 
 Reply Conversation::reply(const ReplyOptions& options) {
   const auto start = assets_.chat_template.empty() ? TextStream::Start::Continuation : TextStream::Start::NewText;
-  Reply reply = respond(encode_messages(options.variables), start, options);
+  Reply reply = respond(encode_messages(options.variables), images_, start, options);
   if (!reply.tokens.empty() || reply.end == Reply::End::StopToken) messages_.push_back({"assistant", reply.text});
   return reply;
 }
 
 Reply Conversation::complete(std::string_view text, const ReplyOptions& options) {
   check_given_text(text, "the prompt");
-  return respond(tokenizer_.encode(text), TextStream::Start::Continuation, options);
+  return respond(tokenizer_.encode(text), {}, TextStream::Start::Continuation, options);
 }
 
 // Runs all but the last step. Steps are counted from the end, and the first is never a short call, so that a device
@@ -98,12 +107,13 @@ void Conversation::read_prompt(std::span<const int32_t> prompt, size_t cached) {
   if (end <= std::max<size_t>(cached, 1) + htp::kShortCall) end += step;
   for (; end < prompt.size(); end += step) {
     reporter_.stop_if_asked();
-    model_.session().catch_up(prompt.first(end), 0);
+    model_.session().catch_up(prompt.first(model_.session().whole_length(prompt, end)), 0);
   }
   reporter_.stop_if_asked();
 }
 
-Reply Conversation::respond(Tokens prompt, TextStream::Start start, const ReplyOptions& options) {
+Reply Conversation::respond(Tokens prompt, const std::vector<Image>& images, TextStream::Start start,
+                            const ReplyOptions& options) {
   Session& session = model_.session();
   if (prompt.empty()) throw UsageError("the prompt is empty", "give some text to continue");
   if (prompt.size() > session.capacity()) {
@@ -113,12 +123,8 @@ Reply Conversation::respond(Tokens prompt, TextStream::Start start, const ReplyO
   }
   Reply reply;
   reply.prompt_tokens = prompt.size();
-  // The last token runs again in any case, for its logits.
-  const auto shared = static_cast<size_t>(std::ranges::mismatch(prompt, session.tokens()).in1 - prompt.begin());
-  reply.cached_tokens = std::min(shared, prompt.size() - 1);
 
   Request request;
-  request.prompt = std::move(prompt);
   request.max_tokens = options.max_tokens;
   request.sampling = resolve_sampling(options.sampling, assets_.sampling, options.seed);
   request.stop_tokens = assets_.stop_tokens;
@@ -135,6 +141,12 @@ Reply Conversation::respond(Tokens prompt, TextStream::Start start, const ReplyO
     reporter_.stop_if_asked();
   };
   try {
+    const PicturedText pictured =
+        images.empty() ? PicturedText{std::move(prompt)} : model_.pictures().fill(std::move(prompt), images, reporter_);
+    request.prompt = pictured.tokens;
+    // The last token runs again in any case, for its logits.
+    const auto shared = std::ranges::mismatch(request.prompt, session.tokens()).in1 - request.prompt.begin();
+    reply.cached_tokens = std::min<size_t>(shared, request.prompt.size() - 1);
     read_prompt(request.prompt, reply.cached_tokens);
     if (options.max_tokens == 0) session.catch_up(request.prompt, 0);
     reply.end = end_of_reply(generate(session, request, on_token).ending);

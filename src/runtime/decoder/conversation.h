@@ -51,7 +51,7 @@ class Conversation {
 
   [[nodiscard]] const std::vector<Message>& messages() const { return messages_; }
   // An unknown role, or text that is too long or not UTF-8, is a UsageError.
-  void add(std::string_view role, std::string_view text);
+  void add(std::string_view role, std::string_view text, const std::vector<Image>& images = {});
   void remove(size_t first, size_t count);
   // Empties the cache too.
   void reset();
@@ -67,7 +67,7 @@ class Conversation {
  private:
   Tokens encode_messages(const OrderedJson* variables);
   void read_prompt(std::span<const int32_t> prompt, size_t cached);
-  Reply respond(Tokens prompt, TextStream::Start start, const ReplyOptions& options);
+  Reply respond(Tokens prompt, const std::vector<Image>& images, TextStream::Start start, const ReplyOptions& options);
 
   Model& model_;
   Reporter& reporter_;
@@ -76,6 +76,8 @@ class Conversation {
   std::shared_ptr<Drafter> drafter_;
   std::optional<ChatTemplate> template_;  // parsed on first use, so that a broken one leaves complete() working
   std::vector<Message> messages_;
+  std::vector<Image> images_;  // of all messages, in order
+  std::unique_ptr<ImageProcessor> processor_;
 };
 
 }  // namespace hexcast

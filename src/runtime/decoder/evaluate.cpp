@@ -10,8 +10,8 @@ namespace {
 
 std::span<const float> feed_chunk(Session& session, std::span<const int32_t> text, size_t first, size_t chunk) {
   const std::span<const int32_t> part = text.subspan(first, std::min(chunk, text.size() - first));
-  session.truncate(first);
-  return session.feed({part, part.size()});
+  const size_t held = session.truncate(first == pictured_length(text) ? 0 : first);
+  return session.feed({text.subspan(held, first - held + part.size()), part.size()});
 }
 
 double divergence(const std::vector<float>& expected, const std::vector<float>& actual) {
@@ -22,10 +22,14 @@ double divergence(const std::vector<float>& expected, const std::vector<float>& 
 
 }  // namespace
 
+size_t pictured_length(std::span<const int32_t> text) {
+  return text.rend() - std::find_if(text.rbegin(), text.rend(), [](int32_t token) { return token < 0; });
+}
+
 void for_each_logit_row(Session& session, std::span<const int32_t> text, size_t chunk,
                         const std::function<void(size_t, std::span<const float>)>& on_row) {
   const size_t width = session.vocabulary();
-  for (size_t first = 0; first < text.size(); first += chunk) {
+  for (size_t first = pictured_length(text); first < text.size(); first += chunk) {
     const std::span<const float> logits = feed_chunk(session, text, first, chunk);
     for (size_t row = 0; row < logits.size() / width; ++row) on_row(first + row, logits.subspan(row * width, width));
   }
@@ -41,34 +45,44 @@ std::vector<float> log_softmax(std::span<const float> logits) {
   return result;
 }
 
-Evaluation evaluate(Session& subject, Session* reference, std::span<const int32_t> text, size_t chunk,
-                    const std::function<void(std::span<const float>)>& on_logits, Reporter& reporter) {
-  const auto count = static_cast<double>(text.size());
-  Progress progress(reporter, "Evaluating", count);
-  double surprise = 0;
-  double kl = 0;
-  double agreements = 0;
-  std::span<const float> expected;
-  for_each_logit_row(subject, text, chunk, [&](size_t position, std::span<const float> logits) {
-    on_logits(logits);
-    const std::vector<float> actual = log_softmax(logits);
-    if (position + 1 < text.size()) surprise -= actual[text[position + 1]];
-    if (reference != nullptr) {
-      if (position % chunk == 0) expected = feed_chunk(*reference, text, position, chunk);
-      const std::span<const float> row = expected.subspan(position % chunk * logits.size(), logits.size());
-      kl += divergence(log_softmax(row), actual);
-      agreements += likeliest(row) == likeliest(logits) ? 1 : 0;
-    }
-    if ((position + 1) % chunk == 0) progress.advance(static_cast<double>(chunk));
-  });
+void Comparison::add(std::span<const float> logits, std::span<const float> expected, std::optional<int32_t> next) {
+  const std::vector<float> actual = log_softmax(logits);
+  if (next) {
+    surprise_ -= actual[*next];
+    ++foreseen_;
+  }
+  if (expected.empty()) return;
+  kl_ += divergence(log_softmax(expected), actual);
+  agreements_ += likeliest(expected) == likeliest(logits) ? 1 : 0;
+  ++compared_;
+}
 
+Evaluation Comparison::result() const {
   Evaluation result;
-  if (text.size() > 1) result.perplexity = std::exp(surprise / (count - 1));
-  if (reference != nullptr) {
-    result.kl = std::max(0.0, kl / count);
-    result.top1 = agreements / count;
+  if (foreseen_ > 0) result.perplexity = std::exp(surprise_ / foreseen_);
+  if (compared_ > 0) {
+    result.kl = std::max(0.0, kl_ / compared_);
+    result.top1 = agreements_ / compared_;
   }
   return result;
+}
+
+Evaluation evaluate(Reading subject, std::optional<Reading> reference, size_t chunk,
+                    const std::function<void(std::span<const float>)>& on_logits, Reporter& reporter) {
+  const std::span<const int32_t> text = subject.text;
+  const size_t start = pictured_length(text);
+  Progress progress(reporter, "Evaluating", static_cast<double>(text.size() - start));
+  Comparison comparison;
+  std::span<const float> expected;
+  for_each_logit_row(subject.session, text, chunk, [&](size_t position, std::span<const float> logits) {
+    on_logits(logits);
+    const size_t row = (position - start) % chunk;
+    if (reference && row == 0) expected = feed_chunk(reference->session, reference->text, position, chunk);
+    comparison.add(logits, reference ? expected.subspan(row * logits.size(), logits.size()) : expected,
+                   position + 1 < text.size() ? std::optional(text[position + 1]) : std::nullopt);
+    if (row + 1 == chunk) progress.advance(static_cast<double>(chunk));
+  });
+  return comparison.result();
 }
 
 }  // namespace hexcast

@@ -19,6 +19,7 @@
 #include "graph/layers.h"
 #include "runtime/decoder/stored_sinks.h"
 #include "runtime/device_choice.h"
+#include "runtime/tensor/bundled_network.h"
 
 namespace hexcast {
 namespace {
@@ -45,6 +46,9 @@ int32_t context_of(const Bundle& bundle, const ModelOptions& options) {
 
 Model::Model(Bundle bundle, const ModelOptions& options, ThreadPool& threads, Reporter& reporter)
     : bundle_(std::move(bundle)),
+      options_(options),
+      threads_(threads),
+      reporter_(reporter),
       cells_(context_of(bundle_, options)),
       attention_sinks_(stored_sinks(bundle_, threads)) {
   const Graph& graph = bundle_.graph();
@@ -82,6 +86,16 @@ std::unique_ptr<Decoder> Model::open_cpu(ThreadPool& threads) {
   target_ = nullptr;
   check_memory();
   return cpu::make_decoder(bundle_.graph(), threads, {.arithmetic = cpu::Arithmetic::Quick, .cells = cells_});
+}
+
+PictureEncoder& Model::pictures() {
+  if (pictures_) return *pictures_;
+  std::unique_ptr<ImageProcessor> processor = open_image_processor(bundle_);
+  ModelOptions options = options_;
+  if (options.device == Device::Hybrid) options.device = Device::Htp;
+  if (device_ == Device::Cpu) options.device = Device::Cpu;
+  return pictures_.emplace(std::move(processor), open_network(bundle_.open_component(1), options, threads_, reporter_),
+                           bundle_.graph(), *session_, threads_);
 }
 
 Footprint Model::footprint() const {

@@ -13,6 +13,7 @@
 #include "runtime/decoder/drafter.h"
 #include "runtime/decoder/session.h"
 #include "runtime/devices.h"
+#include "runtime/vision/picture_encoder.h"
 
 namespace hexcast {
 
@@ -36,6 +37,8 @@ class Model {
 
   [[nodiscard]] const Bundle& bundle() const { return bundle_; }
   [[nodiscard]] Session& session() { return *session_; }
+  // Opened on first use. An Error if the model has none.
+  PictureEncoder& pictures();
   // Never Device::Auto, which becomes Device::Cpu if the NPU fails.
   [[nodiscard]] Device device() const { return device_; }
   [[nodiscard]] bool emulated() const { return emulated_; }
@@ -48,11 +51,13 @@ class Model {
   // How many of a prompt's tokens to run at a time, between other work: on the NPU, a whole number of its calls.
   [[nodiscard]] size_t prompt_step() const;
   // Opens those of the bundle's files that it would open on first need, so that the folder may be replaced meanwhile.
-  void open_all_files() const {
+  void open_all_files() {
+    if (bundle_.manifest().sees()) pictures();
     if (bundle_.has_cpu_weights()) attention_sinks_.graph()();
   }
   // The NPU's calls so far.
   [[nodiscard]] const Usage& usage() const { return usage_; }
+  [[nodiscard]] Usage vision_usage() const { return pictures_ ? pictures_->network().usage : Usage(); }
 
  private:
   void widen_cache(int32_t contexts);
@@ -64,6 +69,9 @@ class Model {
                                                     Reporter& reporter);
 
   Bundle bundle_;
+  ModelOptions options_;
+  ThreadPool& threads_;
+  Reporter& reporter_;
   int32_t cells_;
   Device device_ = Device::Cpu;
   bool emulated_ = false;
@@ -71,6 +79,7 @@ class Model {
   Usage usage_;
   AttentionSinks attention_sinks_;
   std::optional<Session> session_;
+  std::optional<PictureEncoder> pictures_;
 };
 
 }  // namespace hexcast

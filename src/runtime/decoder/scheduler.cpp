@@ -168,8 +168,8 @@ void Scheduler::plan_rows() {
   for (Entry* next : by_length) {
     Entry& entry = *next;
     const std::span<const int32_t> left = left_of(entry);
-    const size_t count = left.size() == 1 ? 1 : std::min(left.size(), room);
-    room -= left.size() == 1 ? 0 : count;
+    const size_t count = left.size() == 1 ? 1 : session_.whole_length(left, std::min(left.size(), room));
+    room -= left.size() == 1 ? 0 : std::min(count, room);
     const size_t most = std::min(drafts_each, limits_.context - entry.text.size());
     const std::span<const Draft> drafts =
         most > 0 ? drafter_->draft(entry.text, most, answering) : std::span<const Draft>();

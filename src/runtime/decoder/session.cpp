@@ -53,11 +53,16 @@ Session Session::exact(const Graph& graph, ThreadPool& threads, int32_t cells) {
   return {graph, cpu::make_decoder(graph, threads, options), cells, {}};
 }
 
-std::shared_ptr<const EmbeddedRows> Session::embed(std::vector<float> values) {
-  return embeddings_.add(std::move(values), [&](const EmbeddedRows& rows) {
+std::shared_ptr<const EmbeddedRows> Session::embed(std::vector<float> values, RowLayout layout) {
+  return embeddings_.add(std::move(values), layout, [&](const EmbeddedRows& rows) {
     const auto is_its = [&](int32_t key) { return key >= rows.keys.front() && key <= rows.keys.back(); };
     return std::ranges::any_of(sequences_, [&](const auto& each) { return std::ranges::any_of(each.second, is_its); });
   });
+}
+
+size_t Session::whole_length(std::span<const int32_t> text, size_t length) const {
+  const EmbeddedRows* rows = length > 0 ? embeddings_.find(text[length - 1]) : nullptr;
+  return rows != nullptr && rows->layout.is_mutual ? length + (rows->keys.back() - text[length - 1]) : length;
 }
 
 void Session::check(std::span<const Feed> feeds) const {
@@ -71,6 +76,8 @@ void Session::check(std::span<const Feed> feeds) const {
         throw internal_error("drafts do not form a tree of tokens");
     }
     if (feed.logit_rows > feed.tokens.size()) throw internal_error("logits are wanted for tokens that are not there");
+    if (whole_length(feed.tokens, feed.tokens.size()) != feed.tokens.size())
+      throw internal_error("a feed ends inside a picture");
     for (const int32_t token : feed.tokens) {
       if (static_cast<size_t>(token) < vocabulary_ || embeddings_.find(token) != nullptr) continue;
       throw Error(fmt::format("token {} is outside the model's vocabulary of {}", token, vocabulary_),
@@ -81,7 +88,7 @@ void Session::check(std::span<const Feed> feeds) const {
 }
 
 // Returns how many want output.
-size_t Session::add_drafts(const Feed& feed, size_t before) {
+size_t Session::add_drafts(const Feed& feed, size_t before, int32_t rope_shift) {
   Outcome& outcome = outcomes_[feed.sequence];
   for (auto* list : {&outcome.rows, &rows_}) list->reserve(Draft::kMost + 1);
   outcome.path.reserve(Draft::kMost);
@@ -97,7 +104,8 @@ size_t Session::add_drafts(const Feed& feed, size_t before) {
                   .wants_output = !decoder_->defers_drafts(),
                   .cell = pool_.claim(feed.sequence, length + static_cast<int32_t>(index)),
                   .saves_state = decoder_->is_recurrent() && index + 1 == feed.drafts.size(),
-                  .lineage = parent.lineage | 1U << index};
+                  .lineage = parent.lineage | 1U << index,
+                  .rope_shift = {rope_shift, rope_shift, rope_shift}};
     pool_.mark_draft(row.cell, 1U << index, row.position);
     rows_.push_back(outcome.rows.emplace_back(row));
   }
@@ -112,15 +120,16 @@ void Session::run(std::span<const Feed> feeds) {
   for (const Feed& feed : feeds) {
     Tokens& sequence = sequences_[feed.sequence];
     const size_t before = sequence.size();
+    int32_t rope_shift = embeddings_.rope_shift_after(sequence);
     for (size_t i = 0; i < feed.tokens.size(); ++i) {
       const auto position = static_cast<int32_t>(sequence.size());
-      const Row row{feed.tokens[i],
-                    position,
-                    feed.sequence,
-                    i + feed.logit_rows >= feed.tokens.size(),
-                    pool_.claim(feed.sequence, position),
-                    embeddings_.find(feed.tokens[i]),
-                    is_recurrent && Snapshots::is_wanted(before, i, feed.tokens.size())};
+      Row row{.token = feed.tokens[i],
+              .position = position,
+              .sequence = feed.sequence,
+              .wants_output = i + feed.logit_rows >= feed.tokens.size(),
+              .cell = pool_.claim(feed.sequence, position),
+              .saves_state = is_recurrent && Snapshots::is_wanted(before, i, feed.tokens.size())};
+      embeddings_.describe(row, rope_shift);
       sequence.push_back(row.token);
       if (position == 0 && attention_sinks_) {
         AttentionSink first = attention_sinks_->get(row.token, row.embedding);
@@ -135,7 +144,7 @@ void Session::run(std::span<const Feed> feeds) {
     }
     Outcome& outcome = outcomes_[feed.sequence];
     outcome.logits_row = outcome.latest_row = wanted - 1;
-    wanted += add_drafts(feed, before);
+    wanted += add_drafts(feed, before, rope_shift);
   }
   // The spare row is for a deferred draft's.
   logits_.reserve((wanted + 1) * vocabulary_);

@@ -51,7 +51,9 @@ class Session {
   static Session exact(const Graph& graph, ThreadPool& threads, int32_t cells);
 
   // Gives keys to rows of the stream's width. They may be fed for as long as the result is held.
-  std::shared_ptr<const EmbeddedRows> embed(std::vector<float> values);
+  std::shared_ptr<const EmbeddedRows> embed(std::vector<float> values, RowLayout layout = {});
+  // `length`, or more if that would cut a picture whose rows see each other. No feed may end inside one.
+  [[nodiscard]] size_t whole_length(std::span<const int32_t> text, size_t length) const;
 
   struct Feed {
     std::span<const int32_t> tokens;
@@ -117,7 +119,7 @@ class Session {
   };
 
   std::span<float> logits_row(size_t row) { return std::span(logits_).subspan(row * vocabulary_, vocabulary_); }
-  size_t add_drafts(const Feed& feed, size_t before);
+  size_t add_drafts(const Feed& feed, size_t before, int32_t rope_shift);
   size_t cut(size_t length, int32_t sequence);
   void check(std::span<const Feed> feeds) const;
   void run(std::span<const Feed> feeds);

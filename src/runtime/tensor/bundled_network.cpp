@@ -6,11 +6,11 @@
 #include <map>
 #include <set>
 
-#include "backend/cpu/tensor/packed_weights.h"
 #include "backend/htp/lower/tensor/lower.h"
 #include "backend/htp/npu_error.h"
 #include "graph/draws.h"
 #include "graph/generated_inputs.h"
+#include "runtime/tensor/cpu_sizes.h"
 #include "runtime/tensor/guard.h"
 #include "runtime/tensor/simulated_plan.h"
 
@@ -72,7 +72,7 @@ class BundledNetwork : public Network {
 
   std::vector<Tensor> on_device(size_t size, const std::vector<Tensor>& inputs) {
     const DrawScope draws(runs_++);
-    if (target_ == nullptr) return on_cpu(size, inputs);
+    if (target_ == nullptr) return cpu_.run(size, inputs);
     if (may_fall_back_) device = Device::Htp;
     try {
       return on_npu(size, inputs);
@@ -80,35 +80,29 @@ class BundledNetwork : public Network {
       if (!may_fall_back_) throw;
       fall_back(error);
     } catch (const Untrusted& error) {
+      if (!may_fall_back_ && bundle_.manifest().components.size() > 1) {
+        throw Error(fmt::format("in the {} component, {}", bundle_.component().name, error.cause()),
+                    "compile the model again with this file among those of --calib, or use --device cpu");
+      }
       if (!may_fall_back_) throw;
       // Once for each input or value, since a stream may bring thousands like it.
       if (!bundle_.has_cpu_weights() || mentioned_.insert(error.value).second) give_up_npu(bundle_, error, reporter_);
       device = Device::Cpu;
       ++cpu_fallbacks;
     }
-    return on_cpu(size, inputs);
+    return cpu_.run(size, inputs);
   }
 
   std::vector<Tensor> on_npu(size_t size, const std::vector<Tensor>& inputs) {
     const Graph& graph = sizes_.at(size);
     check_ranges(graph, target_->input_ranges, inputs);
-    std::vector<Tensor> outputs = runner_of(size).run(inputs);
+    std::vector<Tensor> outputs = runner_of(size).run(inputs, keeps_inputs);
     if (const auto guard = cancellations_.find(size); guard != cancellations_.end())
       guard->second.check(graph, outputs);
     if (std::ranges::all_of(outputs, is_all_finite)) return outputs;
     // An infinity may be the model's own answer, as in the logarithm of a share of 0.
-    check_finite_outputs(graph, outputs, bundle_.has_cpu_weights() ? on_cpu(size, inputs) : std::vector<Tensor>());
+    check_finite_outputs(graph, outputs, bundle_.has_cpu_weights() ? cpu_.run(size, inputs) : std::vector<Tensor>());
     return outputs;
-  }
-
-  std::vector<Tensor> on_cpu(size_t size, const std::vector<Tensor>& inputs) {
-    if (!evaluators_.contains(size)) {
-      using enum cpu::PackedWeights::Precision;
-      const auto precision = bundle_.component().recipe.is_fixed_point() ? Int16 : Float;
-      evaluators_.try_emplace(size, sizes_.at(size), threads_, nullptr,
-                              std::make_shared<cpu::PackedWeights>(precision));
-    }
-    return evaluators_.at(size).run(inputs);
   }
 
   void fall_back(const Error& cause) {
@@ -143,7 +137,7 @@ class BundledNetwork : public Network {
   std::unique_ptr<htp::Executor> executor_;
   std::vector<std::unique_ptr<htp::Executor>> simulators_;
   std::map<size_t, PlanRunner> runners_;
-  std::map<size_t, cpu::Evaluator> evaluators_;
+  CpuSizes cpu_{sizes_, bundle_.component().cpu_precision, threads_};
   std::map<size_t, CancellationGuard> cancellations_;
   std::set<ValueId> mentioned_;
 };

@@ -22,7 +22,12 @@ void check_finite_inputs(const Signature& signature, const std::vector<Tensor>& 
 }
 
 std::vector<Tensor> Network::run(size_t signature, const std::vector<Tensor>& inputs) {
-  if (!std::ranges::all_of(inputs, is_all_finite)) check_finite_inputs(signatures().at(signature), inputs);
+  steady_.resize(std::max(steady_.size(), inputs.size()));
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (steady_[i].is_same(inputs[i])) continue;
+    if (!is_all_finite(inputs[i])) check_finite_inputs(signatures().at(signature), inputs);
+    if (keeps_inputs) steady_[i] = inputs[i];
+  }
   return compute(signature, inputs);
 }
 

@@ -21,11 +21,15 @@ class Network {
 
   Device device = Device::Cpu;  // of the last run, and never Device::Auto
   bool emulated = false;
+  // The caller never changes a tensor's bytes. One that it gives again is then not checked or converted again.
+  bool keeps_inputs = false;
   Usage usage;                 // the NPU's calls so far
   uint64_t cpu_fallbacks = 0;  // runs that `auto` gave the CPU, since the NPU could not be trusted with their inputs
 
  private:
   virtual std::vector<Tensor> compute(size_t signature, const std::vector<Tensor>& inputs) = 0;
+
+  std::vector<Tensor> steady_;
 };
 
 // Throws an InvalidInput that names the first input with a NaN or an infinity.

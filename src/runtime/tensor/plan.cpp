@@ -74,7 +74,7 @@ PlanRunner::PlanRunner(const Plan& plan, htp::Executor* executor, ThreadPool& th
   for (CpuPart& part : parts_) evaluators_.emplace_back(std::move(part.graph), threads);
 }
 
-void PlanRunner::call(size_t step, std::vector<Tensor>& values) {
+void PlanRunner::call(size_t step, std::vector<Tensor>& values, bool keeps_inputs) {
   const NpuCall& call = plan_.calls[step];
   std::vector<htp::Buffer>& kept = buffers_[step];
   std::vector<std::byte*> buffers;
@@ -88,12 +88,14 @@ void PlanRunner::call(size_t step, std::vector<Tensor>& values) {
   const std::span outputs = std::span(buffers).subspan(inputs.size());
   for (size_t i = 0; i < call.inputs.size(); ++i) {
     Tensor given = values[call.inputs[i]];
+    if (written_[inputs[i]].is_same(given)) continue;
     if (watcher_) watcher_(step, call.graph.inputs[i], call.inputs[i], true, given);
     const Tensor stored = htp::to_port(given, call.graph.inputs[i]);
     if (stored.bytes().size() != htp::bytes_of(call.graph.inputs[i])) {
       throw Error(call.graph.inputs[i].name + " has another size in the compiled graph", "compile the model again");
     }
     std::ranges::copy(stored.bytes(), inputs[i]);
+    written_[inputs[i]] = keeps_inputs ? values[call.inputs[i]] : Tensor();
   }
   executor_->execute(call.graph, inputs, outputs);
   for (size_t i = 0; i < call.outputs.size(); ++i) {
@@ -106,7 +108,7 @@ void PlanRunner::call(size_t step, std::vector<Tensor>& values) {
   }
 }
 
-std::vector<Tensor> PlanRunner::run(const std::vector<Tensor>& inputs) {
+std::vector<Tensor> PlanRunner::run(const std::vector<Tensor>& inputs, bool keeps_inputs) {
   const DrawScope draws(runs_++);
   std::vector<Tensor> values(plan_.graph.values().size());
   const auto take = [&](const std::vector<ValueId>& ids) {
@@ -119,7 +121,7 @@ std::vector<Tensor> PlanRunner::run(const std::vector<Tensor>& inputs) {
   for (size_t step = 0; step < parts_.size(); ++step) {
     std::vector<Tensor> results = evaluators_[step].run(take(parts_[step].inputs));
     for (size_t i = 0; i < results.size(); ++i) values[parts_[step].outputs[i]] = std::move(results[i]);
-    if (step < plan_.calls.size()) call(step, values);
+    if (step < plan_.calls.size()) call(step, values, keeps_inputs);
   }
   return take(output_ids(plan_.graph));
 }

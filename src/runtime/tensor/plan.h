@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <vector>
 
 #include "backend/cpu/tensor/evaluator.h"
@@ -45,10 +46,11 @@ class PlanRunner {
   PlanRunner(const Plan& plan, htp::Executor* executor, ThreadPool& threads, PortWatcher watcher = {});
 
   // A tensor for each input that no call gives, of its type and shape.
-  std::vector<Tensor> run(const std::vector<Tensor>& inputs);
+  // See Network::keeps_inputs.
+  std::vector<Tensor> run(const std::vector<Tensor>& inputs, bool keeps_inputs = false);
 
  private:
-  void call(size_t step, std::vector<Tensor>& values);
+  void call(size_t step, std::vector<Tensor>& values, bool keeps_inputs);
 
   Plan plan_;
   htp::Executor* executor_;
@@ -57,6 +59,7 @@ class PlanRunner {
   std::vector<CpuPart> parts_;
   std::vector<cpu::Evaluator> evaluators_;
   std::vector<std::vector<htp::Buffer>> buffers_;  // by call: for its inputs, then its outputs
+  std::map<const std::byte*, Tensor> written_;     // what an input's buffer holds
 };
 
 }  // namespace hexcast

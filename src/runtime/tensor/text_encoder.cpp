@@ -50,7 +50,7 @@ TextEncoder::TextEncoder(const Bundle& bundle, const ModelOptions& options, Thre
   longest_size_ = std::ranges::max_element(sizes_, {}, tokens_of) - sizes_.begin();
   most_tokens_ = tokens_of(sizes_[longest_size_]);
   if (network_->device != Device::Cpu) return;
-  weights_ = std::make_shared<cpu::PackedWeights>(cpu::PackedWeights::Precision::Int16);
+  weights_ = std::make_shared<cpu::PackedWeights>(CpuPrecision::Int16);
   try {
     if (bundle.manifest().family == kOnnxFamily) check_packing();
   } catch (const Error& error) {

@@ -108,11 +108,8 @@ class AnswerJob : public Job {
   size_t count_ = 0;
 };
 
-}  // namespace
-
-std::shared_ptr<Outbox> start_generation(Generation generation, const Language& language, Engine& engine,
-                                         MemoryBudget& budget) {
-  auto outbox = std::make_shared<Outbox>(generation.streams, budget, generation.most_bytes(language.context));
+void submit_answers(Generation generation, const Language& language, Engine& engine,
+                    const std::shared_ptr<Outbox>& outbox) {
   const auto writer = std::make_shared<CompletionWriter>(std::move(generation), language, outbox);
   std::vector<Engine::Order> orders;
   for (const Tokens& prompt : writer->generation().prompts) {
@@ -121,6 +118,33 @@ std::shared_ptr<Outbox> start_generation(Generation generation, const Language& 
     }
   }
   engine.submit(language.number, std::move(orders));
+}
+
+}  // namespace
+
+std::shared_ptr<Outbox> start_generation(Generation generation, const Language& language, Engine& engine,
+                                         MemoryBudget& budget) {
+  auto outbox = std::make_shared<Outbox>(generation.streams, budget, generation.most_bytes(language.context));
+  if (generation.images.empty()) {
+    submit_answers(std::move(generation), language, engine, outbox);
+    return outbox;
+  }
+  const auto looking = std::make_shared<PictureEncoder::Task>(*language.pictures, generation.prompts[0],
+                                                              std::exchange(generation.images, {}));
+  engine.submit(
+      [looking, outbox, waiting = std::make_shared<Generation>(std::move(generation)), &language, &engine] {
+        try {
+          if (!outbox->is_wanted()) return false;
+          if (looking->step()) return true;
+          waiting->prompts = {std::move(looking->text.tokens)};
+          waiting->rows = std::move(looking->text.rows);
+          submit_answers(std::move(*waiting), language, engine, outbox);
+        } catch (...) {
+          outbox->post({{}, true, std::current_exception()});
+        }
+        return false;
+      },
+      Engine::Turn::OneAtATime);
   return outbox;
 }
 

@@ -124,6 +124,7 @@ asio::awaitable<RequestHead> Connection::read_head() {
   head.host = std::string(request[http::field::host]);
   head.origin = std::string(request[http::field::origin]);
   head.authorization = std::string(request[http::field::authorization]);
+  head.content_type = std::string(request[http::field::content_type]);
   co_return head;
 }
 

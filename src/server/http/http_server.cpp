@@ -14,6 +14,7 @@
 #include "base/json.h"
 #include "base/platform.h"
 #include "server/http/connection.h"
+#include "server/request/form.h"
 
 namespace hexcast::server {
 namespace {
@@ -48,8 +49,10 @@ class Workers {
   std::vector<std::thread> threads_;
 };
 
-asio::awaitable<std::shared_ptr<Outbox>> start_request(Service& service, Routes::Start start, std::string body) {
-  const OrderedJson json = parse_body(std::exchange(body, {}));
+asio::awaitable<std::shared_ptr<Outbox>> start_request(Service& service, Routes::Start start, RequestHead head,
+                                                       std::string body) {
+  const OrderedJson json =
+      head.takes_form() ? parse_form(head.content_type, std::exchange(body, {})) : parse_body(std::exchange(body, {}));
   co_return (service.*start)(RequestField(json));
 }
 
@@ -208,7 +211,7 @@ class HttpServer::Listener {
       check_room();
       place.move_to(answering_);
       Workers& workers = body.size() > kLargeBodyBytes ? large_requests_ : small_requests_;
-      outbox = co_await asio::co_spawn(workers.context(), start_request(*service_, start, std::move(body)),
+      outbox = co_await asio::co_spawn(workers.context(), start_request(*service_, start, head, std::move(body)),
                                        asio::use_awaitable);
     }
     const std::unique_ptr<Outbox, void (*)(Outbox*)> abandons(outbox.get(), [](Outbox* left) { left->abandon(); });
@@ -229,6 +232,7 @@ class HttpServer::Listener {
       if (!outbox.streams() && !mail.rest) {
         Response whole;
         whole.body = std::move(mail.text);
+        if (!outbox.type.empty()) whole.type = outbox.type;
         co_await connection.send(whole);
         co_return;
       }

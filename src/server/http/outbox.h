@@ -65,6 +65,8 @@ class Outbox {
   // Its reader lags, so no more should be written for now.
   [[nodiscard]] bool is_full() const { return backlog_ > kMostBacklog; }
 
+  std::string_view type;  // of a whole response that is not JSON
+
  private:
   static constexpr size_t kMostBacklog = size_t{64} << 10;
 

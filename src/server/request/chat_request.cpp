@@ -1,6 +1,10 @@
+#include <fmt/format.h>
+
 #include "base/json.h"
+#include "formats/picture.h"
 #include "server/request/generation.h"
 #include "server/request/tools.h"
+#include "text/base64.h"
 #include "text/chat/chat_prompt.h"
 #include "text/chat/tool_prompt.h"
 
@@ -17,6 +21,53 @@ std::string read_content(const RequestField& content) {
   return text;
 }
 
+// The server fetches nothing and reads no file, so a picture comes in its URL.
+Image read_image_part(const RequestField& part, const Language& language) {
+  if (!language.processor) part.blame([&] { throw takes_no_pictures(language.name); });
+  const RequestField url = part["image_url"].is_text() ? part["image_url"] : part["image_url"]["url"];
+  const std::string text = url.text();
+  constexpr std::string_view kBase64 = ";base64,";
+  const size_t start = text.find(kBase64);
+  std::optional<std::string> bytes;
+  if (text.starts_with("data:") && start != std::string::npos) {
+    std::string digits = text.substr(start + kBase64.size());
+    std::erase_if(digits, [](char letter) { return letter == '\n' || letter == '\r'; });
+    bytes = text::from_base64(digits);
+  }
+  if (!bytes)
+    throw url.refusal("is no data URL in base64",
+                      "send the picture itself, as data:image/png;base64,...; the server fetches nothing");
+  Image image = url.blame([&] { return open_image("the picture", std::move(*bytes)); });
+  // Damage past the header shows only on the engine's thread, and is the request's fault all the same.
+  image.decode = [decode = std::move(image.decode),
+                  refusal = url.refusal("is cut off or damaged", "send the whole picture")] {
+    try {
+      return decode();
+    } catch (const Error&) {
+      throw ApiError(refusal);
+    }
+  };
+  return image;
+}
+
+// A string, unless it has pictures.
+OrderedJson read_user_content(const RequestField& content, const Language& language, std::vector<Image>& images) {
+  if (!content.is_list()) return content.text();
+  const size_t before = images.size();
+  OrderedJson parts;
+  for (const RequestField& part : content.some_items(0, kMostMessages)) {
+    if (part["type"].one_of({"text", "image_url"}) == "text") {
+      parts.push_back({{"type", "text"}, {"text", part["text"].text()}});
+      continue;
+    }
+    if (images.size() == kMostPictures)
+      throw part.refusal(fmt::format("is past the limit of {} pictures", kMostPictures), "send fewer");
+    images.push_back(read_image_part(part, language));
+    parts.push_back({{"type", "image"}});
+  }
+  return images.size() > before ? parts : OrderedJson(read_content(content));
+}
+
 // Templates want the arguments as an object, and the API has them as text.
 OrderedJson read_call(const RequestField& call) {
   const RequestField arguments = call["function"]["arguments"];
@@ -30,10 +81,12 @@ OrderedJson read_call(const RequestField& call) {
   return read;
 }
 
-OrderedJson read_message(const RequestField& message) {
+OrderedJson read_message(const RequestField& message, const Language& language, std::vector<Image>& images) {
   const std::string role = message["role"].one_of({"system", "developer", "user", "assistant", "tool"});
   OrderedJson read{{"role", role == "developer" ? "system" : role}};
-  read["content"] = message["content"] || role != "assistant" ? read_content(message["content"]) : "";
+  read["content"] =
+      role == "user" ? read_user_content(message["content"], language, images)
+                     : OrderedJson(message["content"] || role != "assistant" ? read_content(message["content"]) : "");
   for (const char* key : {"name", "tool_call_id", "reasoning_content"}) {
     if (message[key]) read[key] = message[key].text();
   }
@@ -77,7 +130,7 @@ Generation read_chat_request(const RequestField& body, const Language& language)
   OrderedJson messages;
   size_t bytes = 0;
   for (const RequestField& message : given.some_items(1, kMostMessages)) {
-    messages.push_back(read_message(message));
+    messages.push_back(read_message(message, language, generation.images));
     for (const OrderedJson& member : messages.back()) {
       bytes += member.is_string() ? member.get_ref<const std::string&>().size() : to_text(member).size();
     }
@@ -94,8 +147,10 @@ Generation read_chat_request(const RequestField& body, const Language& language)
   // A guide leaves no room for thoughts.
   if (generation.answer_guide) variables["enable_thinking"] = false;
 
-  ChatPrompt prompt =
-      given.blame([&] { return encode_chat(language.chat_template(), language.tokenizer, messages, true, variables); });
+  ChatPrompt prompt = given.blame([&] {
+    return encode_chat(language.chat_template(), language.tokenizer, messages, variables, language.processor.get(),
+                       generation.images);
+  });
   language.check_tokens(given, prompt.tokens.size());
   generation.prompts.push_back(std::move(prompt.tokens));
   using State = AnswerSplitter::State;

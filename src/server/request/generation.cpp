@@ -77,6 +77,7 @@ size_t Generation::most_bytes(size_t context) const {
     const size_t written = std::min(max_tokens, context + 1 - prompt.size());
     bytes += answers_each * (kPerAnswer + (prompt.size() + written) * kPerToken + written * per_written);
   }
+  for (const Image& image : images) bytes += image.bytes->size();
   for (const std::string& echo : echoes) bytes += (answers_each + 1) * echo.size();
   // An answer has states from its first token to its last, and one that is put back goes on before any other begins.
   // The first answer's are free, so that large requests cannot keep out a plain one with a schema.

@@ -14,6 +14,8 @@ inline constexpr int64_t kMostTopLogprobs = 20;
 struct Generation {
   bool is_chat = false;
   std::vector<Tokens> prompts;
+  std::vector<Image> images;        // of a chat, whose prompt has their rows pending
+  HeldRows rows;                    // once it has their keys
   std::vector<std::string> echoes;  // by prompt, if their texts are to start the answers
   size_t answers_each = 1;
   size_t max_tokens = SIZE_MAX;

@@ -41,9 +41,11 @@ class MarkedChat {
 
   [[nodiscard]] bool has_marks() const { return has_marks_; }
 
-  [[nodiscard]] text::MarkedText render(const ChatTemplate& chat, bool add_generation_prompt) const {
+  [[nodiscard]] text::MarkedText render(const ChatTemplate& chat, bool add_generation_prompt,
+                                        const Expander& expand = {}) const {
     const std::string quoted = OrderedJson(mark_).dump(-1, ' ', true);  // as tojson writes it with ensure_ascii
-    const std::string rendered = chat.render(messages_, add_generation_prompt, variables_);
+    std::string rendered = chat.render(messages_, add_generation_prompt, variables_);
+    if (expand) rendered = expand(rendered);
     return text::extract_marks(text::replace_all(rendered, quoted.substr(1, quoted.size() - 2), mark_), mark_);
   }
 
@@ -79,21 +81,23 @@ class MarkedChat {
 // Marking every possible start also catches a spelling that the template puts together from parts. But a template may
 // look for text such as "<tool_response>", and marks hide it. Then only whole spellings are marked.
 ChatPrompt encode_chat(const ChatTemplate& chat, const Tokenizer& tokenizer, const OrderedJson& messages,
-                       bool add_generation_prompt, const OrderedJson& variables) {
+                       bool add_generation_prompt, const OrderedJson& variables, const Expander& expand) {
   const std::string plain = chat.render(messages, add_generation_prompt, variables);
   const char32_t mark = unused_mark(plain + messages.dump() + variables.dump());
   for (const Spelling spelling : {Spelling::FirstCharacter, Spelling::Whole}) {
     const MarkedChat marked(messages, variables, tokenizer, spelling, mark);
     if (!marked.has_marks()) break;
     try {
-      const text::MarkedText rendered = marked.render(chat, add_generation_prompt);
-      if (spelling == Spelling::Whole || rendered.text == plain)
-        return {rendered.text, tokenizer.encode_bare(rendered)};
+      text::MarkedText rendered = marked.render(chat, add_generation_prompt);
+      if (spelling != Spelling::Whole && rendered.text != plain) continue;
+      if (expand) rendered = marked.render(chat, add_generation_prompt, expand);
+      return {rendered.text, tokenizer.encode_bare(rendered)};
     } catch (const Error&) {
       if (spelling == Spelling::Whole) throw;
     }
   }
-  return {plain, tokenizer.encode_bare(plain)};
+  const std::string text = expand ? expand(plain) : plain;
+  return {text, tokenizer.encode_bare(text)};
 }
 
 ChatPrompt encode_chat(const ChatTemplate& chat, const Tokenizer& tokenizer, std::span<const Message> messages) {

@@ -102,6 +102,8 @@ Value message_value(const OrderedJson& message) {
   return Value(std::move(entries));
 }
 
+OrderedJson as_parts(const OrderedJson& text) { return OrderedJson::array({{{"type", "text"}, {"text", text}}}); }
+
 Error to_error(const Fault& fault) {
   const std::string where = fault.line > 0 ? fmt::format(" at line {}", fault.line) : "";
   if (fault.kind == Fault::Kind::Raised) {
@@ -138,6 +140,21 @@ ChatTemplate::ChatTemplate(const TextAssets& assets, std::optional<std::time_t> 
                     : fmt::format("the chat template is broken at line {}: {:.500}", fault.line, fault.what()),
                 "mend it in tokenizer_config.json or chat_template.jinja, or download the model again");
   }
+  wants_parts_ = assets.chat_template.find("image") != std::string::npos && drops_plain_content();
+}
+
+// Some vision models' templates go through a message's parts, and write nothing for a message that is a string.
+bool ChatTemplate::drops_plain_content() const {
+  const std::string word = "Hello, world";
+  const auto shows = [&](const OrderedJson& content) {
+    try {
+      return render(OrderedJson::array({{{"role", "user"}, {"content", content}}}), true, nullptr).find(word) !=
+             std::string::npos;
+    } catch (const Error&) {
+      return false;
+    }
+  };
+  return !shows(word) && shows(as_parts(word));
 }
 
 std::string ChatTemplate::render(const OrderedJson& messages, bool add_generation_prompt,
@@ -156,7 +173,10 @@ std::string ChatTemplate::render(const OrderedJson& messages, bool add_generatio
       if (name != "messages") all.emplace_back(name, to_value(value));
     }
     jinja::Values turns;
-    for (const OrderedJson& message : messages) turns.push_back(message_value(message));
+    for (OrderedJson message : messages) {
+      if (wants_parts_ && message["content"].is_string()) message["content"] = as_parts(message["content"]);
+      turns.push_back(message_value(message));
+    }
     all.emplace_back("messages", Value(std::move(turns)));
     return jinja::render(parts_->body, all);
   } catch (const Fault& fault) {
@@ -170,7 +190,11 @@ std::string ChatTemplate::render(std::span<const Message> messages, bool add_gen
 
 OrderedJson to_json(std::span<const Message> messages) {
   OrderedJson list = OrderedJson::array();
-  for (const Message& message : messages) list.push_back({{"role", message.role}, {"content", message.content}});
+  for (const Message& message : messages) {
+    OrderedJson parts(message.pictures, OrderedJson{{"type", "image"}});
+    parts.push_back({{"type", "text"}, {"text", message.content}});
+    list.push_back({{"role", message.role}, {"content", message.pictures > 0 ? parts : OrderedJson(message.content)}});
+  }
   return list;
 }
 

@@ -14,6 +14,7 @@ namespace hexcast {
 struct Message {
   std::string role;
   std::string content;
+  size_t pictures = 0;  // that come before it
 };
 
 OrderedJson to_json(std::span<const Message> messages);
@@ -32,6 +33,9 @@ class ChatTemplate {
   [[nodiscard]] std::string render(std::span<const Message> messages, bool add_generation_prompt = true) const;
 
  private:
+  [[nodiscard]] bool drops_plain_content() const;
+
+  bool wants_parts_ = false;
   struct Parts;
   std::shared_ptr<const Parts> parts_;
 };

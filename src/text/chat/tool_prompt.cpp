@@ -27,6 +27,11 @@ OrderedJson with_tools_as_text(OrderedJson messages, const OrderedJson& tools) {
   OrderedJson plain = OrderedJson::array();
   bool follows_result = false;
   for (OrderedJson& message : messages) {
+    if (message["content"].is_array()) {
+      follows_result = false;
+      plain.push_back(std::move(message));
+      continue;
+    }
     auto text = message["content"].get<std::string>();
     for (const OrderedJson& call : message["tool_calls"]) text += (text.empty() ? "" : "\n") + call_as_text(call);
     const bool is_result = message["role"] == "tool";
@@ -39,7 +44,9 @@ OrderedJson with_tools_as_text(OrderedJson messages, const OrderedJson& tools) {
     }
   }
   if (tools.empty()) return plain;
-  std::string& first = plain[0]["content"].get_ref<std::string&>();
+  OrderedJson& content = plain[0]["content"];
+  if (content.is_array()) content.insert(content.begin(), OrderedJson{{"type", "text"}, {"text", ""}});
+  std::string& first = (content.is_array() ? content[0]["text"] : content).get_ref<std::string&>();
   std::string offer = "You can call these functions:\n";
   for (const OrderedJson& tool : tools) offer += (tool.contains("function") ? tool["function"] : tool).dump() + "\n";
   offer += "To call one, answer:\n<tool_call>\n{\"name\": NAME, \"arguments\": ARGUMENTS}\n</tool_call>";

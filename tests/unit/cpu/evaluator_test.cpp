@@ -182,7 +182,7 @@ TEST_P(Steps, AnIntegerLinearIsWithinAThousandthOfItsLargestResult) {
     const std::vector<Tensor> wanted = run_reference(graph.graph(), inputs);
     tolerance = 1e-3F;
     for (const float value : wanted.back().to_floats()) tolerance = std::max(tolerance, 1e-3F * std::abs(value));
-    const auto weights = std::make_shared<PackedWeights>(PackedWeights::Precision::Int16);
+    const auto weights = std::make_shared<PackedWeights>(CpuPrecision::Int16);
     // The second program finds the weights packed.
     for (int use = 0; use < 2; ++use)
       expect_near(make_program(graph.graph(), pool, *GetParam().kernels, {}, weights).run(inputs), wanted);

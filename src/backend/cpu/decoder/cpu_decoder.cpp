@@ -75,6 +75,8 @@ class GraphDecoder final : public CpuDecoder {
         vectors_[static_cast<size_t>(id)] = graph.value(id).constant.to_floats();
         graph.value(id).constant.values.release_pages();
       }
+      if (node.op == Op::RotaryAngles)
+        rope_axes_[node.output] = rope_axes(node.attributes, graph.width(node.inputs[1]));
       const BlockState state = state_of(graph, node);
       if (state.kind == BlockState::None) continue;
       add_cache(node, state);
@@ -94,9 +96,13 @@ class GraphDecoder final : public CpuDecoder {
     }
     const size_t pass_rows = options_.observer != nullptr ? rows.size() : kPassRows;
     float* next_output = outputs.data();
-    for (size_t first = 0; first < rows.size(); first += pass_rows) {
-      run_pass(rows.subspan(first, std::min(pass_rows, rows.size() - first)), pool, next_output);
+    while (!rows.empty()) {
+      size_t count = std::min(pass_rows, rows.size());
+      count += rows[count - 1].sees_ahead;
+      if (count > rows.size()) throw internal_error("a call ends inside a picture");
+      run_pass(rows.first(count), pool, next_output);
       next_output += row_count() * width;
+      rows = rows.subspan(count);
     }
   }
 
@@ -172,11 +178,6 @@ class GraphDecoder final : public CpuDecoder {
   [[nodiscard]] const float* vector(const Node& node, size_t input) const {
     const ValueId id = node.inputs[input];
     return id == kAbsent ? nullptr : vectors_[static_cast<size_t>(id)].data();
-  }
-
-  // The token or the position, whichever the node reads.
-  [[nodiscard]] int32_t index_of(const Node& node, int64_t row) const {
-    return node.inputs[0] == graph_.inputs().front() ? row_at(row).token : row_at(row).position;
   }
 
   void show(const Node& node, std::string_view name, const float* values, int64_t columns, int64_t rows) const {
@@ -284,7 +285,7 @@ class GraphDecoder final : public CpuDecoder {
         std::copy_n(given, width, y + row * width);
         continue;
       }
-      const int32_t token = index_of(node, row);
+      const int32_t token = row_at(row).token;
       if (token < 0 || token >= table.values.rows()) {
         throw Error(fmt::format("token {} is outside the model's vocabulary of {}", token, table.values.rows()),
                     "check that the tokenizer belongs to this model");
@@ -297,9 +298,10 @@ class GraphDecoder final : public CpuDecoder {
 
   void make_angles(const Node& node, float* y, int64_t width) {
     const float* frequencies = vector(node, 1);
+    const std::vector<uint8_t>& axes = rope_axes_.at(node.output);
     for_each_row(threads_, row_count(), [&](int64_t row) {
       for (int64_t i = 0; i < width / 2; ++i) {
-        const float angle = static_cast<float>(index_of(node, row)) * frequencies[i];
+        const float angle = static_cast<float>(row_at(row).position + row_at(row).rope_shift[axes[i]]) * frequencies[i];
         y[row * width + i] = std::cos(angle);
         y[row * width + width / 2 + i] = std::sin(angle);
       }
@@ -310,6 +312,9 @@ class GraphDecoder final : public CpuDecoder {
     const float* x = computed(node, 0) + first;
     if (node.op == Op::RmsNorm) return kernels_.rms_norm(x, vector(node, 1), node.number("epsilon"), width, y + first);
     std::transform(x, x + width, computed(node, 1) + first, y + first, std::plus());
+    const float* additions = row_at(first / width).additions;
+    if (const int64_t index = additions != nullptr ? addition_of(node.attributes) : -1; index >= 0)
+      std::transform(y + first, y + first + width, additions + index * width, y + first, std::plus());
   }
 
   void normalize_heads(const Node& node, size_t gain_input, std::string_view name, float* heads, int64_t width) {
@@ -427,6 +432,7 @@ class GraphDecoder final : public CpuDecoder {
   Attender attender_;
   std::vector<size_t> buffer_of_;            // by value
   std::vector<std::vector<float>> vectors_;  // by value: the constants of rank 1
+  std::map<ValueId, std::vector<uint8_t>> rope_axes_;
   std::vector<Placed<KvCache>> kv_caches_;
   std::vector<Placed<HistoryCache>> histories_;
   int64_t depth_ = 0;  // the longest history

@@ -23,6 +23,8 @@ consteval TensorKernels tensor_kernels_for() {
       .combine = MapKernels<Isa>::combine,
       .normalize = RowKernels<Isa>::normalize,
       .softmax = RowKernels<Isa>::softmax,
+      .dot_rows = RowKernels<Isa>::dot_rows,
+      .mix_rows = RowKernels<Isa>::mix_rows,
       .fold_rows = RowKernels<Isa>::fold_rows,
       .fold_columns = RowKernels<Isa>::fold_columns,
   };

@@ -61,6 +61,33 @@ class RowKernels {
     }
   }
 
+  [[gnu::flatten]] static void dot_rows(const float* x, Strided m, int64_t rows, int64_t columns, float* y) {
+    for (int64_t row = 0; row < rows; ++row) {
+      Floats total{};
+      V::for_each_vector(columns, [&, at = m.data + row * m.row_stride](int64_t i, int64_t count) {
+        __builtin_prefetch(at + i + kAhead);
+        total = Isa::fma(Isa::load_part(x + i, count), Isa::load_part(at + i, count), total);
+      });
+      y[row] = V::sum_of(total);
+    }
+  }
+
+  [[gnu::flatten]] static void mix_rows(const float* x, Strided m, int64_t rows, int64_t columns, float* y) {
+    // So few rows stay in the nearest cache while each vector of columns goes down them.
+    constexpr int64_t kRows = 8;
+    for (int64_t first = 0; first < rows; first += kRows) {
+      V::for_each_vector(columns, [&](int64_t i, int64_t count) {
+        Floats total = first == 0 ? Floats{} : Isa::load_part(y + i, count);
+        for (int64_t row = first; row < V::fewer(rows, first + kRows); ++row) {
+          const float* at = m.data + row * m.row_stride + i;
+          __builtin_prefetch(at + kAhead);
+          total = Isa::fma(V::splat(x[row]), Isa::load_part(at, count), total);
+        }
+        Isa::store_part(y + i, total, count);
+      });
+    }
+  }
+
   static void fold_rows(Fold fold, const float* x, int64_t rows, int64_t columns, float factor, float* y) {
     for (int64_t row = 0; row < rows; ++row, x += columns) {
       const auto load = [=](int64_t i, int64_t count) { return Isa::load_part(x + i, count); };
@@ -82,6 +109,7 @@ class RowKernels {
   static constexpr int64_t kLanes = Isa::kLanes;
   // Long sums are taken in runs of this many terms, or the last ones would be lost against the total.
   static constexpr int64_t kRun = 128;
+  static constexpr int64_t kAhead = 1024;  // of a prefetch, in floats
 
   // Of terms(first, count), which gives zeros past `count`.
   template <class Terms>

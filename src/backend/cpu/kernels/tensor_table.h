@@ -122,6 +122,9 @@ struct TensorKernels {
   void (*normalize)(const Norm& norm, const float* x, int64_t rows, int64_t columns, float* y);
   // Of scale * x + mask, by rows. The mask's data may be null, and its step is 1.
   void (*softmax)(const float* x, float scale, Strided mask, int64_t rows, int64_t columns, float* y);
+  // For attention of one query: y[row] = x . m[row], and y = the sum of x[row] * m[row].
+  void (*dot_rows)(const float* x, Strided m, int64_t rows, int64_t columns, float* y);
+  void (*mix_rows)(const float* x, Strided m, int64_t rows, int64_t columns, float* y);
   // These two multiply their results by `factor`.
   void (*fold_rows)(Fold fold, const float* x, int64_t rows, int64_t columns, float factor, float* y);
   void (*fold_columns)(Fold fold, Strided x, int64_t rows, int64_t columns, float factor, float* y);

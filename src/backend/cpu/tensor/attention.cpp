@@ -32,6 +32,13 @@ struct Attention {
     const Panels& keys = scoring.panels;
     const Panels& values = mixing.panels;
     const int64_t cells = keys.columns;
+    if (scoring.rows == 1 && k.strides[3] == 1 && v.strides[3] == 1) {
+      // Packing would take longer than the products.
+      float* const scores = program.scratch(worker, cells);
+      program.kernels().dot_rows(row_of(q, 0), {row_of(k, 0), k.strides[2], 1}, cells, keys.depth, scores);
+      program.kernels().softmax(scores, scale, mask ? Strided{row_of(*mask, 0), 0, 1} : Strided{}, 1, cells, scores);
+      return program.kernels().mix_rows(scores, {row_of(v, 0), v.strides[2], 1}, cells, values.columns, row_of(y, 0));
+    }
     float* const packed_keys = program.scratch(worker, keys.floats() + values.floats() + kQueries * cells);
     float* const packed_values = packed_keys + keys.floats();
     float* const scores = packed_values + values.floats();

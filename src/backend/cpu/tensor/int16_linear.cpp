@@ -58,8 +58,7 @@ struct Int16Linear {
 }  // namespace
 
 bool plan_int16_linear(Planner& planner, const Node& node) {
-  if (planner.precision() != PackedWeights::Precision::Int16 ||
-      !std::string_view(best_kernels().name).starts_with("avx"))
+  if (planner.precision() == CpuPrecision::Float || !std::string_view(best_kernels().name).starts_with("avx"))
     return false;
   const ValueId weight = node.inputs[1];
   const int64_t outputs = planner.shape(weight)[0], columns = planner.shape(weight)[1];
@@ -79,6 +78,7 @@ bool plan_int16_linear(Planner& planner, const Node& node) {
         step.round(row, reinterpret_cast<Int16Row*>(to) + output, step.w_plane);
       }
     });
+    planner.value(weight).constant.values.release_pages();
   };
   step.w =
       reinterpret_cast<const Int16Row*>(planner.packed(weight, "int16", parts * step.w_plane * kInt16RowFloats, pack));

@@ -6,10 +6,12 @@
 
 namespace hexcast::cpu {
 
-const float* PackedWeights::get(ValueId constant, const std::string& layout, int64_t floats,
+const float* PackedWeights::get(const Weight& constant, const std::string& layout, int64_t floats,
                                 const std::function<void(float*)>& fill) {
   constexpr int64_t kLine = 16, kLeast = 1 << 14, kMost = 1 << 24;
-  const float*& known = known_[{constant, layout}];
+  auto& [held, known] =
+      known_[{constant.values.identity(), constant.scales.identity(), constant.values.shape(), layout}];
+  if (holds_constants_) held = constant;
   if (known != nullptr) return known;
   // Weights lie in the order of their use, so that a product's prefetches run on into the next one's.
   floats = round_up(floats, kLine);

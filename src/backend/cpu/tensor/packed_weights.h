@@ -8,26 +8,27 @@
 
 #include "backend/cpu/memory.h"
 #include "graph/graph.h"
+#include "graph/precision.h"
 
 namespace hexcast::cpu {
 
-// Constants in the layouts that the kernels read. Programs may share one if their graphs have the same weights under
-// the same ids.
+// Constants in the layouts that the kernels read. Programs that share one pack a weight of theirs once.
 class PackedWeights {
  public:
-  // Int16 lets a Linear round both its sides to 16 bits where that is quicker, which leaves about 70 dB.
-  enum class Precision : uint8_t { Float, Int16 };
+  explicit PackedWeights(CpuPrecision precision = CpuPrecision::Float) : precision_(precision) {}
 
-  explicit PackedWeights(Precision precision = Precision::Float) : precision_(precision) {}
-
-  [[nodiscard]] Precision precision() const { return precision_; }
+  [[nodiscard]] CpuPrecision precision() const { return precision_; }
   // `fill` is called only the first time for a constant and layout.
-  const float* get(ValueId constant, const std::string& layout, int64_t floats,
+  const float* get(const Weight& constant, const std::string& layout, int64_t floats,
                    const std::function<void(float*)>& fill);
+  // One graph's constants all have their own addresses, so they may go once they are packed.
+  void serve_one_program() { holds_constants_ = false; }
 
  private:
-  Precision precision_;
-  std::map<std::pair<ValueId, std::string>, const float*> known_;
+  CpuPrecision precision_;
+  bool holds_constants_ = true;
+  // By address. Each holds on to its constant, so that no other gets that address.
+  std::map<std::tuple<const void*, const void*, Shape, std::string>, std::pair<Weight, const float*>> known_;
   std::vector<Pages> pages_;
   std::span<float> spare_;
   int64_t floats_ = 0;

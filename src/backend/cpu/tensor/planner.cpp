@@ -125,6 +125,7 @@ Planner::Planner(Graph graph, ThreadPool& threads, const TensorKernels& kernels,
 }
 
 Program Planner::finish() && {
+  if (program_.weights_.use_count() == 1) program_.weights_->serve_one_program();
   for (const Node& node : nodes_) {
     if (!is_fused_[node.output]) plan_node(node);
     for (const ValueId id : node.inputs) {
@@ -316,7 +317,7 @@ Finish Planner::fuse_ending(ValueId id) {
 
 const float* Planner::packed(ValueId constant, const std::string& form, int64_t floats,
                              const std::function<void(float*)>& fill) {
-  return program_.weights_->get(constant, form, floats, fill);
+  return program_.weights_->get(value(constant).constant, form, floats, fill);
 }
 
 void Planner::lay_out_arena() {

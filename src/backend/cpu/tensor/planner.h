@@ -72,7 +72,7 @@ class Planner {
   // Zeroed room that lasts as long as the program, and which `fill` fills once for each constant and form.
   const float* packed(ValueId constant, const std::string& form, int64_t floats,
                       const std::function<void(float*)>& fill);
-  [[nodiscard]] PackedWeights::Precision precision() const { return program_.weights_->precision(); }
+  [[nodiscard]] CpuPrecision precision() const { return program_.weights_->precision(); }
 
  private:
   // In nodes.

@@ -29,7 +29,7 @@ struct Panels {
 // Appends those that cover `depth` floats from `offset` on.
 void add_stretches(std::vector<Stretch>& stretches, int64_t offset, int64_t depth);
 
-// Plans a Linear, or a Conv that is one, over its stored integers, unless the program wants floats or it has none.
+// Plans a Linear, or a Conv that is one, with integer weights, unless the program's precision gives it none.
 bool plan_integer_linear(Planner& planner, const Node& node);
 // Plans a Linear as an int16 GEMM, unless the program wants floats or this processor would gain nothing.
 bool plan_int16_linear(Planner& planner, const Node& node);

@@ -57,6 +57,14 @@ CallPlan::Step CallPlan::next(int32_t remaining, int32_t filled) const {
   return best.back().second;
 }
 
+const Chain* CallPlan::at_once(int32_t rows, int32_t filled) const {
+  const Chain* best = nullptr;
+  for (const Chain& chain : chains_) {
+    if (chain.tokens >= rows && chain.past >= filled && (best == nullptr || chain.cost < best->cost)) best = &chain;
+  }
+  return best;
+}
+
 double CallPlan::short_call_cost(int32_t rows) const {
   const int32_t longest = std::ranges::max(chains_, {}, &Chain::past).past;
   double least = INFINITY;

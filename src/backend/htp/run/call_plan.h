@@ -28,6 +28,8 @@ class CallPlan {
   };
   // The first of the cheapest calls that run `remaining` rows over `filled` cells.
   [[nodiscard]] Step next(int32_t remaining, int32_t filled) const;
+  // The cheapest that runs them all in one call; null if there is none.
+  [[nodiscard]] const Chain* at_once(int32_t rows, int32_t filled) const;
   // Of the cheapest short call of that many rows, with the longest past; infinite if there is none.
   [[nodiscard]] double short_call_cost(int32_t rows) const;
   // The head for the next of `remaining` rows.

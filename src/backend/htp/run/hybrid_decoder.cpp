@@ -20,7 +20,8 @@ class HybridDecoder final : public Decoder {
         decode_from_(decode_from) {}
 
   void forward(std::span<const Row> rows, const CellPool& pool, std::span<float> outputs) override {
-    const auto decoded = std::ranges::find_if(rows, [&](const Row& row) { return row.position >= decode_from_; });
+    auto decoded = std::ranges::find_if(rows, [&](const Row& row) { return row.position >= decode_from_; });
+    if (decoded != rows.begin()) decoded += decoded[-1].sees_ahead;
     const std::span prompt(rows.begin(), decoded);
     is_last_from_npu_ = std::ssize(prompt) > kShortCall && prompt.size() == rows.size();
     if (std::ssize(prompt) > kShortCall) {

@@ -4,6 +4,7 @@
 #include <cstring>
 #include <map>
 #include <set>
+#include <utility>
 
 #include "backend/htp/npu_graph.h"
 #include "backend/htp/run/call_plan.h"
@@ -55,19 +56,15 @@ class ChainDecoder final : public NpuDecoder {
     while (filled_ > 0 && pending_[filled_ - 1]) --filled_;
 
     for (rows = rows.first(count); !rows.empty();) {
-      const CallPlan::Step step = plan_.next(static_cast<int32_t>(rows.size()), filled_);
-      const std::span<const Row> call = rows.first(step.rows);
-      const std::byte* hidden = run_layers(*step.chain, call, pool);
-      set_drafts_aside(call);
-      run_head(call.first(sound_rows()), hidden, outputs);
-      // The rows after one that overflows saw its wrong cell, so they are left for the next call.
-      const std::span<const Row> sound = call.first(sound_rows());
-      keep_new_cells(*step.chain, sound);
-      outputs = outputs.subspan(output_size(sound));
-      rows = rows.subspan(sound.size());
-      if (sound.size() == call.size()) continue;
+      const CallPlan::Step step = next_step(rows);
+      const size_t sound = step.chain != nullptr ? run_call(*step.chain, rows.first(step.rows), pool, outputs) : 0;
+      outputs = outputs.subspan(output_size(rows.first(sound)));
+      rows = rows.subspan(sound);
+      if (std::cmp_equal(sound, step.rows)) continue;
 
-      const std::span<const Row> again = rows.first(rows_to_recompute(overflows_, sound.size()));
+      const std::span<const Row> again =
+          rows.first(rows[0].sees_ahead > 0 ? step.rows : rows_to_recompute(overflows_, sound));
+      if (!recompute_) throw Error("no graph of this chip holds a whole picture", "use --device cpu or sim");
       occupy_cells(again);
       deferred_.clear();
       for (const Row& row : again) logits_.forget(row.sequence);
@@ -112,6 +109,23 @@ class ChainDecoder final : public NpuDecoder {
   }
 
  private:
+  // A picture whose rows see each other has a call to itself. Without a chain that large it goes to the CPU.
+  [[nodiscard]] CallPlan::Step next_step(std::span<const Row> rows) const {
+    if (const int32_t ahead = rows[0].sees_ahead; ahead > 0) return {plan_.at_once(ahead + 1, filled_), ahead + 1};
+    const auto picture = std::ranges::find_if(rows, [](const Row& row) { return row.sees_ahead > 0; });
+    return plan_.next(static_cast<int32_t>(picture - rows.begin()), filled_);
+  }
+
+  // Returns how many rows are done. Those after one that overflows saw its wrong cell, and in a picture all did.
+  size_t run_call(const Chain& chain, std::span<const Row> call, const CellPool& pool, std::span<float> outputs) {
+    const std::byte* hidden = run_layers(chain, call, pool);
+    set_drafts_aside(call);
+    run_head(call.first(sound_rows()), hidden, outputs);
+    const size_t sound = sound_rows() < call.size() && call[0].sees_ahead > 0 ? 0 : sound_rows();
+    keep_new_cells(chain, call.first(sound));
+    return sound;
+  }
+
   // Each is as large as any graph needs it, and never moves, so that the NPU maps it once.
   void allocate_buffers() {
     std::map<std::string, size_t> sizes;
@@ -179,6 +193,7 @@ class ChainDecoder final : public NpuDecoder {
         if (is_angles(port)) row_inputs_.write_angles(port, rows, buffer(port));
         if (port.role == role::kMask)
           row_inputs_.write_mask(port, chain, rows, {pool, filled_, pending_}, buffer(port));
+        if (port.role == role::kAdditions) row_inputs_.write_additions(port, rows, buffer(port), overflows_);
         if (port.role == role::kContinues) histories_.write_continuations(port, buffer(port));
         if (port.role == role::kHistory) histories_.write_past(port, buffer(port), overflows_);
       }

@@ -14,6 +14,11 @@ void repeat(std::byte* buffer, size_t size, size_t total) {
   for (size_t done = size; done < total; done += size) std::memcpy(buffer + done, buffer, size);
 }
 
+bool is_outside(Encoding encoding, std::span<const float> values) {
+  const auto [low, high] = std::ranges::minmax(values);
+  return low < encoding.range().low || high > encoding.range().high;
+}
+
 }  // namespace
 
 RowInputs::RowInputs(const Graph& graph, const Layers& parts)
@@ -22,35 +27,54 @@ RowInputs::RowInputs(const Graph& graph, const Layers& parts)
 void RowInputs::write_embeddings(const Port& port, std::span<const Row> rows, std::byte* out,
                                  std::vector<bool>& overflows) {
   const Encoding encoding = Encoding::of(port);
-  const auto is_outside = [range = encoding.range()](float value) { return value < range.low || value > range.high; };
   for (size_t r = 0; r < rows.size(); ++r) {
     const float* given = rows[r].embedding;
     if (given == nullptr) graph_.weight(*parts_.embedding, 1)->read_row(rows[r].token, floats_.data());
     const std::span<const float> values(given != nullptr ? given : floats_.data(), parts_.width);
-    if (given != nullptr && std::ranges::any_of(values, is_outside)) overflows[r] = true;
+    if (given != nullptr && is_outside(encoding, values)) overflows[r] = true;
     encoding.encode(values, out + r * parts_.width * encoding.bytes());
   }
 }
 
-void RowInputs::write_angles(const Port& port, std::span<const Row> rows, std::byte* out) {
+void RowInputs::write_additions(const Port& port, std::span<const Row> rows, std::byte* out,
+                                std::vector<bool>& overflows) {
+  const Encoding encoding = Encoding::of(port);
+  std::ranges::fill(floats_, 0);
+  encoding.encode(std::span(floats_).first(parts_.width), out);
+  repeat(out, parts_.width * encoding.bytes(), bytes_of(port));
+  for (size_t r = 0; r < rows.size(); ++r) {
+    if (rows[r].additions == nullptr) continue;
+    const std::span<const float> values(rows[r].additions + port.layer * parts_.width, parts_.width);
+    if (is_outside(encoding, values)) overflows[r] = true;
+    encoding.encode(values, out + r * parts_.width * encoding.bytes());
+  }
+}
+
+std::vector<uint16_t> RowInputs::angles_of(const Port& port, const Row& row) {
   const Node& table = port.layer < 0 ? *parts_.angles : graph_.producer(attention_of(port).inputs[attention::Angles]);
+  const std::vector<float> frequencies = graph_.weight(table, 1)->to_floats();
+  const std::vector<uint8_t> axes = rope_axes(table.attributes, std::ssize(frequencies));
+  const size_t half = frequencies.size();
   const bool sines = port.role == role::kSines;
+  for (size_t i = 0; i < half; ++i) {
+    const float angle = static_cast<float>(row.position + row.rope_shift[axes[i]]) * frequencies[i];
+    floats_[half + i] = sines ? std::sin(angle) : std::cos(angle);
+    floats_[i] = sines ? -floats_[half + i] : floats_[half + i];
+  }
+  std::vector<uint16_t> head(2 * half);
+  Encoding::of(port).encode(std::span(floats_).first(2 * half), reinterpret_cast<std::byte*>(head.data()));
+  return head;
+}
+
+void RowInputs::write_angles(const Port& port, std::span<const Row> rows, std::byte* out) {
   const size_t row_bytes = port.shape.back() * sizeof(uint16_t);
   std::vector<std::vector<uint16_t>>& known = angles_[port.name];
   for (const Row& row : rows) {
-    known.resize(std::max<size_t>(known.size(), row.position + 1));
-    std::vector<uint16_t>& head = known[row.position];
-    if (head.empty()) {
-      const std::vector<float> frequencies = graph_.weight(table, 1)->to_floats();
-      const size_t half = frequencies.size();
-      for (size_t i = 0; i < half; ++i) {
-        const float angle = static_cast<float>(row.position) * frequencies[i];
-        floats_[half + i] = sines ? std::sin(angle) : std::cos(angle);
-        floats_[i] = sines ? -floats_[half + i] : floats_[half + i];
-      }
-      head.resize(2 * half);
-      Encoding::of(port).encode(std::span(floats_).first(2 * half), reinterpret_cast<std::byte*>(head.data()));
-    }
+    const auto [time, down, across] = row.rope_shift;
+    known.resize(std::max<size_t>(known.size(), row.position + time + 1));
+    std::vector<uint16_t> own;
+    std::vector<uint16_t>& head = down == time && across == time ? known[row.position + time] : own;
+    if (head.empty()) head = angles_of(port, row);
     std::memcpy(out, head.data(), head.size() * sizeof(uint16_t));
     repeat(out, head.size() * sizeof(uint16_t), row_bytes);
     out += row_bytes;
@@ -77,7 +101,7 @@ void RowInputs::write_mask(const Port& port, const Chain& chain, std::span<const
       for (int32_t cell = 0; !follows && cell < past.filled; ++cell) {
         if (!past.pending[cell] && past.pool.visible(rows[r], cell, window)) line[cell] = open;
       }
-      for (size_t other = follows ? copied - chain.past : 0; other < r; ++other) {
+      for (size_t other = follows ? copied - chain.past : 0; other < r + 1 + rows[r].sees_ahead; ++other) {
         if (past.pool.visible(rows[r], rows[other].cell, window)) line[chain.past + other] = open;
       }
     }

@@ -18,6 +18,7 @@ class RowInputs {
 
   // Flags each row whose own embedding does not fit the port.
   void write_embeddings(const Port& port, std::span<const Row> rows, std::byte* out, std::vector<bool>& overflows);
+  void write_additions(const Port& port, std::span<const Row> rows, std::byte* out, std::vector<bool>& overflows);
   void write_angles(const Port& port, std::span<const Row> rows, std::byte* out);
 
   // Which cells of the past hold anything: those below `filled` that are not `pending`.
@@ -30,6 +31,7 @@ class RowInputs {
                   std::byte* out) const;
 
  private:
+  std::vector<uint16_t> angles_of(const Port& port, const Row& row);
   [[nodiscard]] const Node& attention_of(const Port& port) const { return *parts_.mixers.at(port.layer).node; }
 
   const Graph& graph_;

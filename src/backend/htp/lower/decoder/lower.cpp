@@ -64,6 +64,19 @@ TensorId lower_gated_mlp(Lowering& l, const Node& node) {
   return sum;
 }
 
+TensorId lower_sum(Lowering& l, const Node& node) {
+  const std::vector terms{l.input(node, 0), l.input(node, 1)};
+  const Encoding result = l.encoding_of(node, inner::kOutput);
+  const auto index = static_cast<int>(addition_of(node.attributes));
+  if (index < 0) return l.npu.apply(QnnOpType::ElementWiseAdd, terms, result);
+  // Calibration sees only the whole sum.
+  const float reach = l.npu.encoding(terms[0]).range().magnitude() + l.npu.encoding(terms[1]).range().magnitude();
+  const Encoding wide = Encoding::symmetric(std::max(reach, result.range().magnitude()), 16);
+  const TensorId addition = l.common_input(role::kAdditions, index, l.npu.shape(terms[0]), [&] { return wide; });
+  return l.npu.apply(QnnOpType::ElementWiseAdd, {l.npu.apply(QnnOpType::ElementWiseAdd, terms, wide), addition},
+                     result);
+}
+
 TensorId lower_node(Lowering& l, const Node& node, int layer) {
   l.npu.enter(node.name);
   switch (node.op) {
@@ -76,8 +89,7 @@ TensorId lower_node(Lowering& l, const Node& node, int layer) {
     case Op::ShortConv:
       return lower_short_conv(l, node, layer);
     case Op::Add:
-      return l.npu.apply(QnnOpType::ElementWiseAdd, {l.input(node, 0), l.input(node, 1)},
-                         l.encoding_of(node, inner::kOutput));
+      return lower_sum(l, node);
     default:
       throw Error(fmt::format("{} ({}) cannot stand inside a layer on the NPU", node.name, info_of(node.op).name),
                   "compile the model again");
@@ -148,7 +160,8 @@ bool suits(const DecoderVariant& variant, const Graph& graph, int32_t tokens) {
   };
   // On v69 it gets attention wrong if a block is part of a tile of scores.
   constexpr int32_t kBlockStep = 32;
-  const bool has_whole_blocks = variant.blocks == 1 || tokens % (kBlockStep * variant.blocks) == 0;
+  const bool has_whole_blocks =
+      variant.blocks == 1 || (tokens % (kBlockStep * variant.blocks) == 0 && mutual_rows(graph) == 0);
   return tokens % variant.token_rows == 0 && variant.token_rows % variant.blocks == 0 && has_whole_blocks &&
          std::ranges::all_of(graph.nodes(), can_be_sliced);
 }
