@@ -157,7 +157,7 @@ class NetworkCompiler final : public ComponentCompiler {
     }
     design_network(compilation_, component, examples_, chip);
     std::vector<OutputError>& errors = chip.target.npu.errors;
-    check_errors(errors, chip.soc.name, component, options_, reporter_);
+    if (!gives_logits()) check_errors(errors, chip.soc.name, component, options_, reporter_);
     // Where an example has no stored outputs, the chip was held against the rounded weights.
     for (size_t i = 0; i < errors.size(); ++i)
       errors[i].snr_db = std::min(errors[i].snr_db, component.cpu.errors.at(i).snr_db);
@@ -169,6 +169,9 @@ class NetworkCompiler final : public ComponentCompiler {
   void finalize(ChipBuilder& /*chip*/) override {}
 
  private:
+  // The whole model's KL then judges it.
+  [[nodiscard]] bool gives_logits() const { return part_ != nullptr && part_->gives_logits; }
+
   void check_chips(const Recipe& recipe) const {
     try {
       check_fp16(recipe, compilation_.socs);
@@ -193,7 +196,7 @@ class NetworkCompiler final : public ComponentCompiler {
 
   void judge_cpu(PreparedNetwork& model) const {
     std::vector<OutputError>& errors = model.component.cpu.errors;
-    check_errors(errors, "CPU", model.component, options_, reporter_);
+    if (!gives_logits()) check_errors(errors, "CPU", model.component, options_, reporter_);
     // The file's own noise is reported, but refuses it only where the user has asked for more than usual.
     for (size_t i = 0; i < model.file_noise.ratios.size(); ++i)
       errors[i].snr_db = std::min(errors[i].snr_db, snr_db_of(model.file_noise.ratios[i]));

@@ -21,6 +21,7 @@
 #include "quantize/activations/graph_ranges.h"
 #include "quantize/activations/masks.h"
 #include "quantize/weights/graph_weights.h"
+#include "runtime/decoder/evaluate.h"
 #include "runtime/tensor/cpu_sizes.h"
 #include "runtime/tensor/guard.h"
 #include "runtime/tensor/network.h"
@@ -291,15 +292,18 @@ class Preparation final : public NetworkPreparation {
   }
 
   // A part's weights go to 8 bits on the CPU where its outputs bear that. Returns the noise of the choice.
+  // Most of the noise in logits is a shift of them all, which changes nothing, so those are judged by their KL.
   Noise choose_cpu_precision() {
-    constexpr double kLeastSnr = 30;
+    constexpr double kLeastSnr = 30, kMostKl = 0.01;
     Noise noise;
     for (const CpuPrecision precision : {CpuPrecision::Int8, CpuPrecision::Int16}) {
       CpuSizes cpu(result_.sizes, result_.component.cpu_precision = precision, threads_);
+      Comparison logits;
       noise.ratios.assign(result_.sizes.front().outputs().size(), 0);
       for (size_t size = 0; size < result_.sizes.size(); ++size) {
         for (const Example& example : result_.examples.of(result_.sizes[size], size)) {
           const std::vector<Tensor> found = cpu.run(size, example.inputs);
+          if (source_.gives_logits) logits.add(found[0].to_floats(), example.outputs[0].to_floats(), std::nullopt);
           for (size_t i = 0; i < found.size(); ++i)
             noise.ratios[i] = std::max(noise.ratios[i],
                                        ratio_of(signal_to_noise(example.outputs[i].to_floats(), found[i].to_floats())));
@@ -307,7 +311,7 @@ class Preparation final : public NetworkPreparation {
       }
       reporter_.detail(fmt::format("weights of {} bits leave {:.1f} dB on the CPU", static_cast<int>(precision),
                                    snr_db_of(noise.worst())));
-      if (snr_db_of(noise.worst()) >= kLeastSnr) break;
+      if (source_.gives_logits ? logits.result().kl <= kMostKl : snr_db_of(noise.worst()) >= kLeastSnr) break;
     }
     return noise;
   }

@@ -20,6 +20,7 @@ struct NetworkPart {
   std::vector<Graph> sizes;
   // Only a few are needed unless they calibrate.
   std::function<MadeSamples(bool calibrates)> samples;
+  bool gives_logits = false;  // as its first output
 };
 
 // A model that takes tensors, whether it was published as ONNX or as a text encoder's checkpoint.
@@ -29,9 +30,10 @@ struct TensorSource {
   std::function<std::vector<std::vector<Shape>>()> sizes;  // asked for once the recipe is known to suit the chips
   bool may_have_grids = false;  // it may be a QDQ model, as far as is known before it is imported
   std::function<Graph(const std::vector<Shape>&)> import;
-  std::function<MadeSamples(bool calibrates)> samples;  // a NetworkPart's
-  std::optional<EmbeddingText> text;                    // that it must have
-  std::string own_tokenizer;  // or else where one lies that it gets if it turns out to encode text
+  std::function<MadeSamples(bool calibrates)> samples;  // this and the next are a NetworkPart's
+  bool gives_logits = false;
+  std::optional<EmbeddingText> text;  // that it must have
+  std::string own_tokenizer;          // or else where one lies that it gets if it turns out to encode text
 };
 
 // Whether a folder or a model on the hub is one.

@@ -198,7 +198,8 @@ class SpeechAssembly final : public Assembly {
 
   Compilation& compilation_;
   const CompileOptions& options_;
-  NetworkPart decoder_{.name = "decoder", .samples = std::bind_front(&SpeechAssembly::decoder_inputs, this)};
+  NetworkPart decoder_{
+      .name = "decoder", .samples = std::bind_front(&SpeechAssembly::decoder_inputs, this), .gives_logits = true};
   NetworkPart encoder_{.name = std::string(kEncoder), .samples = std::bind_front(&SpeechAssembly::spectrograms, this)};
   std::string processor_json_;
   std::optional<SpeechModel> exact_;

@@ -22,7 +22,7 @@ namespace {
 
 namespace tensor = htp::tensor;
 
-// Variants are tried on the start of a larger model.
+// Variants are tried on the start of a larger model, which must reach to its second layer's attention.
 constexpr int64_t kTrialMultiplyAdds = 2'500'000'000;
 // About a minute of the emulator's time.
 constexpr int64_t kEmulatedMultiplyAdds = 20'000'000'000;
@@ -189,9 +189,13 @@ VariantChoices NetworkDesign::choose_variant(size_t size, const Partition& place
   }
   const Graph& graph = sizes_[size];
   std::span<const ValueId> part = *std::ranges::max_element(placed.parts, {}, &Part::size);
-  int64_t work = 0;
+  int64_t work = 0, attentions = 0;
+  const auto attends = [&](ValueId id) { return graph.producer(id).op == Op::Attention; };
+  const int64_t wanted = std::min<int64_t>(2, std::ranges::count_if(part, attends));
   part = {part.begin(), std::ranges::find_if(part, [&](ValueId id) {
-            return std::exchange(work, work + multiply_adds(graph, graph.producer(id))) > kTrialMultiplyAdds;
+            attentions += attends(id) ? 1 : 0;
+            const int64_t before = std::exchange(work, work + multiply_adds(graph, graph.producer(id)));
+            return before > kTrialMultiplyAdds && attentions >= wanted;
           })};
   const std::string name = fmt::format("trial_{}size{}_{}", prefix_, size + 1, part.size());
   const CompiledGraph example = describe_part(graph, part, soc_, outline(name, size, plain_variant(size)));

@@ -149,7 +149,8 @@ SpeechCheckpoint SpeechCheckpoint::read(ModelFiles& files, Reporter& reporter) {
   refuse_adapter(files);
   const Settings config = whisper_config(files);
   SpeechCheckpoint model;
-  model.tokenizer_json = read_hf_text(files, reporter).assets.tokenizer_json;
+  Reporter of_sampling;  // a language model's notices do not apply
+  model.tokenizer_json = read_hf_text(files, of_sampling).assets.tokenizer_json;
   model.processor_json = whisper_processor(files, config, model.tokenizer_json);
 
   SavedWeights saved = read_weight_files(files);

@@ -34,6 +34,7 @@ Lowered write(const Graph& source, const Soc& soc, CompiledGraph wanted) {
   }
   std::map encodings = std::move(writer.encodings);
   NpuGraph npu = std::move(writer).finish_with_ports(std::move(wanted));
+  npu.schedule = variant.schedule;
   return {std::move(graph), std::move(encodings), std::move(npu)};
 }
 
@@ -86,8 +87,14 @@ std::vector<VariantChoices> variants_to_try(const Graph& whole, const Soc& soc, 
   const TensorVariant usual = TensorVariant::from(description.variant).usual_best();
   const TensorVariant start = obstacle(part, soc, usual.choices()) ? TensorVariant::from(description.variant) : usual;
   const std::string first = outline_of(write(part, soc, {.variant = start.choices()}).npu);
+  const bool spills = std::ranges::any_of(part.nodes(), [&](const Node& node) {
+    constexpr int64_t kManyQueries = 512;
+    return node.op == Op::Attention && part.shape(node.output)[2] > kManyQueries;
+  });
   std::vector<VariantChoices> variants{start.choices()};
   for (const TensorVariant& variant : neighbours(start)) {
+    // Another order of the ops matters only where attention's scores spill.
+    if (variant.schedule != start.schedule && spills) variants.push_back(variant.choices());
     const VariantChoices choices = variant.choices();
     if (!obstacle(part, soc, choices) && outline_of(write(part, soc, {.variant = choices}).npu) != first)
       variants.push_back(choices);

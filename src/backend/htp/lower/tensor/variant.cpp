@@ -17,6 +17,9 @@ Precision stored_precision(const std::string& name, int value) {
 std::span<const TuningParameter<TensorVariant>> TensorVariant::parameters() {
   static const std::vector<TuningParameter<TensorVariant>> all{
       {"heads", &TensorVariant::heads, {kBatchedHeads, kSlicedHeads, kProjectedHeads}},
+      {"queries", &TensorVariant::queries, {0, 512}},
+      {"schedule", &TensorVariant::schedule, {0, 22}},
+      {"lines", &TensorVariant::lines, {kPlainLines, kFoldedLines}},
       {"blend", &TensorVariant::blend, {kBlendedProbabilities, kBlendedResults}},
       {"stem", &TensorVariant::stem, {kPlainStem, kStackedStem}},
       {"linear", &TensorVariant::linear, {kConvLinear, kFullyConnectedLinear}},
@@ -51,8 +54,11 @@ Precision TensorVariant::precision_of(std::string_view node) const {
 }
 
 TensorVariant TensorVariant::usual_best() const {
-  return {precision, node_precisions, kProjectedHeads,
-          precision == Precision::Half ? kBlendedResults : kBlendedProbabilities};
+  return {.precision = precision,
+          .node_precisions = node_precisions,
+          .heads = kProjectedHeads,
+          .lines = kFoldedLines,
+          .blend = precision == Precision::Half ? kBlendedResults : kBlendedProbabilities};
 }
 
 }  // namespace hexcast::htp::tensor

@@ -24,6 +24,16 @@ struct TensorVariant {
   };
   int heads = kBatchedHeads;
 
+  // A head scores this many queries at a time, so that the scores stay in VTCM; 0 for all at once.
+  int queries = 0;
+  int schedule = 0;  // see NpuGraph
+
+  enum Lines : uint8_t {
+    kPlainLines,
+    kFoldedLines,  // a convolution along one long line works on several rows, which overlap by its window
+  };
+  int lines = kPlainLines;
+
   enum Blend : uint8_t {
     kBlendedProbabilities,
     kBlendedResults,  // (c P + C) V is worked out as c (P V) + C V, which has fewer elements to blend

@@ -57,6 +57,31 @@ ValueId separate_heads(Rewriter& r, const Node& node, const Shape& shape) {
   return r.reshape(r.concat(heads, 3), shape);
 }
 
+// Some rows of attention's scores or probabilities, worked out apart from the others.
+ValueId some_queries(Rewriter& r, ValueId x, int64_t first, int64_t count, int64_t keys) {
+  const int64_t axis = r.rank(x) - 2;
+  if (axis < 0 || r.shape(x)[axis] == 1) return x;
+  std::optional<Node> node = r.is_private(x) && r.shape(x).back() == keys ? r.maker(x) : std::nullopt;
+  if (node && node->op == Op::MatMul) {
+    node->inputs[0] = some_queries(r, node->inputs[0], first, count, 0);
+  } else if (node && (node->op == Op::Softmax || is_elementwise(node->op))) {
+    for (ValueId& input : node->inputs) input = some_queries(r, input, first, count, keys);
+  } else {
+    return r.with_range(r.slice(x, axis, first, count), range_of(r, x));
+  }
+  return r.with_range(r.redo(*node, node->inputs), range_of(r, x));
+}
+
+ValueId tile_queries(Rewriter& r, const Node& node, const Shape& shape, int64_t tile) {
+  if (node.op != Op::MatMul || shape.end()[-2] <= tile || !r.private_maker(node.inputs[0], Op::Softmax)) return kAbsent;
+  const int64_t rows = shape.end()[-2], keys = r.shape(node.inputs[0]).back();
+  std::vector<ValueId> tiles;
+  for (int64_t first = 0; first < rows; first += tile)
+    tiles.push_back(
+        r.redo(node, {some_queries(r, node.inputs[0], first, std::min(tile, rows - first), keys), node.inputs[1]}));
+  return r.concat(tiles, rank_of(shape) - 2);
+}
+
 ValueId blend_results(Rewriter& r, const Node& node, const Shape& /*shape*/) {
   const std::optional<Node> sum = node.op == Op::MatMul ? r.private_maker(node.inputs[0], Op::Add) : std::nullopt;
   // The new values would have no ranges.
@@ -108,6 +133,56 @@ ValueId stack_pixels(Rewriter& r, const Node& node, const Shape& shape) {
   return r.add(Op::Conv, {stacked(node.inputs[0]), r.constant(weight), node.inputs[2]}, attributes);
 }
 
+// The divisor that leaves least of the NPU's tiles empty, which are 8 rows by 4 columns; 1 if there is none.
+int64_t rows_for(int64_t length) {
+  const auto filled = [&](int64_t rows) { return (rows + 7) / 8 * 8 * ((length / rows + 3) / 4 * 4); };
+  int64_t best = 1;
+  for (int64_t rows = 2; rows <= 24; ++rows) {
+    // Each row is a slice of its own, so more must save a good part.
+    if (length % rows == 0 && 10 * filled(rows) < 9 * filled(best)) best = rows;
+  }
+  return best;
+}
+
+// One row of pixels fills an eighth of each tile, and an activation after it is slower still.
+ValueId fold_line(Rewriter& r, const Node& node, const Shape& shape) {
+  constexpr int64_t kLongLine = 256;
+  const int64_t length = shape.size() >= 3 ? shape.end()[-2] : 0;
+  if (node.op != Op::Conv || length < kLongLine || element_count(shape) != length * shape.back()) return kAbsent;
+  const Window window(node.attributes);
+  const Shape image = r.shape(node.inputs[0]);
+  const int64_t rows = rows_for(length), extent = image.end()[-2], before = window.pads.back();
+  if (rows == 1 || before < 0 || element_count(image) != extent * image.back() ||
+      element_count(window.kernel) != window.kernel.back() || (window.pads.size() > 1 && window.pads[0] != 0) ||
+      shape.size() > 4)
+    return kAbsent;
+  const int64_t width = length / rows, stride = window.strides.back();
+  const int64_t reach = (width - 1) * stride + (window.kernel.back() - 1) * window.dilations.back() + 1;
+  const int64_t after = std::max<int64_t>(window.overhang(window.kernel.size() - 1, extent), 0);
+  std::optional<Range> range = range_of(r, node.inputs[0]);
+  if (range) range = Range{std::min(range->low, 0.F), std::max(range->high, 0.F)};
+  const ValueId line =
+      r.with_range(r.add(Op::Pad, {r.reshape(node.inputs[0], {1, 1, extent, -1}), r.scalar(0)},
+                         {{"before", Shape{0, 0, before, 0}}, {"after", Shape{0, 0, after, 0}}, {"mode", "constant"}}),
+                   range);
+  std::vector<ValueId> pieces;
+  for (int64_t row = 0; row < rows; ++row) pieces.push_back(r.slice(line, 2, row * width * stride, reach));
+  Attributes attributes =
+      Window({1, window.kernel.back()}, {1, stride}, {1, window.dilations.back()}, {0, 0}, {rows, width}).attributes();
+  attributes["groups"] = node.integer("groups");
+  return r.reshape(
+      r.add(Op::Conv, {r.with_range(r.concat(pieces, 1), range), node.inputs[1], node.inputs[2]}, attributes), shape);
+}
+
+ValueId activate_while_folded(Rewriter& r, const Node& node, const Shape& shape) {
+  const bool is_unary = is_elementwise(node.op) && node.inputs.size() == 1;
+  const std::optional<Node> unfolding = is_unary ? r.private_maker(node.inputs[0], Op::Reshape) : std::nullopt;
+  if (!unfolding || !r.made_by(unfolding->inputs[0], Op::Conv)) return kAbsent;
+  const ValueId folded = unfolding->inputs[0];
+  return r.reshape(r.redo(node, {range_of(r, folded) ? folded : r.with_range(folded, range_of(r, node.inputs[0]))}),
+                   shape);
+}
+
 }  // namespace
 
 Graph in_variant(const Graph& source, const TensorVariant& variant) {
@@ -123,6 +198,14 @@ Graph in_variant(const Graph& source, const TensorVariant& variant) {
                 ? Rewriter::rewrite(graph, {separate_heads})
                 : Rewriter::rewrite(graph, {separate_heads, merge_transposes, sink_transpose, raise_slice});
   }
+  if (variant.queries != 0) {
+    const auto tile = [&](Rewriter& r, const Node& node, const Shape& shape) {
+      return tile_queries(r, node, shape, variant.queries);
+    };
+    graph = Rewriter::rewrite(graph, {tile});
+  }
+  if (variant.lines == TensorVariant::kFoldedLines)
+    graph = Rewriter::rewrite(graph, {fold_line, activate_while_folded});
   if (variant.stem == TensorVariant::kStackedStem) graph = Rewriter::rewrite(graph, {stack_pixels, merge_transposes});
   return graph;
 }
