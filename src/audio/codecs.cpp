@@ -18,6 +18,12 @@ constexpr int kLeastRate = 4000, kMostRate = 768000, kMostChannels = 64;
 constexpr int kResamplingQuality = 7;
 constexpr sf_count_t kBlockFrames = 4096;
 
+size_t big_endian(std::string_view bytes, int bits_each = 8) {
+  size_t number = 0;
+  for (const char byte : bytes) number = number << bits_each | (byte & ((1 << bits_each) - 1));
+  return number;
+}
+
 struct Cursor {
   std::span<const std::byte> bytes;
   sf_count_t at = 0;
@@ -40,6 +46,7 @@ struct Cursor {
 class DecodedRecording final : public Recording {
  public:
   explicit DecodedRecording(AudioBytes source) : source_(std::move(source)), cursor_{source_.bytes} {
+    if (is_cut_off_mp3()) throw damage();
     open();
     if (info_.samplerate < kLeastRate || info_.samplerate > kMostRate || info_.channels > kMostChannels) {
       throw Error(fmt::format("{} has {} channels at {} Hz", source_.name, info_.channels, info_.samplerate),
@@ -70,6 +77,9 @@ class DecodedRecording final : public Recording {
   }
 
  private:
+  [[nodiscard]] std::string_view text() const {
+    return {reinterpret_cast<const char*>(source_.bytes.data()), source_.bytes.size()};
+  }
   [[nodiscard]] bool is_length_known() const { return info_.frames != SF_COUNT_MAX; }
   [[nodiscard]] bool is_a(int format) const { return (info_.format & SF_FORMAT_TYPEMASK) == format; }
   [[nodiscard]] Error damage() const { return {source_.name + " is cut off or damaged", "copy or record it again"}; }
@@ -109,7 +119,7 @@ class DecodedRecording final : public Recording {
   // A page has 27 bytes of header, the last of which counts the sizes that follow. Some recorders never flag the end.
   [[nodiscard]] bool has_last_ogg_page() const {
     constexpr size_t kHeader = 27;
-    std::string_view rest(reinterpret_cast<const char*>(source_.bytes.data()), source_.bytes.size());
+    std::string_view rest = text();
     while (rest.starts_with("OggS")) {
       if (rest.size() < kHeader) return false;
       const size_t count = static_cast<uint8_t>(rest[kHeader - 1]);
@@ -121,19 +131,28 @@ class DecodedRecording final : public Recording {
     return true;
   }
 
-  // Only an MP3 file with a Xing or an Info frame states its length. That of any other is a guess.
-  [[nodiscard]] bool states_length() const {
-    if (!is_a(SF_FORMAT_MPEG)) return is_length_known();
-    std::string_view rest(reinterpret_cast<const char*>(source_.bytes.data()), source_.bytes.size());
+  // What follows the name of an MP3 file's Xing or Info frame, which is the first: flags, a count of frames, of bytes.
+  [[nodiscard]] std::string_view xing_fields() const {
     constexpr size_t kTagHeader = 10, kFirstFrame = 64;
-    if (rest.starts_with("ID3") && rest.size() > kTagHeader) {
-      size_t size = 0;
-      for (const char part : rest.substr(6, 4)) size = size << 7 | (part & 0x7F);
-      rest.remove_prefix(std::min(kTagHeader + size, rest.size()));
-    }
-    rest = rest.substr(0, kFirstFrame);
-    return rest.find("Xing") != std::string_view::npos || rest.find("Info") != std::string_view::npos;
+    std::string_view rest = text();
+    if (rest.starts_with("ID3") && rest.size() > kTagHeader)
+      rest.remove_prefix(std::min(kTagHeader + big_endian(rest.substr(6, 4), 7), rest.size()));
+    if (!rest.starts_with('\xFF')) return {};
+    const std::string_view frame = rest.substr(0, kFirstFrame);
+    const size_t name = std::min(frame.find("Xing"), frame.find("Info"));
+    return name == std::string_view::npos ? "" : rest.substr(name + 4, 12);
   }
+
+  // Asked before the decoder sees the file, since it would print a warning of its own.
+  [[nodiscard]] bool is_cut_off_mp3() const {
+    constexpr size_t kHasCounts = 3;
+    const std::string_view fields = xing_fields();
+    return fields.size() == 12 && (big_endian(fields.substr(0, 4)) & kHasCounts) == kHasCounts &&
+           big_endian(fields.substr(8)) > text().size();
+  }
+
+  // The length of an MP3 file without that frame is a guess.
+  [[nodiscard]] bool states_length() const { return is_a(SF_FORMAT_MPEG) ? !xing_fields().empty() : is_length_known(); }
 
   void read_block(std::vector<float>& block) {
     block.resize(kBlockFrames * info_.channels);

@@ -63,7 +63,7 @@ class DecoderCompiler final : public ComponentCompiler {
 
   void design(ChipBuilder& chip) override {
     Target& target = chip.target;
-    target.graphs = plan_graphs(chip.graphs.front(), chip.soc, plan_request(component, chip.soc, options_));
+    target.graphs = plan_graphs(chip.graphs.front(), chip.soc, request_for(chip.soc));
     const Json variants = compilation_.journal->once(chip.stage("variants"), {}, [&] {
       choose_decoder_variants(chip, reporter_);
       Json chosen;
@@ -94,12 +94,18 @@ class DecoderCompiler final : public ComponentCompiler {
     return !options_.recipe ? std::optional(options_.max_kl) : std::nullopt;
   }
 
+  [[nodiscard]] PlanRequest request_for(const Soc& soc) const {
+    PlanRequest request = plan_request(component, soc, options_);
+    request.takes_pictures = pictures_ != nullptr;
+    return request;
+  }
+
   const DecoderErrors& errors() { return errors_ ? *errors_ : errors_.emplace(compilation_, folder, component); }
 
   void check_before_work(const Graph& graph, std::optional<int> weight_bits) const {
     if (options_.check_text) options_.check_text(text, component.context);
     for (const Soc* soc : compilation_.socs) {
-      PlanRequest request = plan_request(component, *soc, options_);
+      PlanRequest request = request_for(*soc);
       request.weight_bits = weight_bits;
       plan_graphs(graph, *soc, request);
     }

@@ -341,8 +341,9 @@ class Preparation final : public NetworkPreparation {
         }
         for (const std::vector<Tensor>& inputs : stand_ins[size]) visit(inputs);
       };
-      calibrate_ranges(sizes[size], walks[size], stand_ins[size].empty() ? sorted_[size].size() : 0, recipe.activations,
-                       threads_);
+      // A part's samples are made up, in the main, and real inputs reach further.
+      const bool are_real = stand_ins[size].empty() && !source_.samples;
+      calibrate_ranges(sizes[size], walks[size], are_real ? sorted_[size].size() : 0, recipe.activations, threads_);
     }
     pool_ranges(sizes);
     for (size_t size = 0; size < sizes.size(); ++size) {

@@ -87,6 +87,13 @@ int read_orientation(std::span<const uint8_t> bytes, bool is_webp) {
   return orientation >= 1 && orientation <= 8 ? orientation : 1;
 }
 
+void check_pixels(const std::string& name, Extent extent) {
+  if (extent.width == 0 || extent.height <= kMostImagePixels / extent.width) return;
+  throw Error(
+      fmt::format("{} has {}x{} pixels, over the limit of {}", name, extent.width, extent.height, kMostImagePixels),
+      "scale it down first");
+}
+
 }  // namespace
 
 Picture::Picture(std::string name, std::span<const std::byte> bytes, std::shared_ptr<const void> owner)
@@ -100,6 +107,12 @@ Picture::Picture(std::string name, std::span<const std::byte> bytes, std::shared
       is_webp_ ? WebPGetInfo(bytes_.data(), bytes_.size(), &width, &height)
                : stbi_info_from_memory(bytes_.data(), static_cast<int>(bytes_.size()), &width, &height, &channels);
   stored_ = {std::abs(int64_t{height}), width};  // a BMP that is stored from the top has a negative height
+  if (is_known == 0 && as_characters(bytes_).starts_with("\x89PNG") && as_characters(bytes_).find("IHDR") == 12 &&
+      bytes_.size() >= 24) {
+    // stb gives no size for one of over 2^30 bytes.
+    const auto number = [&](size_t at) { return exif_get_long(&bytes_[at], EXIF_BYTE_ORDER_MOTOROLA); };
+    check_pixels(name_, {number(20), number(16)});
+  }
   if (is_known == 0 || stored_.height == 0 || stored_.width <= 0) throw unreadable();
   if (is_odd_netpbm(bytes, static_cast<uint64_t>(stored_.height * width) * channels)) throw unreadable();
   orientation_ = read_orientation(bytes_, is_webp_);
@@ -159,11 +172,7 @@ Image open_image(const std::string& name, std::string bytes) {
   const auto held = std::make_shared<const std::string>(std::move(bytes));
   const Picture picture(name, std::as_bytes(std::span(*held)), held);
   const Extent extent = picture.extent();
-  if (extent.height > kMostImagePixels / extent.width) {
-    throw Error(
-        fmt::format("{} has {}x{} pixels, over the limit of {}", name, extent.width, extent.height, kMostImagePixels),
-        "scale it down first");
-  }
+  check_pixels(name, extent);
   const auto decode = [picture, extent] {
     std::vector<uint8_t> values = picture.pixels(4);
     for (size_t from = 0, to = 0; from < values.size(); from += 4, to += 3) {

@@ -10,6 +10,8 @@ LONGEST = [
     "product/test_manual.py",
     "language/test_families.py",
     "language/test_npu.py",
+    "senses/test_vision.py",
+    "senses/test_speech.py",
     "language/test_lfm2.py",
     "product/test_package.py",
     "language/test_chips.py",

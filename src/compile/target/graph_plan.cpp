@@ -3,11 +3,11 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <cmath>
 #include <set>
 
 #include "backend/htp/lower/decoder/lower.h"
 #include "base/error.h"
-#include "base/machine.h"
 #include "graph/coarse_head.h"
 #include "graph/layers.h"
 #include "soc/npu_limits.h"
@@ -31,6 +31,9 @@ constexpr int64_t kWorthACopyBytes = 8 * kMegabyte;
 // QNN's time and memory go with weights times graphs, so a large model gets fewer context lengths.
 constexpr size_t kMostContexts = 3, kMostContextsIfLarge = 2;
 constexpr int64_t kLargeLayerWeights = 900'000'000;
+
+// Of QNN's memory. The compile itself, and each helper before it has any weights, take some too.
+constexpr double kUsableShare = 0.85;
 
 struct Sizes {
   int64_t layer_weights = 0;  // a count; the others are bytes
@@ -65,7 +68,10 @@ int64_t most_weights_per_shard(const Sizes& sizes, int64_t graphs_per_binary) {
   return static_cast<int64_t>(static_cast<double>(budget) / compile_bytes_per_weight(graphs_per_binary));
 }
 
-int32_t choose_shards(const Sizes& sizes, int layers, int64_t graphs_per_binary, int32_t asked) {
+int32_t choose_shards(const Sizes& sizes, int layers, int64_t graphs_per_binary, const PlanRequest& request) {
+  const int32_t asked = request.shards;
+  // The encoder adds to the compile's time, so QNN gets two smaller shards at once.
+  const double share = request.takes_pictures ? kUsableShare / 2 : 1;
   const auto needed = [&](int64_t total, int64_t limit) {
     const int64_t layers_per_shard = std::max<int64_t>(1, limit / std::max<int64_t>(1, total / layers));
     return static_cast<int32_t>((layers + layers_per_shard - 1) / layers_per_shard);
@@ -75,7 +81,8 @@ int32_t choose_shards(const Sizes& sizes, int layers, int64_t graphs_per_binary,
       std::max(needed(sizes.layers, kContextBytes), needed(sizes.layers + sizes.cache, kSessionBytes));
   if (asked == 0) {
     return std::max({fewest, needed(sizes.layers, kShardBytes),
-                     needed(sizes.layer_weights, most_weights_per_shard(sizes, graphs_per_binary))});
+                     needed(sizes.layer_weights, std::llround(share * static_cast<double>(most_weights_per_shard(
+                                                                          sizes, graphs_per_binary))))});
   }
   if (asked > layers || asked < fewest) {
     throw Error(
@@ -86,11 +93,14 @@ int32_t choose_shards(const Sizes& sizes, int layers, int64_t graphs_per_binary,
 }
 
 // Attention costs in proportion to a graph's context, so a short text runs in a short graph.
-std::set<int32_t> context_lengths(const Sizes& sizes, int32_t context, int32_t tokens, bool is_short) {
+std::set<int32_t> context_lengths(const Sizes& sizes, const PlanRequest& request, int32_t tokens, bool is_short) {
+  const int32_t context = request.context;
   // Short calls are bound by reading memory: a step down must save this many bytes per hundred weights.
   constexpr int64_t kWorthwhilePercent = 2;
   constexpr int32_t kStep = 32;
-  const size_t most = sizes.layer_weights < kLargeLayerWeights ? kMostContexts : kMostContextsIfLarge;
+  // One picture fills the shortest.
+  const size_t most =
+      sizes.layer_weights < kLargeLayerWeights && !request.takes_pictures ? kMostContexts : kMostContextsIfLarge;
   std::set<int32_t> lengths{context};
   for (int32_t half = context / 2; half >= std::max(kShortestContext, tokens) && lengths.size() < most; half /= 2) {
     if (is_short && 100 * sizes.cache / context * half < kWorthwhilePercent * sizes.layer_weights) break;
@@ -150,8 +160,7 @@ std::vector<CompiledGraph> plan_graphs(const Graph& graph, const Soc& soc, const
     const bool is_copy =
         tokens == plain && sizes.layers <= kCheapCopyBytes && sizes.layers >= kWorthACopyBytes && calls.size() > 2;
     const bool shares = request.share_weights && !is_copy;
-    std::set<int32_t> contexts =
-        shares ? context_lengths(sizes, request.context, tokens, is_short) : std::set{request.context};
+    std::set<int32_t> contexts = shares ? context_lengths(sizes, request, tokens, is_short) : std::set{request.context};
     // In a large model each graph takes QNN minutes, so the usual call is there only for short prompts.
     if (sizes.layer_weights >= kLargeLayerWeights && tokens == usual && tokens != *calls.rbegin() && !is_short &&
         request.context < kLongContext)
@@ -165,7 +174,7 @@ std::vector<CompiledGraph> plan_graphs(const Graph& graph, const Soc& soc, const
   if (request.share_weights && request.context >= kLongContext && usual == kUsualPrefill)
     shapes.push_back({.binary = kSharedBinary, .tokens = kUsualPrefill / 2, .context = request.context});
   const int64_t together = std::max<int64_t>(1, std::ranges::count(shapes, kSharedBinary, &CompiledGraph::binary));
-  const int32_t shards = choose_shards(sizes, parts.count(), together, request.shards);
+  const int32_t shards = choose_shards(sizes, parts.count(), together, request);
 
   std::vector<CompiledGraph> graphs;
   for (int32_t shard = 0; shard < shards; ++shard) {
@@ -184,8 +193,6 @@ std::vector<CompiledGraph> plan_graphs(const Graph& graph, const Soc& soc, const
 }
 
 int binaries_at_once(const Graph& graph, const std::vector<CompiledGraph>& plan) {
-  // The compile itself, and each helper before it has any weights, take memory too.
-  constexpr double kUsableShare = 0.85, kShareOfMachine = 0.4;
   const Layers parts(graph);
   const Sizes sizes = sizes_of(graph, parts, {});
   const int64_t shard_layers = (parts.count() + plan.front().shards - 1) / plan.front().shards;
@@ -195,9 +202,7 @@ int binaries_at_once(const Graph& graph, const std::vector<CompiledGraph>& plan)
   };
   const int64_t together = std::max<int64_t>(1, std::ranges::count_if(plan, shares_first_shard));
   const double in_budget = kUsableShare * static_cast<double>(most_weights_per_shard(sizes, together));
-  const double in_machine = kShareOfMachine * static_cast<double>(memory_limit()) / compile_bytes_per_weight(together);
-  return static_cast<int>(std::clamp(std::max(in_budget, in_machine) / static_cast<double>(largest), 1.0,
-                                     static_cast<double>(plan.size())));
+  return static_cast<int>(std::clamp(in_budget / static_cast<double>(largest), 1.0, static_cast<double>(plan.size())));
 }
 
 }  // namespace hexcast

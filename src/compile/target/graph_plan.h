@@ -15,6 +15,7 @@ struct PlanRequest {
   int32_t shards = 0;  // 0 for as few as the chip allows
   bool share_weights = false;
   std::optional<int> weight_bits;  // of the layers' matrices; none for what the graph has
+  bool takes_pictures = false;
 };
 
 inline constexpr int32_t kUsualPrefill = 128;
@@ -26,8 +27,7 @@ inline constexpr int kSharedBinary = 0, kOwnBinary = 1;
 // A model that cannot fit the chip is an Error that says what would.
 std::vector<CompiledGraph> plan_graphs(const Graph& graph, const Soc& soc, const PlanRequest& request);
 
-// How many of the planned binaries QNN can compile side by side in the memory that one shard may take, or that this
-// machine can spare.
+// How many of the planned binaries QNN can compile side by side in the memory that one shard may take.
 int binaries_at_once(const Graph& graph, const std::vector<CompiledGraph>& plan);
 
 }  // namespace hexcast

@@ -153,7 +153,7 @@ class PortGuard {
 
 Untrusted::Untrusted(const std::string& cause, ValueId id)
     : Error(cause,
-            "compile the .onnx again with this input among those of --calib (one is enough), or use --device cpu"),
+            "compile the model again with this input among those of --calib (one is enough), or use --device cpu"),
       value(id) {}
 
 Range extent_of(const Tensor& tensor) {

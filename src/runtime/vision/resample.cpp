@@ -85,9 +85,8 @@ Pixels with_height(const Pixels& source, int64_t height, Resampling filter, Thre
 }  // namespace
 
 Pixels resized(Pixels pixels, Extent wanted, Resampling filter, ThreadPool& threads) {
-  // Widening a tall strip first would take memory out of all proportion.
-  constexpr int64_t kTall = 100;
-  if (pixels.extent.height > kTall * pixels.extent.width && wanted.height < pixels.extent.height)
+  // Each pass rounds, so their order matters. This is Pillow 13's, which also keeps a tall strip small.
+  if (pixels.extent.height - wanted.height > std::max<int64_t>(0, 2 * (pixels.extent.width - wanted.width)))
     pixels = with_height(pixels, wanted.height, filter, threads);
   if (pixels.extent.width != wanted.width) pixels = with_width(pixels, wanted.width, filter, threads);
   if (pixels.extent.height != wanted.height) pixels = with_height(pixels, wanted.height, filter, threads);

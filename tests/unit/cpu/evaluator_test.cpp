@@ -189,6 +189,25 @@ TEST_P(Steps, AnIntegerLinearIsWithinAThousandthOfItsLargestResult) {
   }
 }
 
+TEST_P(Steps, FloatWeightsAtEightBitsLeaveFortyDecibelsOrSo) {
+  ThreadPool pool(2);
+  for (int round = 0; round < 8; ++round, graph = {}, inputs.clear()) {
+    const int64_t columns = one_of({33, 64, 513}), outputs = between(20, 100), rows = one_of({1, 5, 70});
+    const ValueId x = input({rows, columns});
+    graph.graph().add_output("result", graph.add(Op::Linear, {x, matrix(outputs, columns), constant({outputs})}));
+    const Floats wanted = run_reference(graph.graph(), inputs).back().to_floats();
+    const auto weights = std::make_shared<PackedWeights>(CpuPrecision::Int8);
+    const Floats found =
+        make_program(graph.graph(), pool, *GetParam().kernels, {}, weights).run(inputs).back().to_floats();
+    double signal = 0, noise = 0;
+    for (size_t i = 0; i < wanted.size(); ++i) {
+      signal += wanted[i] * wanted[i];
+      noise += (wanted[i] - found[i]) * (wanted[i] - found[i]);
+    }
+    EXPECT_LT(noise, 3e-4 * signal);
+  }
+}
+
 TEST_P(Steps, BinaryOpsBroadcast) {
   check_many(60, [&] {
     const Shape shape = any_shape(between(0, 4), 40);

@@ -18,15 +18,17 @@ TEST(NetworkRules, LowerRanksAndKeepTheFunction) {
   }
 }
 
+ValueId random_constant(Builder& b, Random& random, const Shape& shape) {
+  std::vector<float> values(element_count(shape));
+  for (float& value : values) value = static_cast<float>(random.uniform() - 0.5);
+  return b.floats(shape, values);
+}
+
 // A strided stem, and attention that blends its shares with fixed ones.
 Graph small_vision_transformer() {
   Builder b;
   Random random(3);
-  const auto numbers = [&](const Shape& shape) {
-    std::vector<float> values(element_count(shape));
-    for (float& value : values) value = static_cast<float>(random.uniform() - 0.5);
-    return b.floats(shape, values);
-  };
+  const auto numbers = [&](const Shape& shape) { return random_constant(b, random, shape); };
   Attributes stem = Window({5, 3}, {2, 2}, {1, 1}, {3, 0}, {3, 2}).attributes();
   stem["groups"] = 1;
   const ValueId x =
@@ -52,6 +54,34 @@ TEST(NetworkRules, EveryVariantIsAnotherGraphOfTheSameFunction) {
     EXPECT_EQ(formed.nodes().size() == plain, variant.linear != TensorVariant::kConvLinear);
   }
   expect_same_function(graph, in_variant(graph, TensorVariant().usual_best()));
+}
+
+TEST(NetworkRules, AFoldedLineIsTheSameConvolution) {
+  for (uint64_t seed = 0; seed < 12; ++seed) {
+    SCOPED_TRACE(seed);
+    Builder b;
+    Random random(seed);
+    const auto taps = static_cast<int64_t>(1 + seed % 4), stride = static_cast<int64_t>(1 + seed % 3);
+    const int64_t length = seed % 2 == 0 ? 300 : 264, dilation = seed < 6 ? 1 : 2;
+    Attributes window = Window({1, taps}, {1, stride}, {1, dilation}, {0, taps / 2}, {1, length}).attributes();
+    window["groups"] = 1;
+    const ValueId x = b.input("x", {1, 1, length * stride, 2}, DType::F32);
+    const ValueId filter = random_constant(b, random, {3, 2 * taps}), bias = random_constant(b, random, {3});
+    b.graph().add_output("y", b.add(Op::Gelu, {b.add(Op::Conv, {x, filter, bias}, window)}));
+    const Graph folded = in_variant(b.graph(), {.lines = TensorVariant::kFoldedLines});
+    expect_same_function(b.graph(), folded);
+    EXPECT_GT(folded.shape(std::ranges::find(folded.nodes(), Op::Gelu, &Node::op)->output)[1], 1);
+  }
+}
+
+TEST(NetworkRules, TilesOfQueriesAreTheSameAttention) {
+  const Graph graph = small_vision_transformer();
+  const auto softmaxes = [](const Graph& each) { return std::ranges::count(each.nodes(), Op::Softmax, &Node::op); };
+  for (const int heads : {TensorVariant::kBatchedHeads, TensorVariant::kProjectedHeads}) {
+    const Graph tiled = in_variant(graph, {.heads = heads, .queries = 4});
+    expect_same_function(graph, tiled);
+    EXPECT_GT(softmaxes(tiled), softmaxes(in_variant(graph, {.heads = heads})));
+  }
 }
 
 }  // namespace
