@@ -88,6 +88,7 @@ lint: sanitize-folder oracles
 	@scripts/lint.sh "$(PYTHON)" $(IF_CHANGED)
 
 bench: all oracles
+	@"$(PYTHON)" -m pip install --quiet --disable-pip-version-check -r tests/requirements.txt -r bench/requirements.txt
 	PYTHONPATH=tests/e2e "$(PYTHON)" bench/figures.py $(PARTS)
 
 fuzz: all oracles

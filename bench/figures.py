@@ -24,8 +24,10 @@ import onnx_npu
 import real_size
 import serving
 import speculation
+import speech
 import tokenizing
 import usage
+import vision
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 CPU_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
@@ -65,9 +67,7 @@ def measure_compile() -> str:
     for quant, bundle in BUNDLES.items():
         bundle.parent.mkdir(exist_ok=True)
         options = ["--soc", "SA8255", "--context", "1024", "--quant", quant, "-o", str(bundle)]
-        with tempfile.TemporaryDirectory() as no_tuning:
-            hub = f"HF_HOME={huggingface_hub.constants.HF_HOME}"
-            used = usage.measure("env", f"XDG_CACHE_HOME={no_tuning}", hub, HEXCAST, "compile", MODEL, *options)
+        used = usage.measure_compile(HEXCAST, MODEL, *options)
         size = hexcast("inspect", bundle)["targets"][0]["bytes"]
         rows.append([quant, *used.cells(), f"{size / 1e6:.0f} MB"])
     return f"{cpu.describe_host()}, {os.cpu_count()} cores.\n\n{table(*rows)}"
@@ -220,6 +220,14 @@ PARTS: dict[str, Callable[[], str]] = {
     "large": measure_large,
     "cpu": measure_cpu,
     "serving": measure_serving,
+    "speech_npu": lambda: f"{table(*speech.measure_npu())}\n\n{speech.on_emulator()}",
+    "speech_cpu": lambda: table(*speech.measure_speed(WIKITEXT)),
+    "speech_errors": lambda: table(*speech.measure_errors(WIKITEXT)),
+    "vision": lambda: table(*vision.measure_speed()),
+    "vision_errors": lambda: (
+        f"{table(*vision.measure_errors())}\n\n"
+        f"In float, no logit for one of them is further than {vision.float_difference():.4f} from transformers'."
+    ),
     "onnx_npu": lambda: table(*onnx_npu.measure(WIKITEXT)),
     "onnx_cpu": onnx_cpu.compare,
     "embedding": lambda: table(*embedding.measure(WIKITEXT)),

@@ -3,9 +3,12 @@
 import os
 import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
 from typing import NamedTuple
+
+import huggingface_hub
 
 
 class Usage(NamedTuple):
@@ -38,3 +41,10 @@ def measure(*command: object) -> Usage:
     if process.returncode != 0:
         sys.exit(f"{' '.join(words)} failed")
     return Usage(time.monotonic() - start, peak)
+
+
+def measure_compile(hexcast: Path, *arguments: object) -> Usage:
+    """Without the tuning that earlier compiles have left in the cache."""
+    with tempfile.TemporaryDirectory() as empty:
+        hub = f"HF_HOME={huggingface_hub.constants.HF_HOME}"
+        return measure("env", f"XDG_CACHE_HOME={empty}", hub, hexcast, "compile", *arguments)
