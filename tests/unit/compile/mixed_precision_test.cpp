@@ -24,7 +24,7 @@ TEST(AutoRecipe, WidensUntilTheErrorHolds) {
     Component component{.recipe = k16a4w, .context = 64, .prefill = 16};
     BundleWriter writer(folder.path() / "out");
     Journal journal(writer, "test", silence);
-    quantize_model(checkpoint, CorpusWriter(checkpoint.text, component.context, {}, silence), writer, journal,
+    quantize_model(checkpoint, CorpusWriter(checkpoint.text, component.context, {}, silence), {}, writer, journal,
                    component, limit, threads, silence);
     return component;
   };
