@@ -42,6 +42,10 @@ UsageError model_is_not_open() {
 
 OpenModel::Engine::Engine(const OpenSettings& settings, Reporter& reporter)
     : bundle(settings.bundle), threads(settings.options.threads != 0 ? settings.options.threads : available_threads()) {
+  if (bundle.manifest().hears()) {
+    throw Error(fmt::format("{} is a speech model, for which the library has no call", bundle.manifest().name),
+                "use it with hexcast-run transcribe");
+  }
   if (bundle.component().is_decoder()) {
     conversation.emplace(model.emplace(bundle, settings.model, threads, reporter), reporter);
   } else if (settings.model.context != 0) {

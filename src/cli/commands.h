@@ -28,7 +28,8 @@ std::string read_text_to_tokenize(const fs::path& file, Reporter& reporter);
 // A checkpoint in a bundle's place is an Error that says how to compile it.
 Bundle open_bundle(const fs::path& path);
 // The same, but a hub id or a checkpoint is compiled on first use.
-Bundle open_or_compile(const fs::path& model, const ModelOptions& options, const Environment& environment);
+Bundle open_or_compile(const fs::path& model, const ModelOptions& options, const Environment& environment,
+                       std::optional<bool> hears);
 void refuse_speech_model(const fs::path& path);
 // A model that takes tensors is an Error.
 Bundle open_language_bundle(const fs::path& path);

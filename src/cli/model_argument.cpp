@@ -8,6 +8,7 @@
 #include "cli/program.h"
 #include "formats/file_kind.h"
 #include "formats/picture.h"
+#include "runtime/speech/recording.h"
 #include "text/tokenizer/tokenizer.h"
 
 namespace hexcast::cli {
@@ -25,19 +26,18 @@ Bundle open_bundle(const fs::path& path) {
                   extension_of(path) == ".bin" ? ". If it is meant to be a context binary, its start is damaged" : ""));
 }
 
-Bundle open_or_compile(const fs::path& model, const ModelOptions& options, const Environment& environment) {
+Bundle open_or_compile(const fs::path& model, const ModelOptions& options, const Environment& environment,
+                       std::optional<bool> hears) {
   if (extension_of(model) == ".onnx") {
     throw Error(
         fmt::format("{} is not compiled", model.string()),
         fmt::format("make a bundle with: hexcast compile {} --tokenizer HUB_ID_OR_FOLDER", shell_word(model.string())));
   }
-  return open_bundle(bundle_for(model, options, environment));
+  return open_bundle(bundle_for(model, options, environment, hears));
 }
 
 void refuse_speech_model(const fs::path& path) {
-  if (!Bundle::is_bundle(path) || !Bundle(path).manifest().hears()) return;
-  throw Error(fmt::format("{} is a speech model, which takes recordings", Bundle(path).manifest().name),
-              "use it with hexcast transcribe or serve, or give eval a recording with --audio");
+  if (Bundle::is_bundle(path) && Bundle(path).manifest().hears()) throw takes_recordings(Bundle(path).manifest().name);
 }
 
 std::vector<Image> open_images(const std::vector<fs::path>& files) {

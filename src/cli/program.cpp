@@ -19,8 +19,9 @@ const HostBuild& host_to_import(const std::string& model) {
               "make one with hexcast compile on a computer, and bring it here with hexcast deploy");
 }
 
-fs::path bundle_for(const fs::path& model, const ModelOptions& options, const Environment& environment) {
-  return is_host_build() ? host_build()->cached_bundle(model, options, environment) : model;
+fs::path bundle_for(const fs::path& model, const ModelOptions& options, const Environment& environment,
+                    std::optional<bool> hears) {
+  return is_host_build() ? host_build()->cached_bundle(model, options, environment, hears) : model;
 }
 
 }  // namespace hexcast::cli

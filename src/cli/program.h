@@ -35,6 +35,7 @@ const HostBuild& host_for(const std::string& what);
 const HostBuild& host_to_import(const std::string& model);
 
 // HostBuild::cached_bundle, or in hexcast-run the model as it is.
-fs::path bundle_for(const fs::path& model, const ModelOptions& options, const Environment& environment);
+fs::path bundle_for(const fs::path& model, const ModelOptions& options, const Environment& environment,
+                    std::optional<bool> hears = false);
 
 }  // namespace hexcast::cli

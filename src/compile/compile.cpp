@@ -15,6 +15,7 @@
 #include "graph/draws.h"
 #include "models/speech/whisper.h"
 #include "models/vision/vision_tower.h"
+#include "runtime/speech/recording.h"
 
 namespace hexcast {
 namespace {
@@ -45,7 +46,10 @@ class Driver {
   }
 
   void start_from_model(std::optional<ModelPlace> place) {
-    if (place && SpeechCheckpoint::is_at(*place)) {
+    const bool hears = place && SpeechCheckpoint::is_at(*place);
+    if (const CompileOptions& options = compilation_.options; options.hears.value_or(hears) != hears)
+      throw hears ? takes_recordings(options.source.model) : takes_no_recordings(options.source.model);
+    if (hears) {
       assembly_ = make_speech_assembly(compilation_);
     } else if (place && has_vision_tower(compilation_.options.source, *place)) {
       assembly_ = make_vision_assembly(compilation_);

@@ -36,6 +36,7 @@ struct CompileOptions {
   // Without it a language model gets 8-bit weights in one pass. Those serve the CPU, and no chip can be added.
   bool calibrates = true;
   fs::path qnn;
+  std::optional<bool> hears;  // whether the command that asks needs a speech model, or cannot use one
   // Called before the long work begins; it may throw.
   std::function<void(const TextAssets&, int32_t context)> check_text;
 };

@@ -79,6 +79,15 @@ void Shipment::leave_out_cpu_weights(size_t index, const fs::path& scratch) {
           fmt::format("{} stores no first token, so each prompt needs the CPU's weights", bundle_.folder().string()),
           "leave out --npu-only");
     }
+    const int32_t rows = mutual_rows(bundle_.graph());
+    const auto lacks_call = [&](const Target& target) {
+      return std::ranges::max(target.graphs, {}, &CompiledGraph::tokens).tokens < rows;
+    };
+    if (std::ranges::any_of(component().targets, lacks_call)) {
+      throw Error(fmt::format("no call of {} holds a picture's {} tokens, so each picture needs the CPU's weights",
+                              bundle_.folder().string(), rows),
+                  "leave out --npu-only, or compile it with a larger --prefill");
+    }
     write_host_weights(bundle_.graph(), file);
   } else {
     std::vector<Graph> parts;
@@ -142,6 +151,7 @@ uint64_t Shipment::cpu_memory() const {
 }
 
 std::string Shipment::what_is_given_up() const {
+  if (manifest().hears()) return "--device cpu, hybrid and sim, and the fall-back to the CPU when the NPU fails";
   if (!component().is_decoder()) return "--device cpu and sim, and the fall-back to the CPU when the NPU fails";
   const Tokenizer tokenizer(bundle_.text().tokenizer_json, "the bundle's tokenizer");
   std::vector<std::string> names;

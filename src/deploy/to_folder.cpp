@@ -120,6 +120,10 @@ void mention_other_builds(const fs::path& folder, const std::string& build, Repo
 
 Outcome deploy_to_folder(const fs::path& folder, const Options& options, Reporter& reporter) {
   const Bundle bundle(options.bundle);
+  if (bundle.manifest().hears()) {
+    throw Error(fmt::format("{} is a speech model, for which an app's library has no call", bundle.manifest().name),
+                "deploy it to a device, and use hexcast transcribe there");
+  }
   const fs::path assets = folder / "assets" / deployed_name(options.bundle), native = folder / "jniLibs/arm64-v8a";
   if (std::error_code missing; fs::equivalent(assets, options.bundle, missing)) {
     throw Error(fmt::format("{} would be replaced by a part of itself", assets.string()),

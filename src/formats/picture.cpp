@@ -5,6 +5,8 @@
 #include <stb_image.h>
 #include <webp/decode.h>
 #include <webp/demux.h>
+#define ZLIB_CONST
+#include <zlib.h>
 
 #include <algorithm>
 #include <memory>
@@ -49,15 +51,41 @@ std::string_view as_characters(std::span<const uint8_t> bytes) {
 }
 
 // A chunk has a length, a name, its bytes and a checksum.
-std::string_view exif_chunk_of_png(std::string_view file) {
+std::vector<std::string_view> chunks_of_png(std::string_view file, std::string_view name) {
   constexpr size_t kSignature = 8, kFrame = 12;
+  std::vector<std::string_view> found;
   for (file.remove_prefix(kSignature); file.size() >= kFrame;) {
     size_t length = 0;
     for (const char byte : file.substr(0, 4)) length = length << 8 | static_cast<uint8_t>(byte);
-    if (file.substr(4, 4) == "eXIf") return file.substr(8, length);
+    if (file.substr(4, 4) == name && length != 0) found.push_back(file.substr(8, length));
     file.remove_prefix(std::min(file.size(), length + kFrame));
   }
-  return {};
+  return found;
+}
+
+std::string_view exif_chunk_of_png(std::string_view file) {
+  const std::vector<std::string_view> found = chunks_of_png(file, "eXIf");
+  return found.empty() ? "" : found.front();
+}
+
+// stb would hold all that a PNG unpacks to, whatever its header says. Apple's PNGs lack zlib's own header.
+bool unpacks_past(std::string_view png, uint64_t limit) {
+  z_stream stream{};
+  if (inflateInit2(&stream, chunks_of_png(png, "CgBI").empty() ? MAX_WBITS : -MAX_WBITS) != Z_OK)
+    throw std::bad_alloc();
+  std::vector<Bytef> discarded(1 << 16);
+  uint64_t total = 0;
+  for (const std::string_view chunk : chunks_of_png(png, "IDAT")) {
+    stream.next_in = reinterpret_cast<const Bytef*>(chunk.data());
+    stream.avail_in = static_cast<uInt>(chunk.size());
+    for (int status = Z_OK; status == Z_OK && total <= limit; total += discarded.size() - stream.avail_out) {
+      stream.next_out = discarded.data();
+      stream.avail_out = static_cast<uInt>(discarded.size());
+      status = inflate(&stream, Z_NO_FLUSH);
+    }
+  }
+  inflateEnd(&stream);
+  return total > limit;
 }
 
 std::string_view exif_chunk_of_webp(std::span<const uint8_t> file) {
@@ -87,11 +115,10 @@ int read_orientation(std::span<const uint8_t> bytes, bool is_webp) {
   return orientation >= 1 && orientation <= 8 ? orientation : 1;
 }
 
-void check_pixels(const std::string& name, Extent extent) {
-  if (extent.width == 0 || extent.height <= kMostImagePixels / extent.width) return;
-  throw Error(
-      fmt::format("{} has {}x{} pixels, over the limit of {}", name, extent.width, extent.height, kMostImagePixels),
-      "scale it down first");
+void check_pixels(const std::string& name, Extent extent, int64_t most = kMostImagePixels) {
+  if (extent.width == 0 || extent.height <= most / extent.width) return;
+  throw Error(fmt::format("{} has {}x{} pixels, over the limit of {}", name, extent.width, extent.height, most),
+              "scale it down first");
 }
 
 }  // namespace
@@ -123,6 +150,10 @@ Error Picture::unreadable() const {
           "save it as PNG, JPEG, still WebP, BMP, GIF or 8-bit PPM"};
 }
 
+bool Picture::has_16_bits() const {
+  return !is_webp_ && stbi_is_16_bit_from_memory(bytes_.data(), static_cast<int>(bytes_.size())) != 0;
+}
+
 Extent Picture::extent() const { return orientation_ > 4 ? Extent{stored_.width, stored_.height} : stored_; }
 
 std::vector<uint8_t> Picture::decode_webp(int channels) const {
@@ -141,6 +172,10 @@ std::vector<uint8_t> Picture::decode_webp(int channels) const {
 
 std::vector<uint8_t> Picture::decode_with_stb(int channels) const {
   int width = 0, height = 0, stored_channels = 0;
+  // A row has a byte of its own, and one for each pass that interlaces it.
+  const int64_t most_bytes = stored_.height * (stored_.width * (has_16_bits() ? 8 : 4) + 8) + (1 << 16);
+  if (as_characters(bytes_).starts_with("\x89PNG") && unpacks_past(as_characters(bytes_), most_bytes))
+    throw unreadable();
   Feed feed{std::as_bytes(bytes_)};
   const stbi_io_callbacks callbacks{Feed::read, Feed::skip, Feed::at_end};
   const std::unique_ptr<stbi_uc, void (*)(void*)> decoded(
@@ -172,7 +207,11 @@ Image open_image(const std::string& name, std::string bytes) {
   const auto held = std::make_shared<const std::string>(std::move(bytes));
   const Picture picture(name, std::as_bytes(std::span(*held)), held);
   const Extent extent = picture.extent();
-  check_pixels(name, extent);
+  check_pixels(name, extent, kMostImagePixels / (picture.has_16_bits() ? 2 : 1));
+  if (const int64_t side = std::max(extent.height, extent.width); side > kLongestImageSide) {
+    throw Error(fmt::format("{} has a side of {} pixels, over the limit of {}", name, side, kLongestImageSide),
+                "scale it down first");
+  }
   const auto decode = [picture, extent] {
     std::vector<uint8_t> values = picture.pixels(4);
     for (size_t from = 0, to = 0; from < values.size(); from += 4, to += 3) {

@@ -18,6 +18,7 @@ class Picture {
   Picture(std::string name, std::span<const std::byte> bytes, std::shared_ptr<const void> owner);
 
   [[nodiscard]] Extent extent() const;
+  [[nodiscard]] bool has_16_bits() const;
   // Row by row, with 1 (gray), 3 (RGB) or 4 (RGBA) channels.
   [[nodiscard]] std::vector<uint8_t> pixels(int channels) const;
 
@@ -36,7 +37,8 @@ class Picture {
   int orientation_ = 1;  // EXIF's, from 1 to 8
 };
 
-inline constexpr int64_t kMostImagePixels = int64_t{1} << 26, kMostImageBytes = int64_t{64} << 20;
+inline constexpr int64_t kMostImagePixels = int64_t{1} << 26, kLongestImageSide = 65535,
+                         kMostImageBytes = int64_t{64} << 20;
 
 // What is transparent lies on white. A picture past those limits is an Error.
 Image open_image(const std::string& name, std::string bytes);

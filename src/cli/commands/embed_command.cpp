@@ -48,7 +48,7 @@ void embed_command(const EmbedOptions& options, const Environment& environment) 
     file.emplace(options.output,
                  WriteRules{"embed", {options.bundle, options.file.empty() ? "-" : options.file}, options.overwrite});
   const std::vector<std::string> texts = texts_to_embed(options);
-  const Bundle bundle = open_or_compile(options.bundle, options.model, environment);
+  const Bundle bundle = open_or_compile(options.bundle, options.model, environment, false);
   TextEncoder encoder(bundle, options.model, environment.threads, environment.reporter);
   if (encoder.task() == TextTask::Reranking) {
     throw Error(fmt::format("{} is a reranker, which scores documents against a query", bundle.manifest().name),

@@ -14,8 +14,8 @@ void transcribe_command(const TranscribeOptions& options, const Environment& env
   check_model_and_audio(options);
   std::unique_ptr<Recording> recording = open_recording(options.audio);
   const double seconds = static_cast<double>(recording->length()) / Recording::kRate;
-  SpeechModel model = SpeechModel::open(open_or_compile(options.bundle, options.model, environment), options.model,
-                                        environment.threads, environment.reporter);
+  SpeechModel model = SpeechModel::open(open_or_compile(options.bundle, options.model, environment, true),
+                                        options.model, environment.threads, environment.reporter);
   Transcription transcription(model, std::move(recording), options.speech);
   const Transcript& transcript = transcription.transcript();
   if (!environment.json) print(heading_of(options.format));

@@ -162,15 +162,16 @@ class CacheEntry {
     return work;
   }
 
-  void fill(const Environment& environment) const {
+  void fill(const Environment& environment, std::optional<bool> hears) const {
     fs::create_directories(folder_);
     FileLock lock(folder_ / "lock");
     if (!lock.try_take()) {
       environment.reporter.notice(fmt::format("waiting for another hexcast, which is compiling {}", model_));
       lock.take();
     }
-    const std::optional<CompileOptions> work = missing_work(environment.reporter);
+    std::optional<CompileOptions> work = missing_work(environment.reporter);
     if (!work) return;
+    work->hears = hears;
     environment.reporter.notice(fmt::format("compiling {}{}, this once, into {}", model_,
                                             soc_ != nullptr ? fmt::format(" for the {}", soc_->name) : "",
                                             folder_.string()));
@@ -214,10 +215,11 @@ class CacheEntry {
 
 }  // namespace
 
-fs::path cached_bundle(const fs::path& model, const ModelOptions& options, const Environment& environment) {
+fs::path cached_bundle(const fs::path& model, const ModelOptions& options, const Environment& environment,
+                       std::optional<bool> hears) {
   if (!names_hub_model(model.string()) && !is_checkpoint(model)) return model;
   const CacheEntry entry(model, options);
-  if (entry.missing_work(environment.reporter)) entry.fill(environment);
+  if (entry.missing_work(environment.reporter)) entry.fill(environment, hears);
   return entry.bundle();
 }
 

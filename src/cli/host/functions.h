@@ -29,8 +29,9 @@ void doctor_on_device(const DoctorOptions& options, const Environment& environme
 void ops_command(const Environment& environment);
 
 // A language model's hub id or checkpoint is compiled into the cache on first use, for the chip that the options need,
-// and that bundle is returned. Anything else is returned as it is.
-fs::path cached_bundle(const fs::path& model, const ModelOptions& options, const Environment& environment);
+// and that bundle is returned. Anything else is returned as it is. See CompileOptions for `hears`.
+fs::path cached_bundle(const fs::path& model, const ModelOptions& options, const Environment& environment,
+                       std::optional<bool> hears);
 
 // Describes an ONNX model, and says which of its ops hexcast lacks.
 void inspect_onnx(const InspectOptions& options, const Environment& environment);

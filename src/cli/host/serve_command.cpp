@@ -38,7 +38,7 @@ void serve_models(const ServeOptions& options, const Environment& environment) {
   std::vector<Bundle> bundles;
   bundles.reserve(options.models.size());
   for (const fs::path& model : options.models)
-    bundles.push_back(open_or_compile(model, options.service.model, environment));
+    bundles.push_back(open_or_compile(model, options.service.model, environment, std::nullopt));
   server::Service service(bundles, options.models, options.service, environment.threads, environment.reporter);
   outlive_cut_files();
   catch_interrupts();

@@ -93,7 +93,8 @@ void add_shapes(CLI::App* command, std::vector<std::string>& shapes) {
 void add_images(CLI::App* command, ImageOptions& images) {
   command->add_option_function<std::string>(
       "--size,--image-size", [&images](const std::string& text) { images.size = parse_image_size(text); },
-      "Scale an image's shorter side to N, or both to HxW, before its middle is cut out (default: to fit)");
+      "Scale an image's shorter side to N, or both to HxW, before its middle is cut out (default: to fit). When a "
+      "vision-language model is compiled: the side to which it scales pictures");
   command->add_option("--mean", images.mean, "Taken from pixels of 0 to 1: one number, or R,G,B (default: 0)")
       ->delimiter(',')
       ->allow_extra_args(false)

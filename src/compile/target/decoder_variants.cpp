@@ -73,6 +73,7 @@ class VariantChooser {
   VariantChooser(ChipBuilder& chip, Reporter& reporter)
       : tuner_(chip.tuner),
         model_(chip.graphs.front()),
+        soc_(chip.soc),
         is_large_(Layers(model_).width >= kLargeWidth),
         reporter_(reporter) {}
 
@@ -93,9 +94,8 @@ class VariantChooser {
                               .verifies_drafts = call.verifies_drafts};
     const auto [latest, is_first] = latest_.try_emplace(call.tokens, usual_best(call));
     DecoderVariant start = latest->second;
-    start.blocks =
-        has_large_triangle(call) && htp::suits({.token_rows = start.token_rows, .blocks = 4}, model_, call.tokens) ? 4
-                                                                                                                   : 1;
+    const bool takes_blocks = htp::suits({.token_rows = start.token_rows, .blocks = 4}, model_, soc_, call.tokens);
+    start.blocks = has_large_triangle(call) && takes_blocks ? 4 : 1;
     start.slices = slices_.value_or(1);
     if (htp::is_short(call) && short_) std::tie(start.norm, start.rotary) = std::tie(short_->norm, short_->rotary);
 
@@ -130,7 +130,7 @@ class VariantChooser {
   // A trial of a large call or layer takes seconds, so those try only the choices that often matter.
   [[nodiscard]] bool is_worth_a_trial(const DecoderVariant& start, const DecoderVariant& changed,
                                       const CompiledGraph& call, bool is_first) const {
-    if (!fills_tiles(changed.token_rows, call.tokens) || !htp::suits(changed, model_, call.tokens)) return false;
+    if (!fills_tiles(changed.token_rows, call.tokens) || !htp::suits(changed, model_, soc_, call.tokens)) return false;
     const bool is_large_call = call.tokens >= kLargeCall;
     if (changed.blocks != start.blocks) return has_large_triangle(call);
     if (changed.slices != start.slices) return !slices_ && is_large_call && is_large_;
@@ -146,6 +146,7 @@ class VariantChooser {
 
   Tuner& tuner_;
   const Graph& model_;
+  const Soc& soc_;
   bool is_large_;
   Reporter& reporter_;
   std::map<int32_t, DecoderVariant> latest_;  // by tokens: each context starts from the last one's winner

@@ -149,6 +149,9 @@ std::vector<Graph> build_qwen3_vision(VisionParts& parts) {
   if (published.count("patch_size", 14) != builder.patch || published.count("merge_size", 2) != builder.merge)
     throw published.unsupported("patch_size", "use the patch_size and spatial_merge_size of the model's vision_config");
   const int64_t cell = builder.patch * builder.merge, side = parts.limits.side / cell;
+  if (parts.limits.side != 0 && side == 0)
+    throw UsageError(fmt::format("a token of this model covers {0}x{0} pixels", cell),
+                     "give a --size of at least that");
   const Settings size = published.section("size");
   const double own_most = published.positive("max_pixels", size.positive("longest_edge", 28 * 28 * 1280));
   const int64_t wanted = parts.limits.side != 0 ? side * side : std::min<int64_t>(kUsualRows, parts.limits.context / 2);

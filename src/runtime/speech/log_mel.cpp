@@ -8,7 +8,6 @@
 #include <numeric>
 #include <unsupported/Eigen/FFT>
 
-#include "base/error.h"
 #include "runtime/speech/recording.h"
 
 namespace hexcast {
@@ -48,10 +47,7 @@ LogMel::LogMel(int64_t bands, int64_t frames) : frames_(frames) {
 }
 
 Tensor LogMel::of(std::span<const float> samples, ThreadPool& threads) const {
-  constexpr float kLeastPower = 1e-10F, kDecades = 8, kLoudest = 100;
-  if (!std::ranges::all_of(samples, [](float sample) { return std::abs(sample) <= kLoudest; }))
-    throw Error("the recording has samples that are far beyond full scale, or no numbers",
-                "scale it to between -1 and 1");
+  constexpr float kLeastPower = 1e-10F, kDecades = 8;
   const int64_t last = frames_ * kHop - 1, count = std::ssize(bands_);
   std::vector<float> logs(frames_ * count, std::log10(kLeastPower));
   std::vector<Eigen::FFT<float>> transforms(threads.threads());
@@ -85,7 +81,8 @@ bool is_steady(const Tensor& log_mel, int64_t frames) {
   constexpr float kSwing = 3.F / 40;                        // 3 dB
   const std::span<const float> values = log_mel.as<float>();
   const int64_t bands = log_mel.columns(), width = bands / kGroups;
-  if (frames < 2 * (kStretch + kEdge)) return std::ranges::max(values) == std::ranges::min(values);
+  constexpr float kFaint = -0.25F;  // some 60 dB under ordinary speech
+  if (frames < 2 * (kStretch + kEdge)) return std::ranges::max(values) < kFaint;
   for (int64_t group = 0; group < kGroups; ++group) {
     std::vector<float> levels;
     for (int64_t first = kEdge; first + kStretch + kEdge <= frames; first += kStretch / 2) {

@@ -6,6 +6,7 @@
 
 #include "base/json.h"
 #include "bundle/layout.h"
+#include "runtime/speech/recording.h"
 #include "runtime/tensor/bundled_network.h"
 
 namespace hexcast {
@@ -44,9 +45,7 @@ SpeechModel::SpeechModel(const Settings& processor, Tokenizer text, std::unique_
 }
 
 SpeechModel SpeechModel::open(const Bundle& bundle, ModelOptions options, ThreadPool& threads, Reporter& reporter) {
-  if (!bundle.manifest().hears()) {
-    throw Error(fmt::format("{} is not a speech model", bundle.manifest().name), "use one such as openai/whisper-base");
-  }
+  if (!bundle.manifest().hears()) throw takes_no_recordings(bundle.manifest().name);
   ModelOptions for_decoder = options;
   if (options.device == Device::Hybrid) {
     options.device = Device::Htp;

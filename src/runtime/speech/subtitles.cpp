@@ -43,8 +43,9 @@ std::string format_segment(const Segment& segment, size_t index, TranscriptForma
 OrderedJson transcript_json(const Transcript& transcript) {
   const auto rounded = [](double number) { return std::round(1000 * number) / 1000; };
   OrderedJson segments = OrderedJson::array();
-  for (const auto& [start, end, text, source] : transcript.segments) {
+  for (const auto& [start, end, text, seek, source] : transcript.segments) {
     segments.push_back({{"id", segments.size()},
+                        {"seek", seek},
                         {"start", rounded(start)},
                         {"end", rounded(end)},
                         {"text", text},

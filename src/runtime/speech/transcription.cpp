@@ -54,7 +54,8 @@ void Transcription::close_window() {
   };
   const auto add = [&](size_t first, size_t end, size_t until) {
     Segment segment{transcript_.seconds + static_cast<double>(place_of(tokens[first])) / Recording::kRate,
-                    transcript_.seconds + static_cast<double>(until) / Recording::kRate, "", result};
+                    transcript_.seconds + static_cast<double>(until) / Recording::kRate, "", passed_ / LogMel::kHop,
+                    result};
     segment.source.tokens.assign(&tokens[first], tokens.data() + end);
     segment.text = spoken_text(segment.source.tokens, model_);
     if (without_margins(segment.text).empty() || segment.end <= segment.start) return;

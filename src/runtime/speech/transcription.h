@@ -9,6 +9,7 @@ struct Segment {
   double start = 0;  // in seconds
   double end = 0;
   std::string text;              // as the model wrote it, often after a space
+  int64_t seek = 0;              // the spectrogram's frame at which its window starts
   WindowDecoder::Result source;  // its window's figures, and its own tokens
 };
 

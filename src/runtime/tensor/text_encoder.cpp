@@ -10,6 +10,7 @@
 #include "base/error.h"
 #include "bundle/layout.h"
 #include "graph/rewrite/pack_texts.h"
+#include "runtime/speech/recording.h"
 #include "runtime/tensor/bundled_network.h"
 #include "runtime/tensor/signal_to_noise.h"
 #include "text/utf8.h"
@@ -23,6 +24,7 @@ constexpr size_t kBatchTokens = 512;
 size_t tokens_of(const Signature& size) { return size.inputs[0].shape[1]; }
 
 Tokenizer tokenizer_of_encoder(const Bundle& bundle) {
+  if (bundle.manifest().hears()) throw takes_recordings(bundle.manifest().name);
   if (bundle.component().is_decoder()) {
     throw Error(fmt::format("{} is a language model, which writes text", bundle.manifest().name),
                 "use it with run or chat; to embed text, give a model such as sentence-transformers/all-MiniLM-L6-v2");

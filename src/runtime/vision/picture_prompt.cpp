@@ -21,7 +21,8 @@ size_t occurrences(std::string_view text, std::string_view word) {
 
 Error takes_no_pictures(std::string_view model) {
   return {fmt::format("{} takes no pictures", model),
-          "leave them out, or use a vision-language model, such as HuggingFaceTB/SmolVLM-256M-Instruct"};
+          "leave them out, or use a vision-language model, such as HuggingFaceTB/SmolVLM-256M-Instruct, compiled with "
+          "its preprocessor_config.json and without --no-vision"};
 }
 
 std::unique_ptr<ImageProcessor> open_image_processor(const Bundle& bundle) {

@@ -63,8 +63,8 @@ class Inflater {
 };
 
 ApiError body_too_large() {
-  return {ApiError::kTooLarge, fmt::format("the body is over {} MiB", kMostBodyBytes >> 20), "send less",
-          "request_too_large"};
+  return {ApiError::kTooLarge, fmt::format("the body is over {} MiB", kMostBodyBytes >> 20),
+          "send less: scale pictures down, and compress or split a recording", "request_too_large"};
 }
 
 }  // namespace

@@ -74,7 +74,11 @@ def test_the_real_model_stays_near_the_float_one(readme, hexcast, smollm2, eval_
 
 def test_the_manuals_commands_have_the_options_that_it_gives_them(hexcast):
     options_of = functools.cache(lambda command: set(re.findall(r"--?[\w-]+", hexcast(command, "--help").stdout)))
-    lines = [line for page in PAGES for line in typed_lines(page, "sh|console") + re.findall(r"`([^`\n]+)`", page.read_text())]
+    lines = [
+        line
+        for page in PAGES
+        for line in typed_lines(page, "sh|console") + re.findall(r"`([^`\n]+)`", page.read_text())
+    ]
     commands = [shlex.split(line) for line in lines if re.match(r"hexcast \w", line)]
     assert len(commands) > 50
     for _, command, *words in commands:

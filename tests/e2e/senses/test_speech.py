@@ -141,6 +141,8 @@ def test_every_format_rate_and_layout_says_the_same(hexcast, real, sentence, sav
         "vorbis.ogg": encoded(at_rate(sentence, 44100), 44100, "OGG"),
         "note.opus": encoded(at_rate(sentence, 48000), 48000, "OGG", subtype="OPUS"),
         "misnamed.wav": encoded(sentence, voices.RATE, "MP3"),
+        "miswired.wav": encoded(np.stack([sentence, -sentence], 1), voices.RATE, "RF64"),
+        "tagged.flac": encoded(sentence, voices.RATE, "FLAC") + b"TAG".ljust(128),
     }
     # A program that writes to a pipe cannot fill in the sizes.
     files["piped.wav"] = files["mono.wav"][:4] + b"\xff" * 4 + files["mono.wav"][8:40] + b"\xff" * 4
@@ -151,6 +153,21 @@ def test_every_format_rate_and_layout_says_the_same(hexcast, real, sentence, sav
         assert result["duration"] == pytest.approx(len(sentence) / voices.RATE, abs=0.1), name
     with saved(files["vorbis.ogg"]).open("rb") as piped:
         assert "quarter past" in hexcast("transcribe", real, "-", stdin=piped).stdout
+
+
+def test_a_file_that_does_not_state_its_whole_length_is_read_to_the_end(hexcast, real, sentence, saved):
+    last = at_rate(voices.speak([STORY[3]]), 44100)
+    both = np.concatenate([at_rate(sentence, 44100), last])
+    files = {
+        f"joined.{kind}": encoded(sentence, voices.RATE, kind) + encoded(np.stack([last, last], 1), 44100, kind)
+        for kind in ("MP3", "OGG")
+    }
+    varying = encoded(both, 44100, "MP3", bitrate_mode="VARIABLE", compression_level=0.5)
+    files["no-xing.mp3"] = varying[varying.index(varying[:2], 150) :]
+    for name, content in files.items():
+        result = hexcast.json("transcribe", real, saved(content, name))
+        assert result["duration"] == pytest.approx(len(both) / 44100, abs=0.2), name
+        assert "quarter past" in result["text"] and words(result["text"])[-3:] == ["it", "will", "not"], name
 
 
 def test_a_long_recording_is_cut_and_timed_as_by_transformers(hexcast, whisper, real, saved):
@@ -186,7 +203,7 @@ def test_the_language_the_task_and_a_prompt_reach_the_model(hexcast, real, sente
 def test_silence_gives_no_text_and_keeps_the_time(hexcast, real, sentence, saved):
     noise = np.random.default_rng(0).normal(size=40 * voices.RATE)
     hum = 0.1 * np.sin(2 * np.pi * 50 * np.arange(5 * voices.RATE) / voices.RATE)
-    for samples in (0 * noise, 1e-4 * noise, 0.05 * noise, hum, np.zeros(1), 1e-3 * noise[:6000]):
+    for samples in (0 * noise, 1e-4 * noise, 0.05 * noise, hum, np.zeros(1), 1e-3 * noise[:6000], 3e-5 * noise[:7000]):
         result = hexcast("transcribe", real, saved(encoded(samples, voices.RATE, "WAV")))
         assert result.stdout == "" and "no speech" in result.stderr
     late = np.concatenate([1e-4 * noise[: 31 * voices.RATE], sentence, 1e-4 * noise])
@@ -194,11 +211,16 @@ def test_silence_gives_no_text_and_keeps_the_time(hexcast, real, sentence, saved
     assert 30 <= segment["start"] < 32 < segment["end"] < 37 and "quarter past" in segment["text"]
 
 
-def test_bad_recordings_get_one_error(hexcast, tiny_compiled, tiny_bundle, saved):
+def test_bad_recordings_get_one_error(hexcast, tiny, tiny_compiled, tiny_model, tiny_bundle, saved):
     bundle, samples = tiny_compiled(), tiny_speech.chirps(3)
     cases = [(b"", "is empty"), (b"Dear Sir, this is no sound.", "not a recording")]
     cases += [(encoded(samples[:0], 16000, "WAV"), "holds no sound"), (encoded(samples, 100, "WAV"), "at 100 Hz")]
-    for kind in ("WAV", "FLAC", "OGG", "MP3"):
+    wav = encoded(samples, 16000, "WAV")
+    cases += [
+        (encoded(samples, 16000, "AIFF"), "not a recording"),
+        (wav[:4] + b"$\0\0\0" + wav[8:40] + bytes(4) + wav[44:], "never finished"),
+    ]
+    for kind in ("WAV", "RF64", "FLAC", "OGG", "MP3"):
         whole = encoded(samples, 16000, kind)
         cases += [(whole[: len(whole) * 3 // 4], "cut off"), (whole[:30], "damaged")]
     flac = encoded(samples, 16000, "FLAC")
@@ -209,7 +231,11 @@ def test_bad_recordings_get_one_error(hexcast, tiny_compiled, tiny_bundle, saved
     assert "no numbers" in hexcast.error(
         "transcribe", bundle, saved(encoded(samples * np.nan, 16000, "WAV", subtype="FLOAT"))
     )
-    assert "is not a speech model" in hexcast.error("transcribe", tiny_bundle("llama"), saved(flac))
+    for other in (tiny_bundle("llama"), tiny_model("llama")):
+        assert "is not a speech model" in hexcast.error("transcribe", other, saved(flac))
+    for speech in (bundle, tiny):
+        assert "is a speech model" in hexcast.error("embed", speech, "Hello")
+    assert "is a speech model" in hexcast.error("deploy", bundle, "--to", saved(b"").with_name("app"))
     for command in (("run", "-p", "Hello"), ("chat",), ("bench",), ("export", "-o", saved(b"").with_suffix(".onnx"))):
         assert "is a speech model" in hexcast.error(command[0], bundle, *command[1:])
 
@@ -244,6 +270,7 @@ def test_the_openai_client_transcribes(hexcast, real, tiny_bundle, sentence, sav
             ({"timestamp_granularities": ["word"]}, "not supported"),
             ({"file": ("a.mp3", file[1][:-4000])}, "cut off"),
             ({"file": ("a.wav", b"")}, "is empty"),
+            ({"file": ("a.wav", encoded(sentence * 32767, voices.RATE, "WAV", subtype="FLOAT"))}, "full scale"),
             ({"temperature": 2}, "from 0 to 1"),
             ({"model": "tiny-llama"}, "names no speech model"),
         ]

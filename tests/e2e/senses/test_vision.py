@@ -1,6 +1,7 @@
 """Vision-language models, against transformers' models and processors."""
 
 import base64
+import io
 import json
 import shutil
 
@@ -143,12 +144,17 @@ def test_a_picture_as_people_save_it(hexcast, model, pictures, tmp_path, logits_
 def test_bad_pictures_get_one_error(hexcast, bundle, pictures, tmp_path):
     compiled = bundle("idefics3", "--soc", "SA8255")
     whole = pictures[0].read_bytes()
+    blank = io.BytesIO()
+    Image.new("L", (2000, 2000)).save(blank, "PNG")
     huge = whole[:16] + (20000).to_bytes(4, "big") * 2 + whole[24:]
     for content, cause in [
         (b"", "is empty"),
         (whole[:-200], "is damaged"),
         (b"words", "not an image"),
         (huge, "limit"),
+        (whole[:16] + (70000).to_bytes(4, "big") + whole[20:], "a side of 70000"),
+        (whole[:16] + (7000).to_bytes(4, "big") * 2 + b"\x10" + whole[25:], "limit of 33554432"),
+        (blank.getvalue()[:16] + (8).to_bytes(4, "big") * 2 + blank.getvalue()[24:], "is damaged"),
     ]:
         (tmp_path / "bad.png").write_bytes(content)
         message = hexcast.error("run", compiled, "--image", tmp_path / "bad.png", *GREEDY)

@@ -149,12 +149,15 @@ TEST_P(Npu, SkippingTheTriangleGivesTheSameLogits) {
     for (const int blocks : {2, 8}) {
       SCOPED_TRACE(fmt::format("{}, {} blocks", name, blocks));
       const htp::DecoderVariant variant{.token_rows = 16, .mask = htp::DecoderVariant::kSelectedMask, .blocks = blocks};
-      std::vector graphs{sized(kTokens, kTokens + kContext), sized(8, 0)};
+      ASSERT_EQ(htp::suits(variant, graph, soc, kTokens), soc.arch != 69);
+      if (soc.arch == 69) continue;
+      // The small call goes on after a row that overflows.
+      std::vector graphs{sized(kTokens, kTokens + kContext), sized(16, kTokens + kContext), sized(8, 0)};
       graphs[0].variant = variant.choices();
       EXPECT_LT(distance(open(soc, graphs, emulator(soc)).feed({text, text.size()}), expected), tolerance);
     }
   }
-  EXPECT_FALSE(htp::suits({.token_rows = 4, .blocks = 4}, graph, 16));
+  EXPECT_FALSE(htp::suits({.token_rows = 4, .blocks = 4}, graph, find_soc("SA8255"), 16));
 }
 
 TEST_P(Npu, AnyMixOfCallsAndRollBacksKeepsTheCacheRight) {
@@ -219,8 +222,8 @@ TEST_P(Npu, ATreeOfDraftsGivesTheLogitsOfPlainDecoding) {
 }
 
 TEST(Variants, AnMlpIsNeverCutIntoSlicesThatQnnGetsWrong) {
-  EXPECT_TRUE(htp::suits({.slices = 2}, model_with({}), 8));
-  EXPECT_FALSE(htp::suits({.slices = 4}, model_with({}), 8));
+  EXPECT_TRUE(htp::suits({.slices = 2}, model_with({}), find_soc("SA8255"), 8));
+  EXPECT_FALSE(htp::suits({.slices = 4}, model_with({}), find_soc("SA8255"), 8));
   EXPECT_THAT(refusal([] { plan_graphs(cpu::make_graph({.mlp_width = 32}), find_soc("SM8650"), {64, 16}); }),
               HasSubstr("only 32 channels"));
 }

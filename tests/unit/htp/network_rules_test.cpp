@@ -51,7 +51,11 @@ TEST(NetworkRules, EveryVariantIsAnotherGraphOfTheSameFunction) {
   for (const TensorVariant& variant : neighbours(TensorVariant())) {
     const Graph formed = in_variant(graph, variant);
     expect_same_function(graph, formed);
-    EXPECT_EQ(formed.nodes().size() == plain, variant.linear != TensorVariant::kConvLinear);
+    // The other choices need longer inputs, or change no node.
+    const bool is_rewritten = variant.heads != TensorVariant::kBatchedHeads ||
+                              variant.blend != TensorVariant::kBlendedProbabilities ||
+                              variant.stem != TensorVariant::kPlainStem;
+    EXPECT_EQ(formed.nodes().size() != plain, is_rewritten);
   }
   expect_same_function(graph, in_variant(graph, TensorVariant().usual_best()));
 }

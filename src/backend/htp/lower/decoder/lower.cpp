@@ -151,17 +151,17 @@ TensorId project_product(Lowering& lowering, const Node& node, TensorId a, Tenso
   return output;
 }
 
-bool suits(const DecoderVariant& variant, const Graph& graph, int32_t tokens) {
+bool suits(const DecoderVariant& variant, const Graph& graph, const Soc& soc, int32_t tokens) {
   // QNN computes an MLP of 32 channels or fewer wrongly.
   constexpr int64_t kSliceStep = 64;
   const auto can_be_sliced = [&](const Node& node) {
     return node.op != Op::GatedMlp || variant.slices == 1 ||
            graph.width(node.inputs[mlp::Down]) % (kSliceStep * variant.slices) == 0;
   };
-  // On v69 it gets attention wrong if a block is part of a tile of scores.
+  // A block is whole tiles of scores. On v69 QNN gets attention wrong even with some of those.
   constexpr int32_t kBlockStep = 32;
   const bool has_whole_blocks =
-      variant.blocks == 1 || (tokens % (kBlockStep * variant.blocks) == 0 && mutual_rows(graph) == 0);
+      variant.blocks == 1 || (soc.arch != 69 && tokens % (kBlockStep * variant.blocks) == 0 && mutual_rows(graph) == 0);
   return tokens % variant.token_rows == 0 && variant.token_rows % variant.blocks == 0 && has_whole_blocks &&
          std::ranges::all_of(graph.nodes(), can_be_sliced);
 }
@@ -169,7 +169,7 @@ bool suits(const DecoderVariant& variant, const Graph& graph, int32_t tokens) {
 NpuGraph lower(const Graph& graph, const Soc& soc, const CompiledGraph& wanted) {
   const Layers parts(graph);
   Lowering lowering{graph, parts, soc, DecoderVariant::from(wanted.variant), wanted.tokens, past_cells(wanted)};
-  if (!suits(lowering.variant, graph, wanted.tokens) || wanted.shards > parts.count()) {
+  if (!suits(lowering.variant, graph, soc, wanted.tokens) || wanted.shards > parts.count()) {
     throw Error(fmt::format("the graph {} does not suit the model", wanted.name), "compile the model again");
   }
   if (is_head(wanted)) {

@@ -20,8 +20,8 @@ inline bool is_head(const CompiledGraph& graph) { return graph.context == 0; }
 // The first of a shard's layers; shards differ in size by at most one.
 inline int first_layer(int shard, int shards, int layers) { return (shard * layers + shards - 1) / shards; }
 
-// Whether the variant's sizes divide the model's and the call's.
-bool suits(const DecoderVariant& variant, const Graph& graph, int32_t tokens);
+// Whether the variant's sizes divide the model's and the call's, and the chip computes it rightly.
+bool suits(const DecoderVariant& variant, const Graph& graph, const Soc& soc, int32_t tokens);
 
 // Writes part of a calibrated graph in the NPU's ops. `wanted` gives the name, sizes, shard and variant; the result's
 // description has the ports too.
