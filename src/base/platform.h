@@ -46,6 +46,8 @@ std::string library_file_name(std::string_view stem);
 std::string program_file_name(std::string_view stem);
 // The file that holds this code: the program, or libhexcast inside another.
 fs::path module_path();
+// The loaded library whose symbol of this name every later library would bind to; empty if there is none.
+fs::path library_that_exports(const char* symbol);
 
 // Exact in any process. On Windows, fs::path's own conversions are UTF-8 only in hexcast's programs.
 inline fs::path path_from_utf8(std::string_view text) { return std::u8string(text.begin(), text.end()); }

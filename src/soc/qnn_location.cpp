@@ -47,6 +47,13 @@ std::vector<fs::path> installed_places() {
 
 std::vector<QnnLocation> find_qnn(const fs::path& flag, Reporter* reporter) {
   using enum QnnLocation::Source;
+  // ONNX Runtime loads its copy for all to see. A second would register its ops there again, and abort the process.
+  const fs::path loaded = library_that_exports("QnnInterface_getProviders");
+  if (const auto folder = loaded.filename() == backend_name() ? library_folder(loaded.parent_path()) : std::nullopt) {
+    if (flag.empty() || library_folder(flag) == folder) return {{*folder, flag.empty() ? Installed : Flag}};
+    throw Error(fmt::format("this process has already loaded the QNN in {}, and cannot hold a second", folder->string()),
+                "name that one, or none");
+  }
   if (!flag.empty()) {
     if (const auto folder = library_folder(flag)) return {{*folder, Flag}};
     throw Error(fmt::format("there is no {} for this machine in {}", backend_name(), flag.string()),

@@ -128,7 +128,7 @@ def test_another_chip_a_newer_qnn_and_the_cpu_are_refused(hexcast, compiled, giv
 
 
 def test_the_emulator_cannot_load_shared_weights(hexcast, tiny_bundle):
-    binary = next((tiny_bundle("llama", "--soc", "SA8255") / "htp" / "SA8255").glob("head*.bin"))
+    binary = next((tiny_bundle("llama", "--soc", "SA8255") / "htp" / "SA8255").glob("layers*.bin"))
     assert hexcast.json("inspect", binary)["binaries"][0]["shared_weights"]
     assert "share their weights, which the emulator cannot load" in hexcast.error("bench", binary)
 

@@ -8,6 +8,7 @@ import random
 import re
 import shutil
 import subprocess
+import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -479,3 +480,14 @@ def test_tools_are_described_as_the_server_does_where_the_template_knows_none(he
         answer = model.generate(max_tokens=0, template_variables=json.dumps({"tools": tools}))
         with_tools, without = (server.chat(QUESTION, tools=each).usage.prompt_tokens for each in (tools, []))
         assert answer.prompt_tokens == with_tools > without
+
+
+def test_it_shares_the_qnn_that_onnx_runtime_has_loaded(hexcast, bundle):
+    program = f"""
+import ctypes, pathlib, c_api, onnxruntime_qnn
+ctypes.CDLL(onnxruntime_qnn.get_qnn_htp_path(), ctypes.RTLD_GLOBAL)
+with c_api.Model(c_api.load(pathlib.Path({str(hexcast.path.with_name("libhexcast.so"))!r})), {str(bundle)!r}, device="htp") as model:
+    model.add("user", "Hello")
+    assert model.generate().tokens
+"""
+    subprocess.run([sys.executable, "-c", program], cwd=REPOSITORY / "tests/e2e", check=True)

@@ -49,7 +49,8 @@ def readme(tmp_path_factory):
         if (command := line.split()[1]) == "serve":
             said[command] = served_answer(line, **shell)
             continue
-        done = subprocess.run(line, input="Say hello.\n", capture_output=True, timeout=1800, **shell)
+        typed = "Say hello.\n" if command == "chat" else ""
+        done = subprocess.run(line, input=typed, capture_output=True, timeout=1800, **shell)
         assert done.returncode == 0, f"{line}\n{done.stderr}"
         said[command] = done.stdout
     return folder, said

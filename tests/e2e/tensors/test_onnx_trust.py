@@ -297,7 +297,9 @@ def test_weights_that_8_bits_would_spoil_get_more(hexcast, tmp_path, soc):
     compiled = Compiled(
         hexcast, tmp_path, {"y": step("MatMul", "x", weights)}, feeds[0], *samples(tmp_path, *feeds[1:]), soc=soc
     )
-    assert compiled.target["npu_share"] == 1 and compiled.snr(feeds[0]) > 35 and compiled.snr(feeds[0], "cpu") > 90
+    assert compiled.target["npu_share"] == 1 and compiled.snr(feeds[0]) > 35
+    # The CPU's integer kernels hold a row's weights in 16 bits, where 8 would leave some 12 dB.
+    assert compiled.snr(feeds[0], "cpu") > 55
 
 
 @pytest.mark.parametrize("device", ["cpu", "sim", "htp"])

@@ -40,6 +40,12 @@ std::string program_file_name(std::string_view stem) { return std::string(stem);
 
 fs::path module_path() { return own_library.empty() ? executable_path() : own_library; }
 
+fs::path library_that_exports(const char* symbol) {
+  Dl_info found{};
+  const void* address = ::dlsym(RTLD_DEFAULT, symbol);
+  return address != nullptr && ::dladdr(address, &found) != 0 ? found.dli_fname : "";
+}
+
 std::optional<std::string> get_variable(const char* name) {
   const char* value = std::getenv(name);
   return value != nullptr ? std::optional<std::string>(value) : std::nullopt;

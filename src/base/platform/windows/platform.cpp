@@ -41,6 +41,9 @@ void* SharedLibrary::address_of(const char* symbol) const {
   return is_loaded() ? reinterpret_cast<void*>(::GetProcAddress(static_cast<HMODULE>(handle_), symbol)) : nullptr;
 }
 
+// Each DLL names the others that it imports from.
+fs::path library_that_exports(const char* /*symbol*/) { return {}; }
+
 std::string library_file_name(std::string_view stem) { return std::string(stem) + ".dll"; }
 
 std::string program_file_name(std::string_view stem) { return std::string(stem) + ".exe"; }
