@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "bundle/layout.h"
 #include "graph/layers.h"
+#include "quantize/weights/grid.h"
 
 namespace hexcast {
 namespace {
@@ -74,8 +75,9 @@ void check_options(const CompileOptions& options, const std::vector<const Soc*>&
 }
 
 Component component_for(const Checkpoint& checkpoint, const CompileOptions& options) {
-  Component component{.name = "decoder",
-                      .recipe = options.recipe.value_or(checkpoint.parameters < kParametersFor4Bits ? k16a8w : k16a4w)};
+  const bool suits_4_bits = checkpoint.parameters >= kParametersFor4Bits ||
+                            (!checkpoint.graph.nodes().empty() && layers_lie_on_grid(checkpoint.graph));
+  Component component{.name = "decoder", .recipe = options.recipe.value_or(suits_4_bits ? k16a4w : k16a8w)};
   component.context = options.context != 0 ? options.context
                                            : std::min(checkpoint.sees ? kDefaultContextIfItSees : kDefaultContext,
                                                       checkpoint.max_context);

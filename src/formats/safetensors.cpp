@@ -129,7 +129,7 @@ Tensor load(const Stored& stored, DType dtype, const std::shared_ptr<const Mappe
 
 }  // namespace
 
-TensorMap read_safetensors(const fs::path& path, ForeignTypes* foreign) {
+TensorMap read_safetensors(const fs::path& path, ForeignTypes* foreign, TensorMap* quantized) {
   const auto file = std::make_shared<const MappedFile>(path);
   const std::string_view text = header_of(*file, path);
   const Json header = parse_json(text, "the header of " + path.string());
@@ -150,6 +150,8 @@ TensorMap read_safetensors(const fs::path& path, ForeignTypes* foreign) {
       tensors.emplace(stored.name, load(stored, packed ? DType::I4 : *dtype, file, path));
     } else if (foreign != nullptr) {
       foreign->emplace(stored.name, stored.type);
+      if (quantized != nullptr && (stored.type == "F8_E4M3" || stored.type == "I64"))
+        quantized->emplace(stored.name, load(stored, stored.type == "I64" ? DType::I64 : DType::U8, file, path));
     } else if (std::ranges::count(kIndexTypes, stored.type, name_of) != 0) {
       tensors.emplace(stored.name, load(stored, find_dtype(stored.type), file, path));
     } else {

@@ -15,8 +15,9 @@ using TensorMap = std::map<std::string, Tensor, std::less<>>;
 using ForeignTypes = std::map<std::string, std::string, std::less<>>;
 
 // Maps the file and checks its header: a cut-off file or a tensor that does not fit is an Error that names both.
-// So is a tensor of a type that we lack, unless there is a `foreign` to list it in.
-TensorMap read_safetensors(const fs::path& path, ForeignTypes* foreign = nullptr);
+// So is a tensor of a type that we lack, unless there is a `foreign` to list it in. Of those, `quantized` gets the
+// ones that quantized checkpoints use: F8_E4M3 as its bits in U8, and I64.
+TensorMap read_safetensors(const fs::path& path, ForeignTypes* foreign = nullptr, TensorMap* quantized = nullptr);
 
 // Writes tensors one at a time, so that only one need be in memory. The format has no 4-bit integers:
 // an I4 tensor is stored as U8 of half the width, marked in the metadata, and read back as I4.

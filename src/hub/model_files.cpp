@@ -75,9 +75,18 @@ bool FolderFiles::has(const std::string& name) const {
   return fs::symlink_status(folder_ / name, ignored).type() != fs::file_type::not_found;
 }
 
+std::vector<std::string> FolderFiles::names() const {
+  std::vector<std::string> all;
+  for (const fs::directory_entry& entry : fs::recursive_directory_iterator(folder_)) {
+    if (!entry.is_directory()) all.push_back(entry.path().lexically_relative(folder_).generic_string());
+  }
+  std::ranges::sort(all);
+  return all;
+}
+
 bool names_hub_model(const std::string& model) {
   std::error_code ignored;
-  return !fs::exists(model, ignored) && is_hub_id(model) && !named_like_a_file(model);
+  return !fs::exists(model, ignored) && is_hub_id(model.substr(0, model.find(':'))) && !named_like_a_file(model);
 }
 
 std::unique_ptr<ModelFiles> open_model_files(const std::string& model, Reporter& reporter,

@@ -3,6 +3,7 @@
 #include <memory>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "base/files.h"
 #include "base/progress.h"
@@ -26,6 +27,8 @@ class ModelFiles {
 
   [[nodiscard]] const Identity& identity() const { return identity_; }
   [[nodiscard]] virtual bool has(const std::string& name) const = 0;
+  // All that it has, in order.
+  [[nodiscard]] virtual std::vector<std::string> names() const = 0;
   // A file that the model lacks, or a name that leads out of its folder, is an Error.
   void require(const std::string& name) const;
   // Where a required file lies on this machine, after a download if need be.
@@ -35,7 +38,7 @@ class ModelFiles {
   // The same, but empty if there is no such file.
   Settings settings_if_any(const std::string& name);
   // The file's name in messages.
-  [[nodiscard]] std::string describe(const std::string& name) const;
+  [[nodiscard]] virtual std::string describe(const std::string& name) const;
   // Says that all that was wanted has been fetched.
   virtual void finish(Fetched /*what*/) {}
   // What to do about a file that is not there.
@@ -53,6 +56,7 @@ class FolderFiles : public ModelFiles {
       : ModelFiles(std::move(identity)), folder_(std::move(folder)), remedy_(std::move(remedy_for_missing)) {}
 
   [[nodiscard]] bool has(const std::string& name) const override;
+  [[nodiscard]] std::vector<std::string> names() const override;
   [[nodiscard]] std::string remedy_for_missing() const override { return remedy_; }
 
  private:
@@ -62,7 +66,7 @@ class FolderFiles : public ModelFiles {
   std::string remedy_;
 };
 
-// Whether it has the form of a hub id, and is neither a path that exists nor a mistyped one.
+// Whether it has the form of a hub id, perhaps with a tag as in OWNER/NAME:Q8_0, and is neither a path that exists nor a mistyped one.
 bool names_hub_model(const std::string& model);
 
 // A folder of that name if there is one, or else a model on the hub.

@@ -15,6 +15,7 @@
 #include "models/torch/meta_weights.h"
 #include "models/torch/torch_design.h"
 #include "models/vision/vision_tower.h"
+#include "models/gguf/gguf_choice.h"
 
 namespace hexcast {
 namespace {
@@ -39,7 +40,6 @@ class Importer {
 
   Checkpoint run() {
     if (place_.kind == FileKind::Gguf) return from_gguf();
-    refuse_adapter(files());
     const bool is_described = place_.file.empty() && source_.params.empty() && files().has("config.json");
     const bool has_other_sizes = !source_.params.empty() || !source_.like.empty() || files().has("params.json");
     return is_described || (place_.file.empty() && !has_other_sizes) ? from_hugging_face() : from_loose_weights();
@@ -55,6 +55,7 @@ class Importer {
     checkpoint_.sees = sees;
     outline(design, source_.text_source() == source_.model);
     SavedWeights saved = read_weight_files(files());
+    spare_ = saved.spare;
     if (sees || source_.text_only)
       std::erase_if(saved.tensors, [](const auto& each) { return is_vision_tensor(each.first); });
     WeightSet weights(files().identity().location, std::move(saved.tensors), std::move(saved.foreign));
@@ -81,7 +82,7 @@ class Importer {
       throw UsageError(fmt::format("{} is a GGUF file, which gives its own sizes", source_.model),
                        "leave out --params");
     }
-    const std::vector<GgufFile> parts = open_gguf_parts(files().fetch(place_.file));
+    const std::vector<GgufFile> parts = fetch_gguf_parts(files(), place_.file);
     const Settings& metadata = parts.front().metadata();
     check_gguf_architecture(metadata);
     WeightSet weights = read_gguf_weights(parts);
@@ -95,7 +96,7 @@ class Importer {
   // All but the weights.
   void outline(const Design& design, bool tokenizer_is_its_own) {
     checkpoint_.name = files().identity().name;
-    checkpoint_.hub_id = source_.has_companions() ? "" : files().identity().hub_id;
+    checkpoint_.hub_id = source_.has_companions() ? "" : files().identity().hub_id + place_.tag;
     checkpoint_.hub_commit = source_.has_companions() ? "" : files().identity().hub_commit;
     checkpoint_.context_reason = design.config.context_reason;
     checkpoint_.family = design.config.family;
@@ -118,7 +119,8 @@ class Importer {
 
   // Tensors left over often mean that the config describes a smaller model than the weights do.
   void judge_unused(const Design& design, const WeightSet& weights) const {
-    const std::vector<std::string> unused = unused_weights(weights, design.names);
+    std::vector<std::string> unused = unused_weights(weights, design.names);
+    std::erase_if(unused, [&](const std::string& name) { return spare_.contains(name); });
     if (unused.empty()) return;
     const auto in_layer =
         std::ranges::find_if(unused, [&](const std::string& name) { return name.starts_with(design.names.layers); });
@@ -163,6 +165,7 @@ class Importer {
   const OutlineCheck& check_;
   ModelPlace place_;
   Checkpoint checkpoint_;
+  std::set<std::string> spare_;
 };
 
 }  // namespace

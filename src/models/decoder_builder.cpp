@@ -42,29 +42,33 @@ int64_t adjacent_place(int64_t row, int64_t head_size, int64_t turned) {
   return inner >= turned ? row : row - inner + 2 * (inner % (turned / 2)) + inner / (turned / 2);
 }
 
-// Moves adjacent rotary pairs apart: rows of a matrix, or elements of a bias or a gain.
+// Takes each row of a matrix, or each element of a bias or a gain, from the place that `origin` gives, times its factor.
+template <class Origin>
+Tensor rearranged(const Tensor& tensor, Origin origin) {
+  const bool is_vector = tensor.shape().size() == 1;
+  const Tensor rows = is_vector ? Tensor(DType::F32, {tensor.size(), 1}, tensor.to_floats()) : tensor;
+  const Tensor moved = Tensor::derived(rows.shape(), rows, [origin](const Tensor& source, int64_t row, float* out) {
+    const auto [place, factor] = origin(row);
+    source.read_row(place, out);
+    if (factor != 1) scale(out, source.columns(), factor);
+  });
+  return is_vector ? Tensor(DType::F32, tensor.shape(), moved.to_floats()) : moved;
+}
+
+// Moves adjacent rotary pairs apart.
 Tensor part_pairs(const Tensor& tensor, int64_t head_size, int64_t turned) {
-  if (tensor.shape().size() > 1) {
-    return Tensor::derived(tensor.shape(), tensor, [=](const Tensor& source, int64_t row, float* out) {
-      source.read_row(adjacent_place(row, head_size, turned), out);
-    });
-  }
-  const std::vector<float> saved = tensor.to_floats();
-  std::vector<float> parted(saved.size());
-  for (int64_t i = 0; i < tensor.size(); ++i) parted[i] = saved[adjacent_place(i, head_size, turned)];
-  return {DType::F32, tensor.shape(), std::move(parted)};
+  return rearranged(tensor, [=](int64_t row) { return std::pair(adjacent_place(row, head_size, turned), 1.0); });
 }
 
 // Where only the first `turned` rows of each head turn, moves their pairs half a head apart and scales them.
 // The other rows fill the gaps, as pairs that stand still.
-Tensor spread_pairs(const Tensor& matrix, int64_t head_size, int64_t turned, double factor) {
-  return Tensor::derived(matrix.shape(), matrix, [=](const Tensor& source, int64_t row, float* out) {
+Tensor spread_pairs(const Tensor& tensor, int64_t head_size, int64_t turned, double factor) {
+  return rearranged(tensor, [=](int64_t row) {
     const int64_t head_start = row - row % head_size;
     const int64_t pair = row % (head_size / 2);
     const int64_t side = row % head_size / (head_size / 2);
-    if (pair >= turned / 2) return source.read_row(head_start + turned + 2 * (pair - turned / 2) + side, out);
-    source.read_row(head_start + side * turned / 2 + pair, out);
-    scale(out, source.columns(), factor);
+    return pair >= turned / 2 ? std::pair(head_start + turned + 2 * (pair - turned / 2) + side, 1.0)
+                              : std::pair(head_start + side * turned / 2 + pair, factor);
   });
 }
 
@@ -120,37 +124,41 @@ class DecoderBuilder {
     const bool windowed = marked(config_.windowed, layer);
     std::vector<ValueId> in(InputCount, kAbsent);
     in[X] = x;
-    auto [q, k, v] = projections<3>(layer, names_.qkv, {names_.q, names_.k, names_.v}, {q_width, kv_width, kv_width});
-    for (Part* part : {&q, &k}) part->values = in_rotary_order(part->values);
+    auto [q, k, v] = projections<3>(layer, config_.fused_qkv ? names_.qkv : "", {names_.q, names_.k, names_.v}, {q_width, kv_width, kv_width});
+    const Rope& rope = windowed && config_.windowed_rope ? *config_.windowed_rope : config_.rope;
+    const bool turns = !marked(config_.without_rope, layer);
+    const bool turns_a_part = turns && rope.rotary_dims_of(size) != size;
+    // A norm would undo a factor that comes before it.
+    const auto in_rotary_order = [&](Tensor tensor, bool is_normed) {
+      if (config_.adjacent_pairs) tensor = part_pairs(tensor, size, rope.rotary_dims_of(size));
+      return turns_a_part ? spread_pairs(tensor, size, rope.rotary_dims, is_normed ? 1 : rope.attention_factor) : tensor;
+    };
+    const auto rotary_bias = [&](std::string_view part, int64_t width) {
+      const std::string saved = fmt::format("{}.bias", in_layer(layer, part));
+      return graph_.add_constant(saved, {in_rotary_order(weights_.take(saved, {width}), config_.qk_norm)});
+    };
+    const auto rotary_gain = [&](std::string_view part) {
+      const std::string saved = in_layer(layer, part);
+      return graph_.add_constant(weight_name(saved), {in_rotary_order(gain_values(saved, size, 1), false)});
+    };
+    for (Part* part : {&q, &k}) part->values = in_rotary_order(part->values, config_.qk_norm);
 
     double score_scale = config_.score_scale.value_or(1 / std::sqrt(static_cast<double>(size)));
-    if (!marked(config_.without_rope, layer)) {
-      in[Angles] = windowed ? windowed_angles_ : angles_;
-      const Rope& rope = windowed && config_.windowed_rope ? *config_.windowed_rope : config_.rope;
-      if (rope.rotary_dims_of(size) == size) {
-        score_scale *= rope.attention_factor * rope.attention_factor;
-      } else if (config_.qkv_bias || config_.qk_norm) {
-        throw Error("the model turns only a part of each head, and has biases or norms on its queries and keys too",
-                    "use a model that turns the whole of each head");
-      } else {
-        for (Part* part : {&q, &k}) {
-          part->values = spread_pairs(part->values, size, rope.rotary_dims, rope.attention_factor);
-        }
-      }
-    }
+    if (turns) in[Angles] = windowed ? windowed_angles_ : angles_;
+    if (turns && !turns_a_part) score_scale *= rope.attention_factor * rope.attention_factor;
     in[Q] = constant(q);
     in[K] = constant(k);
     in[V] = constant(v);
     in[Out] = weight(in_layer(layer, names_.out), {config_.width, q_width}, writer_scale());
     if (config_.qkv_bias) {
-      in[QBias] = rotary_bias(in_layer(layer, names_.q), q_width);
-      in[KBias] = rotary_bias(in_layer(layer, names_.k), kv_width);
+      in[QBias] = rotary_bias(names_.q, q_width);
+      in[KBias] = rotary_bias(names_.k, kv_width);
       in[VBias] = bias(in_layer(layer, names_.v), kv_width);
     }
     if (config_.out_bias) in[OutBias] = bias(in_layer(layer, names_.out), config_.width, writer_scale());
     if (config_.qk_norm) {
-      in[QGain] = rotary_gain(in_layer(layer, names_.q_norm));
-      in[KGain] = rotary_gain(in_layer(layer, names_.k_norm));
+      in[QGain] = rotary_gain(names_.q_norm);
+      in[KGain] = rotary_gain(names_.k_norm);
     }
     Attributes attributes{{"heads", static_cast<double>(config_.heads)},
                           {"kv_heads", static_cast<double>(config_.kv_heads)},
@@ -187,7 +195,7 @@ class DecoderBuilder {
 
   ValueId gated_mlp(std::string name, int64_t layer, ValueId x) {
     const int64_t inner = config_.mlp_width;
-    const auto [gate, up] = projections<2>(layer, names_.gate_up, {names_.gate, names_.up}, {inner, inner});
+    const auto [gate, up] = projections<2>(layer, config_.fused_mlp ? names_.gate_up : "", {names_.gate, names_.up}, {inner, inner});
     std::vector in{x, constant(gate), constant(up)};
     in.push_back(weight(in_layer(layer, names_.down), {config_.width, inner}, writer_scale()));
     Attributes attributes;
@@ -231,11 +239,11 @@ class DecoderBuilder {
     return result;
   }
 
-  // Matrices that read the same input, which a checkpoint may hold as `fused`.
+  // Matrices that read the same input, which a checkpoint holds as `fused` unless that is empty.
   template <size_t N>
   std::array<Part, N> projections(int64_t layer, std::string_view fused, const std::array<std::string_view, N>& parts,
                                   const std::array<int64_t, N>& rows) {
-    if (config_.fused_projections) return fused_parts(layer, fused, rows);
+    if (!fused.empty()) return fused_parts(layer, fused, rows);
     std::array<Part, N> result;
     for (size_t i = 0; i < N; ++i) {
       result[i].name = weight_name(in_layer(layer, parts[i]));
@@ -273,18 +281,6 @@ class DecoderBuilder {
   }
   ValueId gain(std::string_view part, int64_t size, double factor) {
     return graph_.add_constant(weight_name(part), {gain_values(part, size, factor)});
-  }
-
-  [[nodiscard]] Tensor in_rotary_order(const Tensor& tensor) const {
-    const int64_t size = config_.head_size;
-    return config_.adjacent_pairs ? part_pairs(tensor, size, config_.rope.rotary_dims_of(size)) : tensor;
-  }
-  ValueId rotary_bias(std::string_view part, int64_t size) {
-    const std::string name = fmt::format("{}.bias", part);
-    return graph_.add_constant(name, {in_rotary_order(weights_.take(name, {size}))});
-  }
-  ValueId rotary_gain(std::string_view part) {
-    return graph_.add_constant(weight_name(part), {in_rotary_order(gain_values(part, config_.head_size, 1))});
   }
 
   const DecoderConfig& config_;

@@ -31,7 +31,8 @@ struct DecoderConfig {
   bool out_bias = false;
   bool qk_norm = false;
   bool tied_head = false;
-  bool fused_projections = false;  // Q, K and V are saved as one matrix, and so are the gate and up
+  bool fused_qkv = false;  // Q, K and V are saved as one matrix
+  bool fused_mlp = false;  // the gate and up are
   bool adjacent_pairs = false;     // a rotary pair is two rows in a row, not half the turned columns apart
   bool post_norms = false;         // each branch is normed again before it is added
   float gain_offset = 0;           // added to every norm's saved gain
@@ -71,7 +72,7 @@ struct TensorNames {
   std::string_view embedding, norm, head, layers;
   std::string_view attention_norm, q, k, v, out, q_norm, k_norm;
   std::string_view mlp_norm, gate, up, down;
-  std::string_view qkv, gate_up;                        // with fused_projections
+  std::string_view qkv, gate_up;                        // with fused_qkv, fused_mlp
   std::string_view attention_post_norm, mlp_post_norm;  // with post_norms
   std::string_view conv_in, conv, conv_out;             // in a convolved layer, whose norm is attention_norm
 };

@@ -9,16 +9,27 @@
 #include "models/huggingface/weight_files.h"
 #include "models/text_import.h"
 #include "text/tokenizer/tokenizer.h"
+#include "models/gguf/gguf_choice.h"
+#include "models/huggingface/lora_adapter.h"
+#include "text/utf8.h"
 
 namespace hexcast {
 namespace {
 
 fs::path folder_of(const fs::path& file) { return file.has_parent_path() ? file.parent_path() : "."; }
 
+// transformers would apply it, but the weights may have it merged in already.
+void refuse_adapter_beside_weights(const ModelFiles& files) {
+  if (!has_adapter(files)) return;
+  throw Error(fmt::format("{} holds both weights and an adapter, such as {}", files.identity().location, kAdapterConfig),
+              "move the adapter's files to a folder of their own, and give that or the weights");
+}
+
 ModelPlace place_of_file(const fs::path& file, FileKind kind) {
   const ModelFiles::Identity identity{.name = model_name(file.string()), .location = folder_of(file).string()};
-  return {std::make_unique<FolderFiles>(identity, folder_of(file), "put all of the model's files in one folder"),
-          file.filename().string(), kind};
+  auto files = std::make_unique<FolderFiles>(identity, folder_of(file), "put all of the model's files in one folder");
+  if (kind != FileKind::Gguf) refuse_adapter_beside_weights(*files);
+  return {std::move(files), file.filename().string(), kind};
 }
 
 std::vector<std::string> model_files_in(const fs::path& folder) {
@@ -45,7 +56,7 @@ std::string tokenizer_in(const ModelFiles& files) {
 FoundText read_text_at(const ModelPlace& place, Reporter& reporter) {
   ModelFiles& files = *place.files;
   if (place.kind == FileKind::Gguf) {
-    const GgufFile first = open_gguf_parts(files.fetch(place.file)).front();
+    const GgufFile first = fetch_gguf_parts(files, place.file).front();
     return {read_gguf_text(first, reporter), "the tokenizer in " + first.path().string()};
   }
   const std::string name = tokenizer_in(files);
@@ -83,7 +94,7 @@ void borrow_chat_settings(const ModelPlace& place, FoundText& found, Reporter& r
   TextAssets& assets = found.text.assets;
   const Tokenizer tokenizer(assets.tokenizer_json, found.source);
   if (place.kind == FileKind::Gguf) {
-    add_chat_settings(open_gguf_parts(place.files->fetch(place.file)).front(), tokenizer, assets);
+    add_chat_settings(fetch_gguf_parts(*place.files, place.file).front(), tokenizer, assets);
   } else {
     add_chat_settings(*place.files, tokenizer, assets, reporter);
   }
@@ -98,6 +109,7 @@ void borrow_chat_settings(const ModelPlace& place, FoundText& found, Reporter& r
 std::string model_name(const std::string& model) {
   fs::path path = (fs::absolute(model) / "").lexically_normal().parent_path();
   std::error_code ignored;
+  if (names_hub_model(model)) return text::replace_all(model.substr(model.find('/') + 1), ":", "-");
   if (!fs::is_regular_file(model, ignored)) return path.filename().string();
   const std::string stem = path.stem().string();
   const bool says_nothing = stem.starts_with("consolidated") || stem.starts_with("pytorch_model") || stem == "model";
@@ -112,8 +124,16 @@ ModelPlace find_model(const std::string& model, Reporter& reporter, const std::s
   refuse_compiled(model);
   const FileKind kind = kind_of(model);
   if (kind == FileKind::Gguf || kind == FileKind::Torch) return place_of_file(model, kind);
-  std::unique_ptr<ModelFiles> files = open_model_files(model, reporter, hub_commit);
-  if (has_usual_weights(*files) || !files->identity().hub_id.empty()) return {std::move(files)};
+  const size_t colon = names_hub_model(model) ? std::min(model.find(':'), model.size()) : model.size();
+  std::unique_ptr<ModelFiles> files = open_model_files(model.substr(0, colon), reporter, hub_commit);
+  const bool has_weights = has_usual_weights(*files), is_on_hub = !files->identity().hub_id.empty();
+  if (colon < model.size() || (is_on_hub && !has_weights && !has_adapter(*files) && has_gguf(*files))) {
+    std::string file = pick_gguf(*files, model.substr(std::min(colon + 1, model.size())));
+    return {std::move(files), std::move(file), FileKind::Gguf, model.substr(colon)};
+  }
+  if (has_weights) refuse_adapter_beside_weights(*files);
+  if (has_adapter(*files)) return {with_base_model(std::move(files), reporter)};
+  if (has_weights || is_on_hub) return {std::move(files)};
   const std::vector<std::string> names = model_files_in(model);
   if (names.size() > 1 && !files->has("config.json")) {
     throw Error(fmt::format("{} holds several models, such as {} and {}", model, names[0], names[1]),

@@ -15,9 +15,11 @@ struct ModelPlace {
   std::shared_ptr<ModelFiles> files;
   std::string file;  // in `files`; empty if the model is all of them
   FileKind kind = FileKind::NotAFile;
+  std::string tag;  // with its colon, if one chose `file` on the hub
 };
 
-// A folder that has no weights under the usual names, but one PyTorch or GGUF file, stands for that file.
+// A folder that has no weights under the usual names, but one PyTorch or GGUF file, stands for that file. An
+// adapter stands for its base model with the adapter merged in.
 ModelPlace find_model(const std::string& model, Reporter& reporter, const std::string& hub_commit = "");
 
 // What to call the model, such as "stories110M", or its folder's name for a consolidated.00.pth.

@@ -5,6 +5,7 @@
 #include <set>
 
 #include "graph/layers.h"
+#include "quantize/weights/grid.h"
 
 namespace hexcast {
 namespace {
@@ -43,7 +44,7 @@ PreparedModel::Change PreparedModel::change_for(Op op, size_t input, std::vector
   if (op == Op::Embedding || (op == Op::Linear && input == 1)) return {.inputs = stream, .gains = std::move(gains)};
   const BlockInfo* block = find_block(op);
   if (block == nullptr) return {};
-  const auto inside = [&](const Projection& projection) { return projection.on_head_values ? &head_values_ : nullptr; };
+  const auto inside = [&](const Projection& projection) { return projection.on_head_values && !keeps_grid_ ? &head_values_ : nullptr; };
   for (const Projection& reader : block->readers) {
     if (input == reader.weight) return {.inputs = stream, .outputs = inside(reader), .gains = std::move(gains)};
     if (input == reader.bias) return {.outputs = inside(reader)};
@@ -54,8 +55,8 @@ PreparedModel::Change PreparedModel::change_for(Op op, size_t input, std::vector
 }
 
 PreparedModel::PreparedModel(const Graph& checkpoint, int32_t context)
-    : head_values_(Layers(checkpoint).heads.head_size, kValuesSeed) {
-  if (!norms_a_branch(checkpoint)) stream_.emplace(Layers(checkpoint).width, Rotation::kStreamSeed);
+    : keeps_grid_(layers_lie_on_grid(checkpoint)), head_values_(Layers(checkpoint).heads.head_size, kValuesSeed) {
+  if (!keeps_grid_ && !norms_a_branch(checkpoint)) stream_.emplace(Layers(checkpoint).width, Rotation::kStreamSeed);
   std::map<ValueId, ValueId> renamed{{kAbsent, kAbsent}};
   std::map<ValueId, std::vector<float>> gains;  // by the norm's result
   std::set<ValueId> used;

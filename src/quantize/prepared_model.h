@@ -15,7 +15,8 @@ namespace hexcast {
 // The same function as a checkpoint, in weights that round well: norms' gains are folded into the weights that read
 // them, and the residual stream and each head's values are rotated so that no channel stands out.
 // Gains on what a branch adds to the stream, as in Gemma, let no rotation through, and leave outliers that only the
-// next norm's gains tame. Such a model keeps its stream and its gains as they are.
+// next norm's gains tame. Such a model keeps its stream and its gains as they are. So does one whose weights lie on
+// the NPU's grid, in which only whole rows may be scaled.
 // A weight is worked out from the checkpoint each time it is asked for, so that only one is ever in memory.
 class PreparedModel {
  public:
@@ -27,6 +28,8 @@ class PreparedModel {
 
   // Its constants only hold the places of the prepared ones.
   [[nodiscard]] const Graph& outline() const { return outline_; }
+
+  [[nodiscard]] bool keeps_grid() const { return keeps_grid_; }
 
   // Takes rows of the checkpoint's residual stream to the prepared model's.
   void rotate_stream(std::span<float> rows) const;
@@ -53,6 +56,7 @@ class PreparedModel {
 
   [[nodiscard]] Change change_for(Op op, size_t input, std::vector<float> gains) const;
 
+  bool keeps_grid_;
   std::optional<Rotation> stream_;
   Rotation head_values_;
   Graph outline_;

@@ -109,6 +109,19 @@ RELATIVES = {
         "intermediate_size": 280,
         "block_multiple_of": 32,
     },
+    "granitemoehybrid": {
+        **SMALL,
+        "layer_types": ["attention", "attention"],
+        "position_embedding_type": "rope",
+        "num_local_experts": 0,
+        "num_experts_per_tok": 0,
+        "shared_intermediate_size": 192,
+        "tie_word_embeddings": True,
+        "embedding_multiplier": 6.0,
+        "residual_multiplier": 0.5,
+        "attention_multiplier": 0.125,
+    },
+    "glm": {**SMALL, "head_dim": 32, "rms_norm_eps": 1e-5},
 }
 CONFIGS |= RELATIVES
 

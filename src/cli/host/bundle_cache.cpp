@@ -11,6 +11,9 @@
 #include "cli/terminal.h"
 #include "models/huggingface/weight_files.h"
 #include "models/model_place.h"
+#include "base/json.h"
+#include "models/huggingface/lora_adapter.h"
+#include "text/utf8.h"
 
 // The cache has a folder for each model. It holds VERSION.hexcast, and VERSION-N.hexcast for a context of its own.
 namespace hexcast::cli {
@@ -47,7 +50,7 @@ bool is_checkpoint(const fs::path& model) {
   if (kind == FileKind::Gguf || kind == FileKind::Torch) return true;
   std::error_code ignored;
   if (!fs::is_directory(model, ignored) || Bundle::is_bundle(model)) return false;
-  return fs::exists(model / "config.json") || std::any_of(fs::directory_iterator(model), {}, is_weights_file);
+  return fs::exists(model / "config.json") || fs::exists(model / kAdapterConfig) || std::any_of(fs::directory_iterator(model), {}, is_weights_file);
 }
 
 std::string short_hash(const std::string& text) {
@@ -93,6 +96,14 @@ std::string version_of(const fs::path& model) {
   return short_hash(facts);
 }
 
+// Empty unless the model is an adapter for a folder.
+fs::path local_base_of(const fs::path& model) {
+  std::error_code ignored;
+  if (!fs::exists(model / kAdapterConfig, ignored)) return {};
+  const fs::path base = Settings(read_json(model / kAdapterConfig), (model / kAdapterConfig).string()).text(kAdapterBase, "");
+  return fs::is_directory(base, ignored) ? base : fs::path();
+}
+
 enum class Scrutiny : uint8_t { Sizes, Checksums };
 
 std::optional<Manifest> cached_manifest(const fs::path& folder, Scrutiny scrutiny) {
@@ -120,11 +131,12 @@ class CacheEntry {
   CacheEntry(const fs::path& model, const ModelOptions& options) : model_(model.string()), options_(options) {
     std::string name = model_;
     if (names_hub_model(model_)) {
-      name.replace(name.find('/'), 1, "--");
+      name = text::replace_all(text::replace_all(name, "/", "--"), ":", "--");
     } else {
       const fs::path path = fs::absolute(model);
       name = fmt::format("{}-{}", model_name(model_), short_hash(fs::canonical(path).string()));
       version_ = version_of(path);
+      if (const fs::path base = local_base_of(path); !base.empty()) version_ = short_hash(version_ + version_of(base));
     }
     folder_ = cache_folder() / "hexcast" / "bundles" / name;
     if (options.device == Device::Cpu) return;

@@ -15,6 +15,7 @@
 #include "quantize/weights/head_rounding.h"
 #include "quantize/weights/rounding.h"
 #include "quantize/weights/sink_weights.h"
+#include "quantize/weights/grid.h"
 
 namespace hexcast {
 namespace {
@@ -52,7 +53,7 @@ class Quantizer {
         reporter_(reporter) {}
 
   void run(const CorpusWriter& corpus_writer, std::optional<double> target_kl) {
-    const bool four_bits = component_.recipe.weight_bits == 4;
+    const bool four_bits = component_.recipe.weight_bits == 4 && !model_.keeps_grid();
     write_texts_and_smooth(corpus_writer, four_bits ? four_bit_tokens() : kRangeTokens);
     round_to_eight_bits(writer_.scratch() / bundle_file::kWeights);
     stored_sinks_ = sinks_of(eight_bit_).tabulate(corpus_writer.sink_tokens());
@@ -63,6 +64,7 @@ class Quantizer {
     if (four_bits) {
       four_bit(reference_outputs, target_kl);
     } else {
+      if (component_.recipe.weight_bits == 4) narrow_exactly();
       measure(reference_outputs, "error at eight bits");
     }
     Matrix head_inputs(0, 0);
@@ -159,6 +161,27 @@ class Quantizer {
           component_.context, sinks_of(sink_graph_, stored_sinks_));
       return as_json(reference_outputs.measure(cpu, kMeasuringChunk, "Measuring the error on the CPU", reporter_));
     }));
+  }
+
+  void narrow_exactly() {
+    reporter_.notice("the layers' weights lie on the NPU's grid of 4 bits, and are kept exactly");
+    const Layers parts(eight_bit_);
+    for (int layer = 0; layer < parts.count(); ++layer) {
+      TensorMap tensors;
+      for (const Branch branch : parts.branches_of(parts.layers[layer])) {
+        for (const ValueId id : matrices_of(eight_bit_.nodes()[branch.op])) {
+          const Value& value = eight_bit_.value(id);
+          const std::optional<Weight> narrow = on_grid(model_.rows(id, 0, value.shape[0], threads_), DType::I4);
+          if (!narrow) throw internal_error(value.name + " has left its grid");
+          tensors[value.name] = narrow->values;
+          tensors[scales_name(value)] = narrow->scales;
+        }
+      }
+      const fs::path file = writer_.scratch() / fmt::format("exact_{}.safetensors", layer);
+      write_safetensors(file, tensors);
+      load_weights(graph_, file);
+    }
+    sink_graph_ = graph_;
   }
 
   void four_bit(const ReferenceOutputs& reference_outputs, std::optional<double> target_kl) {

@@ -57,7 +57,6 @@ bool EncoderCheckpoint::is_at(const ModelPlace& place) {
 
 EncoderCheckpoint::EncoderCheckpoint(ModelFiles& files, const std::string& tokenizer, const std::string& pooling,
                                      Reporter& reporter) {
-  refuse_adapter(files);
   const Settings config = files.settings("config.json");
   family_ = config.text("model_type");
   for (const char* key : {"auto_map", "quantization_config"}) {

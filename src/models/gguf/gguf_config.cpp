@@ -65,7 +65,7 @@ void read_llama(const Keys& keys, DecoderConfig& decoder) {
 }
 
 void read_phi3(const Keys& keys, DecoderConfig& decoder) {
-  decoder.fused_projections = true;
+  decoder.fused_qkv = decoder.fused_mlp = true;
   read_window(keys, decoder, decoder.layers + 1);
   if (!keys.file.has(keys("attention.sliding_window"))) hold_within_window(decoder, 2047);  // the shortest published
 }
@@ -82,6 +82,14 @@ void read_granite(const Keys& keys, DecoderConfig& decoder) {
   decoder.logit_scale = 1 / keys.scale("logit_scale");
   if (!keys.file.flag(keys("rope.scaling.finetuned"), true)) decoder.without_rope.assign(decoder.layers, true);
 }
+
+// The first converters left out its factors.
+void read_minicpm(const Keys& keys, DecoderConfig& decoder) {
+  if (!keys.is_set("logit_scale")) throw keys.file.unsupported(keys("logit_scale"), Settings::kUseOriginal);
+  read_granite(keys, decoder);
+}
+
+void read_glm(const Keys& /*keys*/, DecoderConfig& decoder) { decoder.fused_mlp = true; }
 
 // Its gains are saved with their 1 added.
 void read_gemma3(const Keys& keys, DecoderConfig& decoder) {
@@ -122,6 +130,8 @@ constexpr auto kArchitectures = std::to_array<Architecture>({
     {"phi3", "phi3", false, read_phi3},
     {"smollm3", "smollm3", true, read_smollm3},
     {"granite", "granite", true, read_granite},
+    {"minicpm", "minicpm", true, read_minicpm},
+    {"chatglm", "glm", true, read_glm},
     {"gemma3", "gemma3_text", false, read_gemma3},
     {"lfm2", "lfm2", false, read_lfm2},
 });

@@ -9,6 +9,7 @@
 #include "base/json.h"
 #include "models/encoder/bert.h"
 #include "models/huggingface/hf_rope.h"
+#include "models/huggingface/quantized_format.h"
 
 namespace hexcast {
 namespace {
@@ -43,7 +44,7 @@ void read_qwen(const Settings& file, DecoderConfig& decoder) {
 }
 
 void read_phi3(const Settings& file, DecoderConfig& decoder) {
-  decoder.fused_projections = true;
+  decoder.fused_qkv = decoder.fused_mlp = true;
   read_mistral(file, decoder);
 }
 
@@ -68,6 +69,34 @@ void read_granite(const Settings& file, DecoderConfig& decoder) {
   decoder.branch_scale = file.positive("residual_multiplier", 1);
   decoder.logit_scale = 1 / file.positive("logits_scaling", 1);
   decoder.score_scale = file.positive("attention_multiplier", 1);
+}
+
+// Its models without Mamba layers or experts are Granite under other names.
+void read_granite4(const Settings& file, DecoderConfig& decoder) {
+  const std::vector<std::string> types = layer_types(file, decoder.layers);
+  if (types.empty() || std::ranges::any_of(types, [](const auto& type) { return type == "mamba" || type == "linear_attention"; })) {
+    throw Error(fmt::format("{} describes Mamba layers, which hexcast lacks", file.source()),
+                "use a Granite 4.0 without the h in its name, such as ibm-granite/granite-4.0-350m");
+  }
+  if (file.integer("num_local_experts", 0) != 0) throw file.unsupported("num_local_experts", "use a model without experts");
+  read_granite(file, decoder);
+  decoder.mlp_width = file.count("shared_intermediate_size");
+  decoder.fused_mlp = true;
+  if (file.text("position_embedding_type", "") != "rope") decoder.without_rope.assign(decoder.layers, true);
+}
+
+void read_minicpm(const Settings& file, DecoderConfig& decoder) {
+  for (const char* key : {"sparse_config", "num_experts"}) {
+    if (file.has(key)) throw file.unsupported(key, "use a model with dense attention and without experts");
+  }
+  decoder.embedding_scale = file.positive("scale_emb", 1);
+  decoder.branch_scale = file.positive("scale_depth", 1) / std::sqrt(static_cast<double>(decoder.layers));
+  decoder.logit_scale = file.positive("dim_model_base", 1) / static_cast<double>(decoder.width);
+}
+
+void read_glm(const Settings& /*file*/, DecoderConfig& decoder) {
+  decoder.fused_mlp = decoder.adjacent_pairs = true;
+  decoder.out_bias = false;
 }
 
 void read_gemma3(const Settings& file, DecoderConfig& decoder) {
@@ -160,9 +189,9 @@ constexpr auto kWrappers = std::to_array<Wrapper>({
     {"qwen3_vl", kQwenVlText, "Qwen3VLForConditionalGeneration"},
 });
 
-constexpr std::string_view kLfm2 = "lfm2";
+constexpr std::string_view kLfm2 = "lfm2", kGranite4 = "granitemoehybrid";
 
-constexpr std::array<Family, 10> kFamilies{{
+constexpr auto kFamilies = std::to_array<Family>({
     {.model_type = "llama",
      .defaults = R"({"vocab_size": 32000, "intermediate_size": 11008, "max_position_embeddings": 2048})"},
     {.model_type = "qwen2",
@@ -215,7 +244,21 @@ constexpr std::array<Family, 10> kFamilies{{
                      "max_position_embeddings": 128000, "norm_eps": 1e-5, "rope_theta": 1e6, "conv_L_cache": 3,
                      "block_auto_adjust_ff_dim": true, "block_ffn_dim_multiplier": 1, "block_multiple_of": 256,
                      "tie_word_embeddings": true})"},
-}};
+    {.model_type = kGranite4,
+     .read_own_keys = read_granite4,
+     .defaults = R"({"vocab_size": 32000, "intermediate_size": 11008, "max_position_embeddings": 2048,
+                     "shared_intermediate_size": 1024, "num_local_experts": 8})"},
+    {.model_type = "minicpm",
+     .read_own_keys = read_minicpm,
+     .defaults = R"({"vocab_size": 32000, "intermediate_size": 11008, "max_position_embeddings": 2048,
+                     "tie_word_embeddings": true})"},
+    {.model_type = "glm",
+     .rope = RopeDialect::Partial,
+     .read_own_keys = read_glm,
+     .defaults = R"({"vocab_size": 151552, "intermediate_size": 13696, "num_hidden_layers": 40, "head_dim": 128,
+                     "num_key_value_heads": 2, "max_position_embeddings": 131072, "rms_norm_eps": 1.5625e-7,
+                     "attention_bias": true, "partial_rotary_factor": 0.5})"},
+});
 
 const Family& family_of(const Settings& file, std::string_view usual_type) {
   const std::string type =
@@ -234,9 +277,7 @@ const Family& family_of(const Settings& file, std::string_view usual_type) {
 }
 
 void refuse_other_designs(const Settings& file) {
-  if (file.has("quantization_config")) {
-    throw file.unsupported("quantization_config", "use the model's unquantized checkpoint; hexcast quantizes it");
-  }
+  if (file.has(QuantizedFormat::kKey)) static_cast<void>(QuantizedFormat(file.section(QuantizedFormat::kKey)));
   const std::vector<std::string> classes = file.texts("architectures");
   const auto generates = [](const std::string& name) {
     return name.ends_with("ForCausalLM") || std::ranges::count(kWrappers, name, &Wrapper::class_name) != 0;
@@ -251,6 +292,7 @@ void refuse_other_designs(const Settings& file) {
 void refuse_other_layer_types(const Settings& file, const DecoderConfig& decoder) {
   for (const std::string& type : file.texts("layer_types")) {
     if (type == "full_attention" || (type == "sliding_attention" && decoder.window != kNoWindow)) continue;
+    if (type == "attention" && decoder.family == kGranite4) continue;
     if (type == "conv" && decoder.conv_taps != 0) continue;
     throw file.unsupported(
         "layer_types",
@@ -318,6 +360,10 @@ TensorNames hf_tensor_names(const DecoderConfig& config, const WeightSet& weight
     names.attention_post_norm = "post_attention_layernorm";
     names.mlp_norm = "pre_feedforward_layernorm";
     names.mlp_post_norm = "post_feedforward_layernorm";
+  }
+  if (config.family == kGranite4) {
+    names.gate_up = "shared_mlp.input_linear";
+    names.down = "shared_mlp.output_linear";
   }
   // Despite its name, embedding_norm is the last norm.
   if (config.family == kLfm2 || weights.contains("model.embedding_norm.weight")) {

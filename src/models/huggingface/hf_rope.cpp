@@ -57,7 +57,7 @@ void read_longrope(const Settings& file, const Settings& scaling, DecoderConfig&
 
 int64_t rotary_dims(const Settings& place, RopeDialect dialect, int64_t head_size) {
   const double share = place.positive(kPartial);
-  if (dialect != RopeDialect::Phi) throw place.unsupported(kPartial, "use a model that turns the whole of each head");
+  if (dialect != RopeDialect::Phi && dialect != RopeDialect::Partial) throw place.unsupported(kPartial, "use a model that turns the whole of each head");
   const auto columns = static_cast<int64_t>(static_cast<double>(head_size) * std::min(share, 1.0));
   if (share > 1 || columns == 0 || columns % 2 != 0) {
     throw place.invalid(kPartial, fmt::format("a share that is an even number of a head's {} columns", head_size));
@@ -74,7 +74,8 @@ Rope read_rope(const Settings& file, const char* theta_key, const Settings& para
   Rope rope;
   rope.theta = scaling.positive("rope_theta", parameters.positive("rope_theta", file.positive(theta_key, rope.theta)));
   for (const Settings* place : {&file, &parameters, &scaling}) {
-    if (place->positive(kPartial, 1) != 1) rope.rotary_dims = rotary_dims(*place, dialect, decoder.head_size);
+    if (!place->has(kPartial)) continue;
+    rope.rotary_dims = place->positive(kPartial) == 1 ? 0 : rotary_dims(*place, dialect, decoder.head_size);
   }
 
   const std::string type_key = scaling.has("rope_type") || !scaling.has("type") ? "rope_type" : "type";

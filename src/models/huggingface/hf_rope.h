@@ -8,7 +8,8 @@ namespace hexcast {
 // Where a config.json's rope settings differ from family to family.
 enum class RopeDialect : uint8_t {
   Plain,
-  Phi,    // may turn a part of each head, and has older names for longrope
+  Partial,  // may turn a part of each head
+  Phi,    // may do so too, and has older names for longrope
   Gemma,  // windowed layers have a rope of their own
 };
 

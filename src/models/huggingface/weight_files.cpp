@@ -8,6 +8,8 @@
 
 #include "base/json.h"
 #include "models/torch/meta_weights.h"
+#include "models/huggingface/lora_adapter.h"
+#include "models/huggingface/quantized_format.h"
 
 namespace hexcast {
 namespace {
@@ -42,6 +44,7 @@ SavedWeights read_shards(ModelFiles& files, const std::string& index) {
     SavedWeights shard = read_one_weight_file(files, name);
     all.tensors.merge(shard.tensors);
     all.foreign.merge(shard.foreign);
+    all.foreign_values.merge(shard.foreign_values);
     if (!shard.tensors.empty()) {
       throw Error(fmt::format("the tensor {} is in {} and in another file too", shard.tensors.begin()->first,
                               files.describe(name)),
@@ -72,18 +75,7 @@ bool is_part(const std::string& name) {
   return false;
 }
 
-}  // namespace
-
-SavedWeights read_one_weight_file(ModelFiles& files, const std::string& name) {
-  if (!name.ends_with(".safetensors")) return read_torch_file(files.fetch(name));
-  SavedWeights weights;
-  weights.tensors = read_safetensors(files.fetch(name), &weights.foreign);
-  return weights;
-}
-
-bool has_usual_weights(const ModelFiles& files) { return usual_file(files) != nullptr; }
-
-SavedWeights read_weight_files(ModelFiles& files, const std::string& file) {
+SavedWeights read_as_saved(ModelFiles& files, const std::string& file) {
   if (file.empty() && !has_usual_weights(files)) {
     throw Error(fmt::format("{} has neither {} nor {}, nor PyTorch weights under their usual names",
                             files.identity().location, kUsualFiles[0], kUsualFiles[1]),
@@ -95,12 +87,29 @@ SavedWeights read_weight_files(ModelFiles& files, const std::string& file) {
   return is_part(name) ? read_parts(files) : read_one_weight_file(files, name);
 }
 
-void refuse_adapter(const ModelFiles& files) {
-  for (const char* name : {"adapter_config.json", "adapter_model.safetensors", "adapter_model.bin"}) {
-    if (!files.has(name)) continue;
-    throw Error(fmt::format("{} belongs to an adapter, which hexcast does not read", files.describe(name)),
-                "merge it into the weights with PEFT's merge_and_unload; or use the base model, without that file");
-  }
+}  // namespace
+
+SavedWeights read_one_weight_file(ModelFiles& files, const std::string& name) {
+  if (!name.ends_with(".safetensors")) return read_torch_file(files.fetch(name));
+  SavedWeights weights;
+  weights.tensors = read_safetensors(files.fetch(name), &weights.foreign, &weights.foreign_values);
+  return weights;
+}
+
+bool has_usual_weights(const ModelFiles& files) { return usual_file(files) != nullptr; }
+
+SavedWeights read_weight_files(ModelFiles& files, const std::string& file) {
+  // Both are checked before the long download.
+  const Settings config = files.settings_if_any("config.json");
+  std::optional<QuantizedFormat> format;
+  if (config.has(QuantizedFormat::kKey)) format.emplace(config.section(QuantizedFormat::kKey));
+  std::optional<LoraAdapter> adapter;
+  if (has_adapter(files)) adapter.emplace(files);
+
+  SavedWeights weights = read_as_saved(files, file);
+  if (format) format->dequantize(weights, files.identity().location);
+  if (adapter) adapter->merge_into(weights.tensors);
+  return weights;
 }
 
 }  // namespace hexcast

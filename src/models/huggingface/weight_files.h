@@ -11,12 +11,9 @@ namespace hexcast {
 bool has_usual_weights(const ModelFiles& files);
 
 // Fetches and maps those weights. With a `file`, that PyTorch file instead, and the others of its set if it is a
-// shard or a model-parallel part.
+// shard or a model-parallel part. Quantized weights come as floats, and an adapter is merged in.
 SavedWeights read_weight_files(ModelFiles& files, const std::string& file = "");
 // One safetensors or PyTorch file, by itself.
 SavedWeights read_one_weight_file(ModelFiles& files, const std::string& name);
-
-// transformers would apply an adapter that lies beside the weights, so these alone are another model.
-void refuse_adapter(const ModelFiles& files);
 
 }  // namespace hexcast

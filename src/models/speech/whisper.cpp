@@ -146,7 +146,6 @@ bool SpeechCheckpoint::is_at(const ModelPlace& place) {
 SpeechCheckpoint SpeechCheckpoint::read(ModelFiles& files, Reporter& reporter) {
   // Half a minute of speech seldom has more tokens.
   constexpr int64_t kUsualContext = 160;
-  refuse_adapter(files);
   const Settings config = whisper_config(files);
   SpeechCheckpoint model;
   Reporter of_sampling;  // a language model's notices do not apply

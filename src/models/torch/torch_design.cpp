@@ -99,7 +99,7 @@ class DesignFinder {
     DecoderConfig config = read_hf_config(file);
     if (!meta_names_) return config;
     if (config.post_norms) throw file.unsupported("model_type", "use this family's Hugging Face weights, or a GGUF");
-    config.fused_projections = false;
+    config.fused_qkv = config.fused_mlp = false;
     config.adjacent_pairs = !config.family.starts_with("qwen");
     return config;
   }

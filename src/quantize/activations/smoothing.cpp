@@ -57,11 +57,13 @@ void smooth_keys_and_values(PreparedModel& model, const Node& node) {
     return column / (size * heads.heads / heads.kv_heads) * size + column % size;
   };
 
+  if (!model.keeps_grid()) {
   const Floats values =
       evening_factors(magnitudes(node, inner::kV, heads.kv_heads * size, std::identity()), kValueStrength);
   model.scale_rows(node.inputs[V], values);
   model.scale_rows(node.inputs[VBias], values);
   model.scale_columns(node.inputs[Out], inverses(values, heads.heads * size, shared_column));
+  }
 
   // A norm would undo a change to the projection, so there the gains take it, alike for all heads.
   const bool normed = node.inputs[QGain] != kAbsent;
@@ -94,6 +96,7 @@ void smooth_keys_and_values(PreparedModel& model, const Node& node) {
 void smooth_inner(PreparedModel& model, const Node& node, const Rescaling& rescaling) {
   const int64_t channels = node.ranges.find(rescaling.inner_name)->second.columns();
   const bool in_rows = rescaling.undo == Rescaling::InRows;
+  if (!in_rows && model.keeps_grid()) return;
   const Floats factors = evening_factors(magnitudes(node, rescaling.inner_name, channels, std::identity()),
                                          in_rows ? kRowsStrength : kProductStrength);
   model.scale_rows(node.inputs[rescaling.source], factors);
@@ -120,7 +123,7 @@ void smooth(PreparedModel& model, const Graph& calibrated) {
     if (node.op == Op::Linear) smooth_input(model, calibrated, node, std::array{Projection{.weight = 1}});
     const BlockInfo* block = find_block(node.op);
     if (block == nullptr) continue;
-    smooth_input(model, calibrated, node, block->readers);
+    if (!model.keeps_grid()) smooth_input(model, calibrated, node, block->readers);
     if (state_of(calibrated, node).kind == BlockState::KeysAndValues) smooth_keys_and_values(model, node);
     for (const Rescaling& rescaling : block->rescalings) smooth_inner(model, node, rescaling);
   }

@@ -8,6 +8,7 @@
 #include "base/error.h"
 #include "formats/safetensors.h"
 #include "graph/layers.h"
+#include "quantize/weights/grid.h"
 
 namespace hexcast {
 namespace {
@@ -68,7 +69,8 @@ Graph round_model(const PreparedModel& model, const fs::path& file, ThreadPool& 
     for (int64_t first = 0; first < rows; first += step) {
       const Matrix matrix = model.rows(id, first, std::min(step, rows - first), threads);
       if (dtype == DType::I8) {
-        const Weight rounded = round_to_8_bits(matrix, threads);
+        const std::optional<Weight> exact = model.keeps_grid() ? on_grid(matrix, dtype) : std::nullopt;
+        const Weight rounded = exact ? *exact : round_to_8_bits(matrix, threads);
         writer.add(value.name, rounded.values);
         writer.add(scales_name(value), rounded.scales);
       } else {

@@ -55,6 +55,9 @@ def test_configs_of_transformers_4_and_5_mean_the_same(family, tiny_model, our_l
         ("llama", (), {"rope_scaling": {**YARN, "truncate": False, "beta_fast": 8, "mscale": 2, "mscale_all_dim": 1}}),
         ("qwen2", ("layer_types",), {"use_sliding_window": True, "sliding_window": 9, "max_window_layers": 1}),
         ("granite", ("embedding_multiplier", "residual_multiplier", "attention_multiplier", "logits_scaling"), {}),
+        ("granitemoehybrid", (), {"position_embedding_type": "nope", "layer_types": ["attention"] * 2}),
+        ("glm", (), {"partial_rotary_factor": 1.0}),
+        ("glm", (), {"rope_scaling": YARN}),
         ("gemma3_text", ("layer_types",), {"sliding_window_pattern": 2}),
         ("gemma3_text", ("layer_types", "sliding_window_pattern", "query_pre_attn_scalar", "rope_local_base_freq"), {}),
         ("gemma3_text", (), {"layer_types": ["full_attention", "sliding_attention"]}),
@@ -97,7 +100,22 @@ def test_a_wrong_feature_would_be_over_the_bound(family, fault, tiny_model, tmp_
     assert mean_kl(their_logits(tiny_model(family)), their_logits(wrong)) > KL_BOUND
 
 
-@pytest.mark.parametrize("family", RELATIVES)
+def test_minicpm_is_granite_with_other_factors(tiny_model, our_logits, tmp_path):
+    granite = edited(tiny_model("granite"), tmp_path / "granite", attention_multiplier=32**-0.5)
+    factors = {"scale_emb": 6, "scale_depth": 0.5 * 2**0.5, "dim_model_base": 128 / 0.8}
+    own = ("embedding_multiplier", "residual_multiplier", "attention_multiplier", "logits_scaling")
+    minicpm = edited(tiny_model("granite"), tmp_path / "minicpm", own, model_type="minicpm", **factors)
+    assert_logits_of(granite, our_logits(minicpm))
+
+
+def test_granites_mamba_layers_and_experts_are_refused(hexcast, tiny_model, tmp_path):
+    for cause, change in {"Mamba": {"layer_types": ["mamba", "attention"]}, "experts": {"num_local_experts": 4}}.items():
+        folder = edited(tiny_model("granitemoehybrid"), tmp_path / cause[:3], **change)
+        assert cause in hexcast.error("compile", folder, "-o", tmp_path / "b")
+
+
+# Granite 4.0 has Granite's graph.
+@pytest.mark.parametrize("family", [family for family in RELATIVES if family != "granitemoehybrid"])
 def test_each_relative_on_every_device(family, hexcast, tiny_bundle, kl_of):
     bundle = tiny_bundle(family, *FOR_CHIPS)
     assert kl_of(family, bundle, "--device", "cpu") < KL_BOUND

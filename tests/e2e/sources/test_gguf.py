@@ -8,6 +8,7 @@ import llama_cpp
 import numpy as np
 import pytest
 from gguf import GGMLQuantizationType as Type
+from mock_hub import MODEL, MockHub
 from tiny_models import CONFIGS, KL_BOUND, assert_logits_of, build
 
 # The converter drops these settings, so a file can only mean the published models' values.
@@ -144,3 +145,24 @@ def test_its_sampling_is_kept(hexcast, converted, tmp_path):
     file = rewrite(converted("llama"), tmp_path / "own.gguf", metadata=keys)
     sampling = hexcast.json("compile", file, "--context", 16, "-o", tmp_path / "b")["sampling"]
     assert sampling == {"temperature": 0.5, "top_k": 0, "top_p": 1, "repetition_penalty": 1.25}
+
+
+def test_a_tag_picks_a_file_on_the_hub(hexcast, converted, tmp_path):
+    (tmp_path / "repo").mkdir()
+    rewrite(converted("llama"), tmp_path / "repo/tiny-F32.gguf", split_max_tensors=12)
+    rewrite(converted("qwen2"), tmp_path / "repo/tiny.bf16.gguf")
+    (tmp_path / "repo/mmproj-F32.gguf").write_text("not a model")
+    hub = MockHub(tmp_path / "repo")
+    env = {"HF_ENDPOINT": hub.url, "HF_HUB_CACHE": tmp_path / "hub", "XDG_CACHE_HOME": tmp_path}
+    ask = ("-p", "Hello", "-n", 8, "--temperature", 0, "--device", "cpu")
+    try:
+        for wrong in ("", ":F16"):
+            assert "one of these: F32, BF16" in hexcast.error("run", MODEL + wrong, *ask, env=env)
+        for tag, family in (("f32", "llama"), ("BF16", "qwen2")):
+            assert hexcast("run", f"{MODEL}:{tag}", *ask, env=env).stdout == hexcast("run", converted(family), *ask).stdout
+        assert not any("mmproj" in request.name for request in hub.requests)
+    finally:
+        hub.close()
+    bundle = tmp_path / "b.hexcast"
+    hexcast("compile", f"{MODEL}:F32", "--context", 64, "-o", bundle, env=env | {"HF_HUB_OFFLINE": 1})
+    assert hexcast.json("inspect", bundle)["hub_id"] == f"{MODEL}:F32"

@@ -122,7 +122,7 @@ def test_an_unused_tensor_of_any_type_gets_a_notice(assert_matches, llama, tiny_
     [
         ({"model_type": "gpt2"}, ["gpt2", "llama, qwen2, qwen3"]),
         ({"rope_scaling": {"rope_type": "dynamic", "factor": 4}}, ["dynamic"]),
-        ({"quantization_config": {"quant_method": "gptq"}}, ["quantization_config", "unquantized"]),
+        ({"quantization_config": {"quant_method": "bitsandbytes"}}, ["bitsandbytes", "unquantized"]),
         ({"num_hidden_layers": 1_000_000}, ["model.layers.2.input_layernorm.weight is missing"]),
         ({"tie_word_embeddings": False}, ["lm_head.weight is missing"]),
         ({"vocab_size": 500}, ["tokenizer.json has 512 token ids", "500 rows"]),

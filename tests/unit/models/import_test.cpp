@@ -86,7 +86,7 @@ TEST(HfConfig, RefusesByName) {
       {R"("hidden_act": "gelu")", "hidden_act"},
       {R"("mlp_bias": true)", "mlp_bias"},
       {R"("is_causal": false)", "is_causal"},
-      {R"("quantization_config": {"quant_method": "awq"})", "quantization_config"},
+      {R"("quantization_config": {"quant_method": "hqq"})", "quant_method in quantization_config"},
       {R"("architectures": ["Qwen2ForSequenceClassification"])", "architectures"},
       {R"("partial_rotary_factor": 0.5)", "partial_rotary_factor"},
       {R"("rope_parameters": {"partial_rotary_factor": 0.5})", "partial_rotary_factor"},

@@ -1,0 +1,72 @@
+"""Checkpoints that are already quantized, against transformers on the same weights in float."""
+
+import numpy as np
+import pytest
+import quantized_models as formats
+import torch
+from safetensors.torch import load_file, save_file
+from tiny_models import KL_BOUND, assert_logits_of, mean_kl, their_logits
+
+# The tiny Qwen2's widths, 96 and 224, are no multiples of 64.
+FORMATS = {
+    "gptq": formats.gptq(4, 32, symmetric=True),
+    "gptq-act-order": formats.gptq(4, 64, act_order=True),
+    "gptq-v2-8": formats.gptq(8, None, v2=True),
+    "gptq-3": formats.gptq(3, 32),
+    "gptq-2": formats.gptq(2, 32),
+    "awq": formats.awq(32),
+    "packed": formats.compressed(4, 32),
+    "packed-asymmetric": formats.compressed(4, 64, symmetric=False),
+    "int8": formats.compressed(8, None, packs=False),
+    "fp8-blocks": formats.fp8(64),
+    "fp8": formats.fp8(None),
+}
+
+
+@pytest.mark.parametrize("name", FORMATS)
+def test_each_format_has_its_twins_logits(name, tiny_model, our_logits, tmp_path):
+    quantized, twin = formats.save(tiny_model("qwen2"), tmp_path, *FORMATS[name])
+    assert_logits_of(twin, our_logits(quantized))
+    assert np.abs(their_logits(twin) - their_logits(tiny_model("qwen2"))).max() > 0.01
+
+
+def test_the_npus_own_grid_is_kept_exactly(hexcast, tiny_model, our_logits, tmp_path):
+    quantized, twin = formats.save(tiny_model("llama"), tmp_path, *formats.compressed(4, None))
+    bundle = tmp_path / "b.hexcast"
+    options = ("--context", 128, "--prefill", 32, "--soc", "SA8255")
+    assert hexcast.json("compile", quantized, *options, "-o", bundle)["quant"] == "16a4w"
+    name = "model.layers.1.mlp.down_proj.weight"
+    kept = load_file(bundle / "weights.safetensors")
+    nibbles = torch.stack([kept[name] << 4, kept[name]], -1).view(torch.int8).flatten(1) >> 4
+    torch.testing.assert_close(nibbles * kept[f"{name}.scales"][:, None], load_file(twin / "model.safetensors")[name])
+    for device in ("cpu", "htp"):
+        assert mean_kl(their_logits(twin), our_logits(bundle, "--device", device)) < KL_BOUND, device
+
+
+@pytest.mark.parametrize(
+    ("name", "change", "cause"),
+    [
+        ("gptq", {"checkpoint_format": "marlin"}, "marlin"),
+        ("awq", {"version": "gemv"}, "gemv"),
+        ("packed", {"format": "nvfp4-pack-quantized"}, "nvfp4"),
+        ("packed", {"transform_config": {"config_groups": {}}}, "transform_config"),
+        ("awq", {"quant_method": "gptq"}, "does not fit"),
+        ("gptq", {"quant_method": "fp8"}, "is missing"),
+    ],
+)
+def test_what_we_cannot_follow_is_refused(name, change, cause, hexcast, tiny_model, tmp_path):
+    config, encode = FORMATS[name]
+    quantized, _ = formats.save(tiny_model("qwen2"), tmp_path, config | change, encode)
+    assert cause in hexcast.error("compile", quantized, "-o", tmp_path / "b")
+
+
+@pytest.mark.parametrize("name", ["gptq-act-order", "awq", "packed-asymmetric", "fp8-blocks"])
+def test_any_damaged_part_is_one_error(name, hexcast, tiny_model, tmp_path):
+    quantized, _ = formats.save(tiny_model("qwen2"), tmp_path, *FORMATS[name])
+    tensors = load_file(quantized / "model.safetensors")
+    for part in [part for part in tensors if "layers.0.mlp.down_proj" in part and not part.endswith("bias")]:
+        for damaged in (tensors[part][:1].repeat(3, *[1] * (tensors[part].dim() - 1)), tensors[part][:0]):
+            if part.endswith("g_idx") and len(damaged) == 0:
+                damaged = tensors[part] + 9
+            save_file(tensors | {part: damaged.contiguous()}, quantized / "model.safetensors")
+            assert "down_proj" in hexcast.error("compile", quantized, "-o", tmp_path / "b"), part
