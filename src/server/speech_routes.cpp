@@ -12,7 +12,7 @@ namespace {
 // A form has only texts.
 float read_temperature(const RequestField& field) {
   if (!field) return 0;
-  const std::string text = field.text();
+  const std::string& text = field.text();
   float value = 0;
   const auto [end, fault] = std::from_chars(text.data(), text.data() + text.size(), value);
   if (fault == std::errc() && end == text.data() + text.size() && value >= 0 && value <= 1) return value;

@@ -27,7 +27,13 @@ def on_grid(weight, bits, group, symmetric=False, order=None):
     scales = ((high - low) / (2**bits - 1)).astype(np.float16).astype(np.float32)
     zeros = np.full_like(scales, 2 ** (bits - 1)) if symmetric else np.round(-low / scales).clip(1, 2**bits - 1)
     codes = (np.round(weight / scales[:, groups]) + zeros[:, groups]).clip(0, 2**bits - 1)
-    return codes, scales.astype(np.float16), zeros, groups.astype(np.int32), (codes - zeros[:, groups]) * scales[:, groups]
+    return (
+        codes,
+        scales.astype(np.float16),
+        zeros,
+        groups.astype(np.int32),
+        (codes - zeros[:, groups]) * scales[:, groups],
+    )
 
 
 def gptq(bits, group, v2=False, act_order=False, symmetric=False):
@@ -56,7 +62,11 @@ def compressed(bits, group, symmetric=True, packs=True):
     def encode(weight):
         codes, scales, zeros, _, values = on_grid(weight, bits, group, symmetric)
         if not packs:
-            return {"weight": (codes - 128).astype(np.int8), "weight_scale": scales, "input_scale": np.ones(1, "f")}, values
+            return {
+                "weight": (codes - 128).astype(np.int8),
+                "weight_scale": scales,
+                "input_scale": np.ones(1, "f"),
+            }, values
         saved = {"weight_packed": packed(codes, bits), "weight_scale": scales, "weight_shape": np.array(weight.shape)}
         return saved | ({} if symmetric else {"weight_zero_point": packed(zeros.T, bits).T}), values
 

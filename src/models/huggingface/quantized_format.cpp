@@ -36,7 +36,8 @@ int bit_field(const uint32_t* words, int64_t stride, int64_t index, int64_t bits
 float from_e4m3(uint8_t bits) {
   const int exponent = bits >> 3 & 15, fraction = bits & 7;
   if (exponent == 15 && fraction == 7) return NAN;
-  const float size = std::ldexp(static_cast<float>(exponent == 0 ? fraction : 8 + fraction), std::max(exponent, 1) - 10);
+  const float size =
+      std::ldexp(static_cast<float>(exponent == 0 ? fraction : 8 + fraction), std::max(exponent, 1) - 10);
   return bits >= 128 ? -size : size;
 }
 
@@ -57,11 +58,13 @@ class QuantizedModule {
     const bool adds_by_word = zeros_are_one_less && kWordBits % bits == 0;
     for (uint32_t& word : points) word += adds_by_word ? UINT32_MAX / ((1U << bits) - 1) : 0;
     const int added = zeros_are_one_less && !adds_by_word ? 1 : 0;
-    const auto read = [=, zero_words = zeros.columns(), steps = scales.to_floats()](const Tensor& source, int64_t row, float* out) {
+    const auto read = [=, zero_words = zeros.columns(), steps = scales.to_floats()](const Tensor& source, int64_t row,
+                                                                                    float* out) {
       for (int64_t column = 0; column < std::ssize(groups); ++column) {
         const int64_t group = groups[column];
         const int zero = (bit_field(&points[group * zero_words], 1, row, bits) + added) % (1 << bits);
-        out[column] = steps[group * rows + row] * static_cast<float>(bit_field(&source.as<uint32_t>()[row], rows, column, bits) - zero);
+        out[column] = steps[group * rows + row] *
+                      static_cast<float>(bit_field(&source.as<uint32_t>()[row], rows, column, bits) - zero);
       }
     };
     return Tensor::derived({rows, std::ssize(groups)}, codes, read);
@@ -75,7 +78,9 @@ class QuantizedModule {
     const int64_t group_size = block_size(codes.rows(), scales.rows(), "scales");
     const auto read = [=, steps = scales.to_floats()](const Tensor& source, int64_t row, float* out) {
       const int64_t place = row / 8 * 8 + row % 8 / 2 + row % 2 * 4;
-      const auto code = [&](const Tensor& of, int64_t line) { return bit_field(&of.as<uint32_t>()[line * words], 1, place, 4); };
+      const auto code = [&](const Tensor& of, int64_t line) {
+        return bit_field(&of.as<uint32_t>()[line * words], 1, place, 4);
+      };
       for (int64_t column = 0, columns = source.rows(); column < columns; ++column) {
         const int64_t group = column / group_size;
         out[column] = steps[group * rows + row] * static_cast<float>(code(source, column) - code(zeros, group));
@@ -103,7 +108,8 @@ class QuantizedModule {
 
  private:
   [[nodiscard]] Error misfit(const std::string& part) const {
-    return {fmt::format("the tensor {}{} in {} is missing, or does not fit its quantization_config", prefix_, part, source_),
+    return {fmt::format("the tensor {}{} in {} is missing, or does not fit its quantization_config", prefix_, part,
+                        source_),
             "check that the config and the weights come from one save, or use the unquantized checkpoint"};
   }
 
@@ -128,12 +134,10 @@ class QuantizedModule {
   }
 
   [[nodiscard]] int64_t block_size(int64_t length, int64_t blocks, const std::string& part) const {
-    if (blocks == 1) return length;
-    for (const int64_t size : block_sizes_) {
-      if (length % size != 0 && length / size + 1 == blocks) return size;
-    }
-    if (length % blocks != 0) throw misfit(part);
-    return length / blocks;
+    if (blocks == 1 || blocks == length || (block_sizes_.empty() && length % blocks == 0)) return length / blocks;
+    const auto found = std::ranges::find(block_sizes_, blocks, [&](int64_t size) { return (length - 1) / size + 1; });
+    if (found == block_sizes_.end()) throw misfit(part);
+    return *found;
   }
 
   // Of each column: as the checkpoint lists them, or else in runs.
@@ -145,7 +149,8 @@ class QuantizedModule {
       groups.resize(columns);
       for (int64_t column = 0; column < columns; ++column) groups[column] = column / size;
     }
-    if (std::ssize(groups) != columns || std::ranges::min(groups) < 0 || std::ranges::max(groups) >= count) throw misfit(part);
+    if (std::ssize(groups) != columns || std::ranges::min(groups) < 0 || std::ranges::max(groups) >= count)
+      throw misfit(part);
     return groups;
   }
 
@@ -155,7 +160,8 @@ class QuantizedModule {
       for (size_t bits = 0; bits < values.size(); ++bits) values[bits] = from_e4m3(bits);
       const Tensor bytes = matrix("weight", DType::U8);
       return Tensor::derived(bytes.shape(), bytes, [values](const Tensor& source, int64_t row, float* out) {
-        for (const uint8_t bits : source.as<uint8_t>().subspan(row * source.columns(), source.columns())) *out++ = values[bits];
+        for (const uint8_t bits : source.as<uint8_t>().subspan(row * source.columns(), source.columns()))
+          *out++ = values[bits];
       });
     }
     if (!weights_.tensors.contains(prefix_ + "weight_packed")) return matrix("weight", DType::I8);
@@ -164,11 +170,12 @@ class QuantizedModule {
     if (shape.size() != 2 || shape[0] != words.rows() || shape[1] < kWordBits) throw misfit("weight_shape");
     bits_ = words.columns() * kWordBits / shape[1];
     if (bits_ < 1 || bits_ > 8) throw misfit("weight_packed");
-    return Tensor::derived(shape, words, [bits = bits_, columns = shape[1]](const Tensor& source, int64_t row, float* out) {
-      const uint32_t* line = &source.as<uint32_t>()[row * source.columns()];
-      for (int64_t column = 0; column < columns; ++column)
-        out[column] = static_cast<float>(bit_field(line, 1, column, bits) - (1 << (bits - 1)));
-    });
+    return Tensor::derived(shape, words,
+                           [bits = bits_, columns = shape[1]](const Tensor& source, int64_t row, float* out) {
+                             const uint32_t* line = &source.as<uint32_t>()[row * source.columns()];
+                             for (int64_t column = 0; column < columns; ++column)
+                               out[column] = static_cast<float>(bit_field(line, 1, column, bits) - (1 << (bits - 1)));
+                           });
   }
 
   // One for each scale, or none. Beside packed codes they are packed too, down the rows.
@@ -180,11 +187,13 @@ class QuantizedModule {
     if (saved.dtype() == DType::U8 && std::ranges::count(saved.as<uint8_t>(), 0) == saved.size()) return {};
     if (saved.dtype() == DType::I8 && saved.size() == scales.size()) return saved.to_floats();
     const int64_t across = scales.columns();
-    if (saved.dtype() != DType::I32 || bits_ == 0 || saved.shape() != Shape{(scales.rows() * bits_ + kWordBits - 1) / kWordBits, across})
+    if (saved.dtype() != DType::I32 || bits_ == 0 ||
+        saved.shape() != Shape{(scales.rows() * bits_ + kWordBits - 1) / kWordBits, across})
       throw misfit(part);
     std::vector<float> zeros(scales.size());
     for (int64_t i = 0; i < scales.size(); ++i)
-      zeros[i] = static_cast<float>(bit_field(&saved.as<uint32_t>()[i % across], across, i / across, bits_) - (1 << (bits_ - 1)));
+      zeros[i] = static_cast<float>(bit_field(&saved.as<uint32_t>()[i % across], across, i / across, bits_) -
+                                    (1 << (bits_ - 1)));
     return zeros;
   }
 
@@ -230,7 +239,8 @@ void QuantizedFormat::read_block_sizes(const Settings& place, const std::string&
 
 void QuantizedFormat::read_compressed_tensors(const Settings& section) {
   const auto check_format = [](const Settings& place) {
-    require_one_of(place, "format", {"pack-quantized", "int-quantized", "float-quantized", "naive-quantized", "mixed-precision"});
+    require_one_of(place, "format",
+                   {"pack-quantized", "int-quantized", "float-quantized", "naive-quantized", "mixed-precision"});
   };
   check_format(section);
   require_one_of(section.section("sparsity_config"), "format", {"dense"});
@@ -239,7 +249,8 @@ void QuantizedFormat::read_compressed_tensors(const Settings& section) {
   for (const auto& [name, ignored] : groups.all().items()) {
     check_format(groups.section(name));
     const Settings weights = groups.section(name).section("weights");
-    if (weights.text("type", "int") != "int" && weights.count("num_bits", 8) != 8) throw weights.unsupported("num_bits", kUseAnother);
+    if (weights.text("type", "int") != "int" && weights.count("num_bits", 8) != 8)
+      throw weights.unsupported("num_bits", kUseAnother);
     for (const char* key : {"group_size", "block_structure"}) read_block_sizes(weights, key);
   }
 }
@@ -249,7 +260,8 @@ void QuantizedFormat::dequantize(SavedWeights& weights, const std::string& sourc
   std::vector<std::string> markers;
   for (const auto& [name, tensor] : weights.tensors) {
     const std::string part = last_part(name);
-    if (packing_ == Packing::Rows ? part == "weight_scale" || part == "weight_scale_inv" : part == "qweight") markers.push_back(name);
+    if (packing_ == Packing::Rows ? part == "weight_scale" || part == "weight_scale_inv" : part == "qweight")
+      markers.push_back(name);
   }
   for (const std::string& marker : markers) {
     const std::string prefix = marker.substr(0, marker.rfind('.') + 1);
@@ -264,8 +276,9 @@ void QuantizedFormat::dequantize(SavedWeights& weights, const std::string& sourc
     }
   }
   const auto is_of_activations = [&](const auto& entry) {
-    constexpr std::array kParts{"input_scale", "input_zero_point", "output_scale", "output_zero_point", "activation_scale",
-                                "k_scale",     "v_scale",          "q_scale",      "kv_scale"};
+    constexpr std::array kParts{"input_scale",       "input_zero_point", "output_scale",
+                                "output_zero_point", "activation_scale", "k_scale",
+                                "v_scale",           "q_scale",          "kv_scale"};
     return std::ranges::count(kParts, last_part(entry.first)) != 0;
   };
   std::erase_if(weights.tensors, is_of_activations);

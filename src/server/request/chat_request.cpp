@@ -25,7 +25,7 @@ std::string read_content(const RequestField& content) {
 Image read_image_part(const RequestField& part, const Language& language) {
   if (!language.processor) part.blame([&] { throw takes_no_pictures(language.name); });
   const RequestField url = part["image_url"].is_text() ? part["image_url"] : part["image_url"]["url"];
-  const std::string text = url.text();
+  const std::string& text = url.text();
   constexpr std::string_view kBase64 = ";base64,";
   const size_t start = text.find(kBase64);
   std::optional<std::string> bytes;

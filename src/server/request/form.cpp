@@ -47,8 +47,8 @@ OrderedJson parse_form(std::string_view content_type, std::string_view body) {
     take_until(body, kLineEnd);
     std::string name;
     for (std::string_view line; !(line = take_until(body, kLineEnd)).empty();) {
-      constexpr std::string_view kDisposition = "content-disposition:";
-      if (boost::beast::iequals({line.data(), std::min(line.size(), kDisposition.size())}, kDisposition.data()))
+      const std::string disposition = "content-disposition:";
+      if (boost::beast::iequals(std::string(line.substr(0, disposition.size())), disposition))
         name = parameter_of(line, "name").value_or("");
     }
     const std::string_view value = take_until(body, std::string(kLineEnd) + delimiter);

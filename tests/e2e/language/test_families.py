@@ -109,7 +109,10 @@ def test_minicpm_is_granite_with_other_factors(tiny_model, our_logits, tmp_path)
 
 
 def test_granites_mamba_layers_and_experts_are_refused(hexcast, tiny_model, tmp_path):
-    for cause, change in {"Mamba": {"layer_types": ["mamba", "attention"]}, "experts": {"num_local_experts": 4}}.items():
+    for cause, change in {
+        "Mamba": {"layer_types": ["mamba", "attention"]},
+        "experts": {"num_local_experts": 4},
+    }.items():
         folder = edited(tiny_model("granitemoehybrid"), tmp_path / cause[:3], **change)
         assert cause in hexcast.error("compile", folder, "-o", tmp_path / "b")
 

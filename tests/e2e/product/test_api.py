@@ -483,11 +483,15 @@ def test_tools_are_described_as_the_server_does_where_the_template_knows_none(he
 
 
 def test_it_shares_the_qnn_that_onnx_runtime_has_loaded(hexcast, bundle):
-    program = f"""
-import ctypes, pathlib, c_api, onnxruntime_qnn
+    program = """
+import ctypes, sys, c_api, onnxruntime_qnn
 ctypes.CDLL(onnxruntime_qnn.get_qnn_htp_path(), ctypes.RTLD_GLOBAL)
-with c_api.Model(c_api.load(pathlib.Path({str(hexcast.path.with_name("libhexcast.so"))!r})), {str(bundle)!r}, device="htp") as model:
+with c_api.Model(c_api.Library(sys.argv[1]), sys.argv[2], device="htp") as model:
     model.add("user", "Hello")
     assert model.generate().tokens
 """
-    subprocess.run([sys.executable, "-c", program], cwd=REPOSITORY / "tests/e2e", check=True)
+    subprocess.run(
+        [sys.executable, "-c", program, hexcast.path.with_name("libhexcast.so"), bundle],
+        cwd=REPOSITORY / "tests/e2e",
+        check=True,
+    )

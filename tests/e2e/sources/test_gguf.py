@@ -1,5 +1,6 @@
 """GGUF files, as llama.cpp's converter and the gguf package write them."""
 
+import json
 import subprocess
 import sys
 
@@ -32,6 +33,9 @@ def converted(tmp_path_factory):
     scratch = tmp_path_factory.mktemp("gguf")
     folders = [build(family, scratch / family, **UNRECORDED.get(family, {})) for family in CONFIGS]
     folders.append(build("llama", scratch / "wide", hidden_size=256, intermediate_size=512, num_hidden_layers=1))
+    # The converter knows only the published name of these layers.
+    config = scratch / "granitemoehybrid/config.json"
+    config.write_text(config.read_text().replace("full_attention", "attention"))
     subprocess.run([sys.executable, llama_cpp.__file__, *folders], check=True)
     return lambda name: scratch / f"{name}.gguf"
 
@@ -159,10 +163,12 @@ def test_a_tag_picks_a_file_on_the_hub(hexcast, converted, tmp_path):
         for wrong in ("", ":F16"):
             assert "one of these: F32, BF16" in hexcast.error("run", MODEL + wrong, *ask, env=env)
         for tag, family in (("f32", "llama"), ("BF16", "qwen2")):
-            assert hexcast("run", f"{MODEL}:{tag}", *ask, env=env).stdout == hexcast("run", converted(family), *ask).stdout
+            assert (
+                hexcast("run", f"{MODEL}:{tag}", *ask, env=env).stdout == hexcast("run", converted(family), *ask).stdout
+            )
         assert not any("mmproj" in request.name for request in hub.requests)
     finally:
         hub.close()
     bundle = tmp_path / "b.hexcast"
     hexcast("compile", f"{MODEL}:F32", "--context", 64, "-o", bundle, env=env | {"HF_HUB_OFFLINE": 1})
-    assert hexcast.json("inspect", bundle)["hub_id"] == f"{MODEL}:F32"
+    assert json.loads((bundle / "manifest.json").read_text())["hub_id"] == f"{MODEL}:F32"
