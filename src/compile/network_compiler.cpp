@@ -155,7 +155,10 @@ class NetworkCompiler final : public ComponentCompiler {
       chip.target = read_target(BundleField(*kept, folder), component);
       return;
     }
-    design_network(compilation_, component, examples_, chip);
+    const Tolerance tolerance = gives_logits() && component.recipe == kFp16
+                                    ? Tolerance::for_half_logits(options_.min_snr)
+                                    : Tolerance(component.recipe, options_.min_snr);
+    design_network(compilation_, component, examples_, tolerance, chip);
     std::vector<OutputError>& errors = chip.target.npu.errors;
     if (!gives_logits()) check_errors(errors, chip.soc.name, component, options_, reporter_);
     // Where an example has no stored outputs, the chip was held against the rounded weights.

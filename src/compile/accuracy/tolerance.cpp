@@ -30,6 +30,12 @@ Tolerance Tolerance::for_four_bits(double min_snr) {
   return weights;
 }
 
+Tolerance Tolerance::for_half_logits(double min_snr) {
+  Tolerance logits(kFp16, min_snr);
+  logits.most = logits.for_heavy = logits.of_many;
+  return logits;
+}
+
 Tolerance Tolerance::for_model(const Graph& graph, Judge& judge, const std::vector<Example>& examples,
                                ThreadPool& threads) const {
   constexpr double kOwnNoises = 3;

@@ -37,7 +37,7 @@ Noise Trier::noise(const Example& example) {
   return ruined;
 }
 
-PrecisionSearch::PrecisionSearch(const Graph& graph, const Soc& soc, const Recipe& recipe, double min_snr,
+PrecisionSearch::PrecisionSearch(const Graph& graph, const Soc& soc, const Recipe& recipe, const Tolerance& tolerance,
                                  std::vector<Example> examples, ThreadPool& threads, Reporter& reporter)
     : variant{.precision = recipe.activations},
       judge(graph, threads),
@@ -48,7 +48,7 @@ PrecisionSearch::PrecisionSearch(const Graph& graph, const Soc& soc, const Recip
       follows_heavy_(follows_heavy(graph)),
       precedes_heavy_(precedes_heavy(graph)),
       examples_(judge.prepared(std::move(examples))),
-      tolerance_(Tolerance(recipe, min_snr).for_model(graph, judge, examples_, threads)) {
+      tolerance_(tolerance.for_model(graph, judge, examples_, threads)) {
   for (const auto& [id, reason] : known_obstacles(graph, soc, variant.choices())) {
     // A chip without fp16 takes a float filter in 16 bits.
     if (soc.has_fp16() || !is_heavy(graph, graph.producer(id)) || !widen(graph.producer(id))) obstacles[id] = reason;

@@ -32,7 +32,7 @@ class Trier {
 class PrecisionSearch {
  public:
   // All but `examples` must outlive it.
-  PrecisionSearch(const Graph& graph, const Soc& soc, const Recipe& recipe, double min_snr,
+  PrecisionSearch(const Graph& graph, const Soc& soc, const Recipe& recipe, const Tolerance& tolerance,
                   std::vector<Example> examples, ThreadPool& threads, Reporter& reporter);
 
   Obstacles obstacles;

@@ -61,7 +61,7 @@ class NetworkDesign {
         reporter_(compilation.reporter),
         target_(chip.target) {}
 
-  void build(const Examples& examples);
+  void build(const Examples& examples, const Tolerance& tolerance);
 
  private:
   // A variant is checked, by compiling its example for the chip itself, only once QNN has refused the model.
@@ -293,13 +293,13 @@ bool NetworkDesign::measure(bool may_mend) {
   return true;
 }
 
-void NetworkDesign::build(const Examples& examples) {
+void NetworkDesign::build(const Examples& examples, const Tolerance& tolerance) {
   int64_t work = 0;
   for (const Graph& graph : sizes_) work += multiply_adds(graph);
   target_.measured_on = local_soc() == &soc_ ? "chip" : work <= kEmulatedMultiplyAdds ? "emulator" : "sim";
   for (size_t size = 0; size < sizes_.size(); ++size)
-    searches_.emplace_back(sizes_[size], soc_, component_.recipe, options_.min_snr, examples.of(sizes_[size], size),
-                           threads_, reporter_);
+    searches_.emplace_back(sizes_[size], soc_, component_.recipe, tolerance, examples.of(sizes_[size], size), threads_,
+                           reporter_);
 
   const auto settle = [&](size_t size) {
     const Progress progress(reporter_, fmt::format("Choosing each node's precision for the {}", soc_.name), 1);
@@ -329,8 +329,9 @@ void NetworkDesign::build(const Examples& examples) {
 }  // namespace
 
 void design_network(const Compilation& compilation, const Component& component, const Examples& examples,
-                    ChipBuilder& chip) {
-  NetworkDesign(compilation, component, examples.is_closed() ? component.name + "_" : "", chip).build(examples);
+                    const Tolerance& tolerance, ChipBuilder& chip) {
+  NetworkDesign(compilation, component, examples.is_closed() ? component.name + "_" : "", chip)
+      .build(examples, tolerance);
 }
 
 }  // namespace hexcast

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "compile/accuracy/tolerance.h"
 #include "compile/calibration/examples.h"
 #include "compile/target/chip_builder.h"
 
@@ -8,6 +9,6 @@ namespace hexcast {
 // Places each size's nodes so that its outputs hold, chooses its variant, writes the context binaries, and measures
 // them.
 void design_network(const Compilation& compilation, const Component& component, const Examples& examples,
-                    ChipBuilder& chip);
+                    const Tolerance& tolerance, ChipBuilder& chip);
 
 }  // namespace hexcast
