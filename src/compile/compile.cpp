@@ -57,6 +57,7 @@ class Driver {
       const bool is_decoder = place && !holds_tensor_model(*place);
       assembly_ = make_lone_assembly(compilation_, is_decoder ? Component::Kind::Decoder : Component::Kind::Network);
     }
+    if (compilation_.options.vision_recipe && (hears || assembly_->compilers.size() == 1)) throw has_no_vision();
     open_qnn();
     open_journal(assembly_->import(std::move(place), manifest_));
     assembly_->quantize();
@@ -66,6 +67,7 @@ class Driver {
   void start_from_bundle() {
     const Bundle bundle(compilation_.options.source.model);
     manifest_ = bundle.manifest();
+    if (compilation_.options.vision_recipe && !manifest_.sees()) throw has_no_vision();
     assembly_ = manifest_.hears()  ? make_speech_assembly(compilation_)
                 : manifest_.sees() ? make_vision_assembly(compilation_)
                                    : make_lone_assembly(compilation_, bundle.component().kind);
@@ -79,6 +81,10 @@ class Driver {
   }
 
  private:
+  [[nodiscard]] UsageError has_no_vision() const {
+    return {fmt::format("{} has no image encoder", compilation_.options.source.model), "leave out --vision-quant"};
+  }
+
   void open_qnn() {
     if (!compilation_.socs.empty()) compilation_.qnn = htp::Qnn::open(compilation_.options.qnn, compilation_.reporter);
   }

@@ -17,9 +17,10 @@ namespace hexcast {
 struct CompileOptions {
   ModelSource source;  // a checkpoint, or a bundle to add chips to
   fs::path output;
-  std::vector<std::string> socs;  // none for this machine's chip, or else for the CPU alone
-  std::optional<Recipe> recipe;   // none for the one that suits the model
-  int32_t context = 0;            // this and the next two are 0 for their defaults
+  std::vector<std::string> socs;        // none for this machine's chip, or else for the CPU alone
+  std::optional<Recipe> recipe;         // none for the one that suits the model
+  std::optional<Recipe> vision_recipe;  // of a vision-language model's encoder
+  int32_t context = 0;                  // this and the next two are 0 for their defaults
   int32_t prefill = 0;
   int32_t shards = 0;
   bool is_context_for_decoders = false;  // a text encoder then keeps its own length

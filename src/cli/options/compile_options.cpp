@@ -73,7 +73,14 @@ void add_compile(Commands& commands) {
   command
       ->add_option("--vtcm", o->vtcm_mb, "MB of the NPU's fast memory to use, for a device that grants less than all")
       ->check(between(1, 1024));
-  command->add_flag("--no-vision", o->source.text_only, "Leave out a vision-language model's encoder");
+  CLI::Option* no_vision =
+      command->add_flag("--no-vision", o->source.text_only, "Leave out a vision-language model's encoder");
+  command
+      ->add_option_function<std::string>(
+          "--vision-quant", [chosen = &o->vision_recipe](const std::string& name) { *chosen = find_recipe(name); },
+          "That encoder's recipe (default: fp16 if the chips have it); 16a8w is faster")
+      ->transform(CLI::IsMember({"auto", "fp16", "16a8w"}, CLI::ignore_case))
+      ->excludes(no_vision);
   add_qnn(command, o->qnn);
   add_onnx_compiling(command, *o);
   add_prompt_after_compile(command, *job);

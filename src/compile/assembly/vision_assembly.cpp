@@ -40,7 +40,7 @@ class VisionAssembly final : public Assembly {
     if (options_.images.size.size() > 1)
       throw UsageError("--size is the length of a picture's side here", "give one number");
     compilers.push_back(make_decoder_compiler(compilation, options_of_decoder(options_), &questions_));
-    compilers.push_back(make_part_compiler(compilation, std::nullopt, encoder_));
+    compilers.push_back(make_part_compiler(compilation, options_.vision_recipe, encoder_));
     compilers[0]->folder = compilation.writer.folder();
     compilers[1]->folder = compilation.writer.folder() / kVision;
   }

@@ -70,8 +70,6 @@ int64_t most_weights_per_shard(const Sizes& sizes, int64_t graphs_per_binary) {
 
 int32_t choose_shards(const Sizes& sizes, int layers, int64_t graphs_per_binary, const PlanRequest& request) {
   const int32_t asked = request.shards;
-  // The encoder adds to the compile's time, so QNN gets two smaller shards at once.
-  const double share = request.takes_pictures ? kUsableShare / 2 : 1;
   const auto needed = [&](int64_t total, int64_t limit) {
     const int64_t layers_per_shard = std::max<int64_t>(1, limit / std::max<int64_t>(1, total / layers));
     return static_cast<int32_t>((layers + layers_per_shard - 1) / layers_per_shard);
@@ -81,8 +79,7 @@ int32_t choose_shards(const Sizes& sizes, int layers, int64_t graphs_per_binary,
       std::max(needed(sizes.layers, kContextBytes), needed(sizes.layers + sizes.cache, kSessionBytes));
   if (asked == 0) {
     return std::max({fewest, needed(sizes.layers, kShardBytes),
-                     needed(sizes.layer_weights, std::llround(share * static_cast<double>(most_weights_per_shard(
-                                                                          sizes, graphs_per_binary))))});
+                     needed(sizes.layer_weights, most_weights_per_shard(sizes, graphs_per_binary))});
   }
   if (asked > layers || asked < fewest) {
     throw Error(

@@ -24,6 +24,7 @@ namespace tensor = htp::tensor;
 
 // Variants are tried on the start of a larger model, which must reach to its second layer's attention.
 constexpr int64_t kTrialMultiplyAdds = 2'500'000'000;
+constexpr int64_t kDeepTrial = 5;  // attentions
 // About a minute of the emulator's time.
 constexpr int64_t kEmulatedMultiplyAdds = 20'000'000'000;
 // What the runs after the first may take.
@@ -36,6 +37,17 @@ int64_t emulated_work(const Graph& graph) {
   for (const Node& node : graph.nodes())
     work += node.op == Op::Reshape ? 0 : 25 * std::abs(element_count(graph.shape(node.output)));
   return work;
+}
+
+std::span<const ValueId> trial_nodes(const Graph& graph, std::span<const ValueId> part, int64_t least_attentions) {
+  const auto attends = [&](ValueId id) { return graph.producer(id).op == Op::Attention; };
+  const int64_t wanted = std::min<int64_t>(least_attentions, std::ranges::count_if(part, attends));
+  int64_t work = 0, attentions = 0;
+  return {part.begin(), std::ranges::find_if(part, [&](ValueId id) {
+            attentions += attends(id) ? 1 : 0;
+            const int64_t before = std::exchange(work, work + multiply_adds(graph, graph.producer(id)));
+            return before > kTrialMultiplyAdds && attentions >= wanted;
+          })};
 }
 
 std::string list_nodes(const std::vector<CpuNode>& nodes) {
@@ -188,21 +200,27 @@ VariantChoices NetworkDesign::choose_variant(size_t size, const Partition& place
     return variant.choices();
   }
   const Graph& graph = sizes_[size];
-  std::span<const ValueId> part = *std::ranges::max_element(placed.parts, {}, &Part::size);
-  int64_t work = 0, attentions = 0;
-  const auto attends = [&](ValueId id) { return graph.producer(id).op == Op::Attention; };
-  const int64_t wanted = std::min<int64_t>(2, std::ranges::count_if(part, attends));
-  part = {part.begin(), std::ranges::find_if(part, [&](ValueId id) {
-            attentions += attends(id) ? 1 : 0;
-            const int64_t before = std::exchange(work, work + multiply_adds(graph, graph.producer(id)));
-            return before > kTrialMultiplyAdds && attentions >= wanted;
-          })};
-  const std::string name = fmt::format("trial_{}size{}_{}", prefix_, size + 1, part.size());
-  const CompiledGraph example = describe_part(graph, part, soc_, outline(name, size, plain_variant(size)));
+  const std::span<const ValueId> part = *std::ranges::max_element(placed.parts, {}, &Part::size);
+  const auto example_of = [&](int64_t attentions) {
+    const std::span start = trial_nodes(graph, part, attentions);
+    const std::string name = fmt::format("trial_{}size{}_{}", prefix_, size + 1, start.size());
+    return describe_part(graph, start, soc_, outline(name, size, plain_variant(size)));
+  };
+  const CompiledGraph example = example_of(2);
   const std::vector<VariantChoices> variants = tensor::variants_to_try(graph, soc_, example);
   if (variants.size() == 1) return variants.front();
   const Progress progress(reporter_, fmt::format("Tuning for the {}", soc_.name), 1);
   std::vector<VariantChoices> ranked = chip_.tuner.rank(example, variants);
+  // What rows save in spills shows only after several layers.
+  if (const auto has_rows =
+          [](const VariantChoices& each) { return tensor::TensorVariant::from(each).token_rows != 1; };
+      std::ranges::any_of(ranked, has_rows) && !has_rows(ranked.front())) {
+    tensor::TensorVariant in_rows = tensor::TensorVariant::from(ranked.front());
+    in_rows.token_rows = tensor::TensorVariant::kManyRows;
+    const std::vector<VariantChoices> deeper =
+        chip_.tuner.rank(example_of(kDeepTrial), {ranked.front(), in_rows.choices()});
+    ranked.insert(ranked.begin(), deeper.begin(), deeper.end());
+  }
   ranked.push_back(plain_variant(size));
   if (tuning == Tuning::kUnchecked) return tuned_[size] = ranked.front();
   return tuned_[size] = chip_.tuner.first_accepted(example, ranked).value_or(plain_variant(size));

@@ -78,6 +78,20 @@ TEST(NetworkRules, AFoldedLineIsTheSameConvolution) {
   }
 }
 
+TEST(NetworkRules, TokensInRowsAreTheSameLayer) {
+  Builder b;
+  Random random(5);
+  const auto numbers = [&](const Shape& shape) { return random_constant(b, random, shape); };
+  const ValueId x = b.input("x", {1, 512, 4}, DType::F32);
+  const ValueId placed = b.add(Op::Add, {b.add(Op::Linear, {x, numbers({4, 4})}), numbers({512, 4})});
+  const ValueId normed = b.add(Op::LayerNorm, {placed, numbers({4}), numbers({4})}, {{"epsilon", 1e-5}});
+  const ValueId scaled = b.add(Op::Mul, {b.add(Op::Gelu, {normed}), numbers({512, 1})});
+  b.graph().add_output("y", b.add(Op::Add, {b.add(Op::Sub, {scaled, numbers({4})}), x}));
+  const Graph laid = in_variant(b.graph(), {.token_rows = 16});
+  expect_same_function(b.graph(), laid);
+  EXPECT_EQ(laid.shape(std::ranges::find(laid.nodes(), Op::Gelu, &Node::op)->output), (Shape{1, 16, 32, 4}));
+}
+
 TEST(NetworkRules, TilesOfQueriesAreTheSameAttention) {
   const Graph graph = small_vision_transformer();
   const auto softmaxes = [](const Graph& each) { return std::ranges::count(each.nodes(), Op::Softmax, &Node::op); };

@@ -19,6 +19,7 @@ std::span<const TuningParameter<TensorVariant>> TensorVariant::parameters() {
       {"heads", &TensorVariant::heads, {kBatchedHeads, kSlicedHeads, kProjectedHeads}},
       {"queries", &TensorVariant::queries, {0, 512}},
       {"schedule", &TensorVariant::schedule, {0, 22}},
+      {"token_rows", &TensorVariant::token_rows, {1, kManyRows}},
       {"lines", &TensorVariant::lines, {kPlainLines, kFoldedLines}},
       {"blend", &TensorVariant::blend, {kBlendedProbabilities, kBlendedResults}},
       {"stem", &TensorVariant::stem, {kPlainStem, kStackedStem}},

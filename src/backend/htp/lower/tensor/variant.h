@@ -28,6 +28,10 @@ struct TensorVariant {
   int queries = 0;
   int schedule = 0;  // see NpuGraph
 
+  // Outside attention a long sequence lies in this many rows, as a decoder's does, and then spills less.
+  static constexpr int kManyRows = 16;
+  int token_rows = 1;
+
   enum Lines : uint8_t {
     kPlainLines,
     kFoldedLines,  // a convolution along one long line works on several rows, which overlap by its window

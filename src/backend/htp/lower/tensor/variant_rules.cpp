@@ -183,6 +183,28 @@ ValueId activate_while_folded(Rewriter& r, const Node& node, const Shape& shape)
                    shape);
 }
 
+// From each matrix product or norm on, for as long as the nodes treat every token alike.
+ValueId lay_tokens_in_rows(Rewriter& r, const Node& node, const Shape& shape, int64_t rows) {
+  constexpr int64_t kLongSequence = 512;
+  const int64_t tokens = shape.size() >= 2 ? shape.end()[-2] : 0;
+  if (tokens < kLongSequence || tokens % rows != 0 || element_count(shape) != tokens * shape.back()) return kAbsent;
+  const auto is_laid = [&](ValueId id) {
+    const std::optional<Node> view = id != kAbsent ? r.made_by(id, Op::Reshape) : std::nullopt;
+    return view && r.shape(view->inputs[0]) == Shape{1, rows, tokens / rows, r.shape(id).back()};
+  };
+  const bool joins_channels = node.op == Op::Concat && node.integer("axis") == rank_of(shape) - 1;
+  const bool follows = is_elementwise(node.op) && std::ranges::any_of(node.inputs, is_laid);
+  if (node.op != Op::Linear && node.op != Op::LayerNorm && !joins_channels && !follows) return kAbsent;
+  std::vector<ValueId> inputs = node.inputs;
+  for (ValueId& input : std::span(inputs).first(follows || joins_channels ? inputs.size() : 1)) {
+    const Shape given = r.shape(input);
+    const int64_t width = given.empty() ? 1 : given.back();
+    if (element_count(given) != width)
+      input = r.with_range(r.reshape(input, {1, rows, tokens / rows, width}), range_of(r, input));
+  }
+  return r.reshape(joins_channels ? r.concat(inputs, 3) : r.redo(node, inputs), shape);
+}
+
 }  // namespace
 
 Graph in_variant(const Graph& source, const TensorVariant& variant) {
@@ -207,6 +229,12 @@ Graph in_variant(const Graph& source, const TensorVariant& variant) {
   if (variant.lines == TensorVariant::kFoldedLines)
     graph = Rewriter::rewrite(graph, {fold_line, activate_while_folded});
   if (variant.stem == TensorVariant::kStackedStem) graph = Rewriter::rewrite(graph, {stack_pixels, merge_transposes});
+  if (variant.token_rows != 1) {
+    const auto lay = [&](Rewriter& r, const Node& node, const Shape& shape) {
+      return lay_tokens_in_rows(r, node, shape, variant.token_rows);
+    };
+    graph = Rewriter::rewrite(graph, {lay});
+  }
   return graph;
 }
 
