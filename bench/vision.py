@@ -27,6 +27,7 @@ FOLDER = cpu.REPOSITORY / "build" / "bench" / "vision"
 PHOTOGRAPHS = "astronaut brick camera chelsea clock coffee coins grass horse hubble_deep_field moon page retina rocket"
 LINES = ("Closed on Mondays\nOpen 9 to 17", "Total: 41.90\nPaid by card", "def add(a, b):\n    return a + b")
 TILE, ANSWER_TOKENS, ROUNDS = 512, 48, 3
+ONE_TILE, FIXED_POINT = ("--size", str(TILE), "--context", "256"), ("--vision-quant", "16a8w")
 
 
 def hexcast(*arguments: object) -> Any:
@@ -88,11 +89,12 @@ def divergence(bundle: Path, picture: Path, device: str, *options: object) -> fl
 
 
 def measure_errors() -> list[list[str]]:
-    tiled, single = compiled()[0], compiled("--size", str(TILE), "--context", "256")[0]
+    tiled, single = compiled()[0], compiled(*ONE_TILE)[0]
     rows = [["KL over an answer", "Pictures", "Mean", "Worst"]]
     for name, bundle, chosen, device in [
         ("One tile, on the CPU", single, pictures(), "cpu"),
         ("One tile, `--device sim`", single, pictures(), "sim"),
+        ("The same with `--vision-quant 16a8w`", compiled(*ONE_TILE, *FIXED_POINT)[0], pictures(), "sim"),
         ("All tiles, `--device sim`", tiled, pictures()[5::6], "sim"),
         ("One tile, on the emulator", single, pictures()[5:6], "htp"),
     ]:
@@ -161,16 +163,16 @@ def first_tokens() -> list[str]:
 
 def measure_speed() -> list[list[str]]:
     bundle, used = compiled()
-    cycles = sum(graph["cycles"] for graph in hexcast("inspect", bundle)["components"][1]["targets"][0]["graphs"])
     peer = peer_encoder_cycles()
+
+    def cycles_row(name: str, of: Path) -> list[str]:
+        cycles = sum(graph["cycles"] for graph in hexcast("inspect", of)["components"][1]["targets"][0]["graphs"])
+        return [name, f"{cycles:,}", f"ONNX Runtime, fp16: {peer:,}", f"**{peer / cycles:.2f}×**"]
+
     return [
         ["SmolVLM-256M-Instruct", "hexcast", "Compared with", "Speed"],
-        [
-            "A tile's estimated cycles on the SA8255",
-            f"{cycles:,}",
-            f"ONNX Runtime: {peer:,}",
-            f"**{peer / cycles:.2f}×**",
-        ],
+        cycles_row("A tile's estimated cycles on the SA8255", bundle),
+        cycles_row("The same with `--vision-quant 16a8w`", compiled(*ONE_TILE, *FIXED_POINT)[0]),
         first_tokens(),
         ["Compile for the SA8255", ", ".join(used.cells()), "", ""],
     ]

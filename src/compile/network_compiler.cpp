@@ -155,9 +155,11 @@ class NetworkCompiler final : public ComponentCompiler {
       chip.target = read_target(BundleField(*kept, folder), component);
       return;
     }
-    const Tolerance tolerance = gives_logits() && component.recipe == kFp16
-                                    ? Tolerance::for_half_logits(options_.min_snr)
-                                    : Tolerance(component.recipe, options_.min_snr);
+    // Most noise in logits shifts them all. In fp16 the only mending is the CPU, whose 8-bit weights are no nearer.
+    const bool is_lenient =
+        (gives_logits() && component.recipe == kFp16) || (part_ != nullptr && part_->puts_speed_first);
+    const Tolerance tolerance = is_lenient ? Tolerance::lenient(component.recipe, options_.min_snr)
+                                           : Tolerance(component.recipe, options_.min_snr);
     design_network(compilation_, component, examples_, tolerance, chip);
     std::vector<OutputError>& errors = chip.target.npu.errors;
     if (!gives_logits()) check_errors(errors, chip.soc.name, component, options_, reporter_);

@@ -363,7 +363,8 @@ class Preparation final : public NetworkPreparation {
       return restore_sensitive_filters(exact, wider, sizes, result_.examples, calibration_examples(), tolerance,
                                        threads_, reporter_);
     };
-    Noise noise = restore(exact, Tolerance(eight_bit, options_.min_snr));
+    Noise noise = restore(exact, source_.puts_speed_first ? Tolerance::lenient(eight_bit, options_.min_snr)
+                                                          : Tolerance(eight_bit, options_.min_snr));
     if (recipe != k16a4w) return noise;
 
     round_filters(four_bit, walks, recipe, threads_);

@@ -162,8 +162,10 @@ TensorSource open_tensor_source(const CompileOptions& options, const ModelPlace*
 
 TensorSource source_of(NetworkPart& part) {
   const auto graphs = std::make_shared<std::map<std::vector<Shape>, Graph>>();
-  TensorSource source{
-      .signature = signature_of(part.sizes.front()), .samples = part.samples, .gives_logits = part.gives_logits};
+  TensorSource source{.signature = signature_of(part.sizes.front()),
+                      .samples = part.samples,
+                      .gives_logits = part.gives_logits,
+                      .puts_speed_first = part.puts_speed_first};
   std::vector<std::vector<Shape>> sizes;
   for (Graph& graph : std::exchange(part.sizes, {})) {
     std::vector<Shape>& shapes = sizes.emplace_back();

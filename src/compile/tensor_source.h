@@ -20,7 +20,8 @@ struct NetworkPart {
   std::vector<Graph> sizes;
   // Only a few are needed unless they calibrate.
   std::function<MadeSamples(bool calibrates)> samples;
-  bool gives_logits = false;  // as its first output
+  bool gives_logits = false;      // as its first output
+  bool puts_speed_first = false;  // it has Tolerance::lenient
 };
 
 // A model that takes tensors, whether it was published as ONNX or as a text encoder's checkpoint.
@@ -32,6 +33,7 @@ struct TensorSource {
   std::function<Graph(const std::vector<Shape>&)> import;
   std::function<MadeSamples(bool calibrates)> samples;  // this and the next are a NetworkPart's
   bool gives_logits = false;
+  bool puts_speed_first = false;
   std::optional<EmbeddingText> text;  // that it must have
   std::string own_tokenizer;          // or else where one lies that it gets if it turns out to encode text
 };

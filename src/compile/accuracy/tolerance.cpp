@@ -30,10 +30,11 @@ Tolerance Tolerance::for_four_bits(double min_snr) {
   return weights;
 }
 
-Tolerance Tolerance::for_half_logits(double min_snr) {
-  Tolerance logits(kFp16, min_snr);
-  logits.most = logits.for_heavy = logits.of_many;
-  return logits;
+Tolerance Tolerance::lenient(const Recipe& recipe, double min_snr) {
+  Tolerance wider(recipe, min_snr);
+  wider.wanted *= wider.of_many / wider.most;
+  wider.most = wider.for_heavy = wider.of_many;
+  return wider;
 }
 
 Tolerance Tolerance::for_model(const Graph& graph, Judge& judge, const std::vector<Example>& examples,

@@ -9,9 +9,8 @@ struct Tolerance {
   Tolerance(const Recipe& recipe, double min_snr);
   // For the weights' own share in a 4-bit recipe, where every further decibel keeps more of them at 8 bits.
   static Tolerance for_four_bits(double min_snr);
-  // For a decoder in fp16, whose whole is judged by its KL. Most noise in logits shifts them all, and the only mending
-  // is to move a node to the CPU, whose 8-bit weights are no nearer.
-  static Tolerance for_half_logits(double min_snr);
+  // For a component that can bear more, as the whole model's KL then shows.
+  static Tolerance lenient(const Recipe& recipe, double min_snr);
 
   // A QDQ model's own rounding moves its outputs, and any other arithmetic rounds some values the other way. So no
   // change can bring it much nearer than that. The examples are the judge's.

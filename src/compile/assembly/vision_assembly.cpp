@@ -39,6 +39,7 @@ class VisionAssembly final : public Assembly {
   explicit VisionAssembly(Compilation& compilation) : compilation_(compilation), options_(compilation.options) {
     if (options_.images.size.size() > 1)
       throw UsageError("--size is the length of a picture's side here", "give one number");
+    encoder_.puts_speed_first = options_.vision_recipe == k16a8w;
     compilers.push_back(make_decoder_compiler(compilation, options_of_decoder(options_), &questions_));
     compilers.push_back(make_part_compiler(compilation, options_.vision_recipe, encoder_));
     compilers[0]->folder = compilation.writer.folder();
@@ -58,7 +59,7 @@ class VisionAssembly final : public Assembly {
     encoder_.sizes = exact_ = std::move(tower.sizes);
     for (const Sample& sample : calibration_)
       job += std::to_string(XXH3_64bits(sample.pixels.values.data(), sample.pixels.values.size()));
-    return job + processor_json_ + compilers[1]->import({}, manifest);
+    return job + (encoder_.puts_speed_first ? "lenient" : "") + processor_json_ + compilers[1]->import({}, manifest);
   }
 
   void quantize() override {

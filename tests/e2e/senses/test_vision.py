@@ -100,6 +100,17 @@ def test_a_chip_without_fp16_or_a_call_for_a_whole_picture(hexcast, model, pictu
     assert hexcast.json("run", compiled, *shown(pictures), *GREEDY, "--device", "sim")["recomputed_tokens"] >= 50
 
 
+def test_the_encoder_takes_a_recipe_of_its_own(hexcast, model, bundle, tiny_model, pictures, logits_of, tmp_path):
+    compiled = bundle("idefics3", "--soc", "SA8255", "--vision-quant", "16a8w")
+    assert hexcast.json("inspect", compiled)["components"][1]["quant"] == "16a8w"
+    expected = tiny_vision.reference_logits(model("idefics3"), pictures[:1])
+    assert tiny_models.mean_kl(expected, logits_of(compiled, pictures[:1], "--device", "htp")) < KL_BOUND
+    refusal = hexcast(
+        "compile", tiny_model("llama"), "--vision-quant", "fp16", "-o", tmp_path / "b", check=False
+    ).stderr
+    assert "has no image encoder" in refusal
+
+
 def test_inspect_shows_each_component_and_a_chip_can_be_added(hexcast, bundle, tmp_path):
     compiled = tmp_path / "more.hexcast"
     hexcast("compile", bundle("idefics3", "--soc", "SA8255"), "--soc", "SM8475", "-o", compiled)
