@@ -151,7 +151,7 @@ def measure_npu() -> list[list[str]]:
         bundle, used = compiled(size, "--soc", "SA8255")
         decoder, encoder = (each["targets"][0]["graphs"] for each in hexcast("inspect", bundle)["components"])
         cycles = sum(graph["cycles"] for graph in encoder)
-        token = sum(graph["cycles"] for graph in decoder if graph["name"].startswith("size1_"))
+        token = sum(graph["cycles"] for graph in decoder if graph["name"].startswith("decoder_size1_"))
         peer = f"{PEER_ENCODER_CYCLES:,}: **{PEER_ENCODER_CYCLES / cycles:.2f}×**" if size == "tiny" else ""
         rows.append([f"whisper-{size}", ", ".join(used.cells()), f"{cycles:,}", f"{token:,}", peer])
     return rows
