@@ -92,6 +92,18 @@ TEST(NetworkRules, TokensInRowsAreTheSameLayer) {
   EXPECT_EQ(laid.shape(std::ranges::find(laid.nodes(), Op::Gelu, &Node::op)->output), (Shape{1, 16, 32, 4}));
 }
 
+TEST(NetworkRules, AProductWithAPrecisionOfItsOwnKeepsItsName) {
+  Builder b;
+  Random random(5);
+  b.name_after("product");
+  const ValueId product = b.add(Op::Linear, {b.input("x", {2, 4}, DType::F32), random_constant(b, random, {4, 4})});
+  b.name_after("scale");
+  b.graph().add_output("y", b.add(Op::Mul, {product, b.scalar(0.5)}));
+  const Graph formed = in_variant(b.graph(), {Precision::Fixed16, {{"product", Precision::Fixed16}}});
+  EXPECT_EQ(name_in_model(std::ranges::find(formed.nodes(), Op::Linear, &Node::op)->name), "product");
+  EXPECT_EQ(in_variant(b.graph(), {Precision::Fixed16}).nodes().size(), 1);
+}
+
 TEST(NetworkRules, TilesOfQueriesAreTheSameAttention) {
   const Graph graph = small_vision_transformer();
   const auto softmaxes = [](const Graph& each) { return std::ranges::count(each.nodes(), Op::Softmax, &Node::op); };

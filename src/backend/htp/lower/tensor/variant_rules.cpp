@@ -212,8 +212,18 @@ Graph in_variant(const Graph& source, const TensorVariant& variant) {
   const auto guard = [&](Rewriter& r, const Node& node, const Shape& /*shape*/) {
     return spell_out_guard(r, node, variant.precision);
   };
+  // A product takes the name of what is folded into it, and would lose the precision that splits its filter.
+  const auto fold = [&](Rewriter& r, const Node& node, const Shape& shape) {
+    const auto is_split = [&](ValueId id) {
+      const std::optional<Node> maker = id != kAbsent ? r.maker(id) : std::nullopt;
+      return maker && (maker->op == Op::Linear || maker->op == Op::Conv || maker->op == Op::ConvTranspose) &&
+             variant.precision != Precision::Half && variant.node_precisions.contains(name_in_model(maker->name)) &&
+             variant.precision_of(maker->name) == Precision::Fixed16;
+    };
+    return std::ranges::any_of(node.inputs, is_split) ? kAbsent : fold_into_weights(r, node, shape);
+  };
   Graph graph = Rewriter::rewrite(source, {tame_mask, guard, spell_out_attention, drop_neutral, merge_transposes,
-                                           sink_transpose, merge_scalars, fold_into_weights});
+                                           sink_transpose, merge_scalars, fold});
   if (variant.blend == TensorVariant::kBlendedResults) graph = Rewriter::rewrite(graph, {blend_results});
   if (variant.heads != TensorVariant::kBatchedHeads) {
     graph = variant.heads == TensorVariant::kSlicedHeads
