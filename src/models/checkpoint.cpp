@@ -6,6 +6,7 @@
 #include <array>
 #include <utility>
 
+#include "models/gguf/gguf_choice.h"
 #include "models/gguf/gguf_config.h"
 #include "models/gguf/gguf_model.h"
 #include "models/huggingface/hf_config.h"
@@ -15,7 +16,6 @@
 #include "models/torch/meta_weights.h"
 #include "models/torch/torch_design.h"
 #include "models/vision/vision_tower.h"
-#include "models/gguf/gguf_choice.h"
 
 namespace hexcast {
 namespace {
@@ -66,6 +66,7 @@ class Importer {
 
   Checkpoint from_loose_weights() {
     SavedWeights saved = read_weight_files(files(), place_.file);
+    spare_ = saved.spare;
     WeightSet weights(place_.file.empty() ? files().identity().location : source_.model, std::move(saved.tensors),
                       std::move(saved.foreign));
     Design design = find_design(source_, files(), weights, saved.model_args, reporter_);

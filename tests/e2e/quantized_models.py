@@ -44,7 +44,7 @@ def gptq(bits, group, v2=False, act_order=False, symmetric=False):
         return saved | {"g_idx": groups, "bias": np.zeros(len(weight), np.float16)}, values
 
     config = {"quant_method": "gptq", "bits": bits, "group_size": group or -1, "desc_act": act_order}
-    return config | {"checkpoint_format": "gptq_v2" if v2 else "gptq"}, encode
+    return config | {"checkpoint_format": "GPTQ_V2" if v2 else "gptq"}, encode
 
 
 def awq(group):

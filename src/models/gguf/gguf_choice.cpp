@@ -17,14 +17,15 @@ std::string in_capitals(std::string text) {
   return text;
 }
 
-// By their names in capitals, without the part's number and the extension.
+// By their paths in capitals, without the part's number and the extension.
 std::map<std::string, std::string> gguf_models(const ModelFiles& files) {
   std::map<std::string, std::string> models;
   for (const std::string& name : files.names()) {
-    const std::string stem = in_capitals(fs::path(name).stem().string());
+    const std::string stem = in_capitals(fs::path(name).replace_extension().generic_string());
     const bool is_later_part = stem.find("-OF-0") != std::string::npos && stem.find(kFirstPart) == std::string::npos;
     const bool is_companion = stem.find("MMPROJ") != std::string::npos || stem.find("IMATRIX") != std::string::npos;
-    if (extension_of(name) == ".gguf" && !is_later_part && !is_companion) models[stem.substr(0, stem.find(kFirstPart))] = name;
+    if (extension_of(name) == ".gguf" && !is_later_part && !is_companion)
+      models[stem.substr(0, stem.find(kFirstPart))] = name;
   }
   return models;
 }
@@ -41,14 +42,15 @@ std::string pick_gguf(const ModelFiles& files, const std::string& tag) {
   if (models.contains(wanted)) return models.at(wanted);
   std::vector<std::string> matches, names, tags;
   for (const auto& [stem, name] : models) {
-    tags.push_back(stem.substr(stem.find_last_of("-.") + 1));
+    tags.push_back(stem.substr(stem.find_last_of("-./") + 1));
     if (!tag.empty() && !stem.ends_with("-" + wanted) && !stem.ends_with("." + wanted)) continue;
     matches.push_back(name);
     names.push_back(stem);
   }
   if (matches.size() == 1) return matches.front();
   const bool is_ambiguous = !tag.empty() && !matches.empty();
-  throw Error(fmt::format("{} has {} GGUF file{}{}", id, matches.empty() ? "no" : "more than one", tag.empty() ? "" : " for ", tag),
+  throw Error(fmt::format("{} has {} GGUF file{}{}", id, matches.empty() ? "no" : "more than one",
+                          tag.empty() ? "" : " for ", tag),
               fmt::format("give {}:TAG, with one of these: {}", id, fmt::join(is_ambiguous ? names : tags, ", ")));
 }
 

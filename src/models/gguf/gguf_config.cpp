@@ -144,11 +144,12 @@ const Architecture& architecture_of(const Settings& metadata) {
   throw metadata.unsupported(kArchitectureKey, fmt::format("use a GGUF of one of these: {}", fmt::join(known, ", ")));
 }
 
-// One number, or in LFM2 a list that has either that number or a zero for each layer.
+// One number, or a list that has it for each layer. In LFM2 a layer may have a zero.
 int64_t key_head_count(const Keys& keys, const DecoderConfig& decoder) {
   const std::string key = keys("attention.head_count_kv");
   const Json& list = keys.file.at(key);
-  if (!list.is_array() || decoder.family != "lfm2") return keys.file.count(key, decoder.heads);
+  if (!list.is_array() || (decoder.family != "lfm2" && std::count(list.begin(), list.end(), 0) != 0))
+    return keys.file.count(key, decoder.heads);
   const auto first = std::find_if(list.begin(), list.end(), [](const Json& count) { return count != 0; });
   if (first == list.end()) return decoder.heads;
   const auto is_alike = [&](const Json& count) { return count == 0 || count == *first; };

@@ -11,6 +11,7 @@
 #include "hub/hub.h"
 #include "models/huggingface/weight_files.h"
 #include "text/pattern.h"
+#include "text/utf8.h"
 
 namespace hexcast {
 namespace {
@@ -35,13 +36,15 @@ class AdaptedFiles final : public ModelFiles {
  private:
   fs::path local_path(const std::string& name) override { return owner_of(name).fetch(name); }
 
-  // A tokenizer's files must not mix.
+  // The adapter's files win, and hide those of the base that would be read in their place.
   [[nodiscard]] ModelFiles& owner_of(const std::string& name) const {
-    const bool is_text = name.starts_with("tokenizer") || name.find("chat_template") != std::string::npos ||
-                         name == "special_tokens_map.json" || name == "added_tokens.json";
-    const bool has_tokenizer = adapter_->has("tokenizer.json") || adapter_->has("tokenizer.model");
-    const bool overrides = (is_text || name == "generation_config.json") && adapter_->has(name);
-    return name.starts_with("adapter_") || (is_text && has_tokenizer) || overrides ? *adapter_ : *base_;
+    if (name == "config.json") return *base_;
+    const bool is_vocabulary = name == "tokenizer.json" || name == "tokenizer.model" || name == "added_tokens.json";
+    const bool is_chat = name.find("chat_template") != std::string::npos || name == "special_tokens_map.json";
+    const bool is_hidden = (is_vocabulary && (adapter_->has("tokenizer.json") || adapter_->has("tokenizer.model"))) ||
+                           (is_chat && adapter_->has("tokenizer_config.json")) ||
+                           (name == "processor_config.json" && adapter_->has("preprocessor_config.json"));
+    return adapter_->has(name) || name.starts_with("adapter_") || is_hidden ? *adapter_ : *base_;
   }
 
   std::unique_ptr<ModelFiles> adapter_, base_;
@@ -49,10 +52,15 @@ class AdaptedFiles final : public ModelFiles {
 
 void check_adapter_config(const Settings& config) {
   if (config.text("peft_type") != "LORA") throw config.unsupported("peft_type", "use a LoRA adapter");
-  for (const char* key : {"alora_invocation_tokens", "arrow_config", "ensure_weight_tying", "fan_in_fan_out", "kasa_config",
-                          "layer_replication", "lora_bias", "monteclora_config", "target_parameters",
-                          "trainable_token_indices", "use_bdlora", "use_qalora"}) {
-    if (!config.at(key).empty() && config.at(key) != false) throw config.unsupported(key, kMergeWithPeft);
+  // Those that are followed, that the tensors show, or that only steer training.
+  constexpr std::string_view kKnown =
+      " alpha_pattern auto_mapping base_model_name_or_path bias eva_config exclude_modules inference_mode "
+      "init_lora_weights layers_pattern layers_to_transform lora_alpha lora_dropout megatron_core modules_to_save "
+      "peft_type peft_version qalora_group_size r rank_pattern revision runtime_config target_modules task_type "
+      "use_dora use_rslora ensure_weight_tying ";
+  for (const auto& [key, value] : config.all().items()) {
+    if (!value.empty() && value != false && kKnown.find(fmt::format(" {} ", key)) == std::string_view::npos)
+      throw config.unsupported(key, kMergeWithPeft);
   }
   // The others, such as PiSSA, change the base's weights too.
   const Json& start = config.at("init_lora_weights");
@@ -75,13 +83,17 @@ void untie_head(TensorMap& base) {
   };
   const auto table = ends_with("embed_tokens.weight");
   if (table == base.end() || ends_with("lm_head.weight") != base.end()) return;
-  base[table->first.starts_with("language_model.") ? "language_model.lm_head.weight" : "lm_head.weight"] = table->second;
+  const char* head = table->first.ends_with("decoder.embed_tokens.weight") ? "proj_out.weight"
+                     : table->first.starts_with("language_model.")         ? "language_model.lm_head.weight"
+                                                                           : "lm_head.weight";
+  base.emplace(head, table->second);
 }
 
 }  // namespace
 
 bool has_adapter(const ModelFiles& files) {
-  return files.has(kAdapterConfig) || std::ranges::any_of(kAdapterWeights, [&](const char* name) { return files.has(name); });
+  return files.has(kAdapterConfig) ||
+         std::ranges::any_of(kAdapterWeights, [&](const char* name) { return files.has(name); });
 }
 
 std::unique_ptr<ModelFiles> with_base_model(std::unique_ptr<ModelFiles> adapter, Reporter& reporter) {
@@ -92,20 +104,25 @@ std::unique_ptr<ModelFiles> with_base_model(std::unique_ptr<ModelFiles> adapter,
   std::error_code ignored;
   const bool is_folder = adapter->identity().hub_id.empty() && fs::is_directory(name, ignored);
   if (!is_folder && !is_hub_id(name)) {
-    throw Error(fmt::format("{} names {:.200} as its base, which is neither a folder here nor a hub id", config.source(), name),
-                fmt::format("set {} to the base's folder or hub id, in a copy of the adapter", kAdapterBase));
+    throw Error(
+        fmt::format("{} names {:.200} as its base, which is neither a folder here nor a hub id", config.source(), name),
+        fmt::format("set {} to the base's folder or hub id, in a copy of the adapter", kAdapterBase));
   }
   constexpr size_t kCommitLength = 40;
   if (!is_folder && revision != "main" && revision.size() != kCommitLength)
-    throw config.unsupported("revision", "give the base's commit in its place, or download that revision and name its folder");
+    throw config.unsupported("revision",
+                             "give the base's commit in its place, or download that revision and name its folder");
   std::unique_ptr<ModelFiles> base =
       is_folder ? open_model_files(name, reporter) : open_hub_model(name, revision == "main" ? "" : revision, reporter);
   if (has_adapter(*base) || !base->has("config.json"))
-    throw config.unsupported(kAdapterBase, "name a whole Hugging Face model, with a config.json and no adapter of its own");
+    throw config.unsupported(kAdapterBase,
+                             "name a whole Hugging Face model, with a config.json and no adapter of its own");
   return std::make_unique<AdaptedFiles>(std::move(adapter), std::move(base));
 }
 
 LoraAdapter::LoraAdapter(ModelFiles& files) : config_(files.settings(kAdapterConfig)) {
+  OrderedJson in_order = parse_ordered_json(read_text(files.fetch(kAdapterConfig)), config_.source());
+  for (const auto& [pattern, alpha] : in_order["alpha_pattern"].items()) alpha_patterns_.push_back(pattern);
   const std::string file = kAdapterWeights[!files.has(kAdapterWeights[0]) && files.has(kAdapterWeights[1]) ? 1 : 0];
   SavedWeights saved = read_one_weight_file(files, file);
   constexpr std::string_view kWrapper = "base_model.model.";
@@ -114,22 +131,27 @@ LoraAdapter::LoraAdapter(ModelFiles& files) : config_(files.settings(kAdapterCon
     tensors_[name.substr(name.starts_with(kWrapper) ? kWrapper.size() : 0)] = std::move(tensor);
   }
   if (tensors_.empty() || !saved.foreign.empty())
-    throw Error(fmt::format("{} is empty, or holds other values than floats", files.describe(file)), "save the adapter again");
+    throw Error(fmt::format("{} is empty, or holds other values than floats", files.describe(file)),
+                "save the adapter again");
 }
 
 Error LoraAdapter::of_another_base(const std::string& why) const {
-  return {fmt::format("the adapter of {} does not fit its base, {}: {}", config_.source(), config_.text(kAdapterBase), why),
-          fmt::format("set {} to the model that it was trained on", kAdapterBase)};
+  return {
+      fmt::format("the adapter of {} does not fit its base, {}: {}", config_.source(), config_.text(kAdapterBase), why),
+      fmt::format(
+          "set {} to the model that it was trained on; or, if it adds tokens or a head or adapts convolutions, {}",
+          kAdapterBase, kMergeWithPeft)};
 }
 
 // The first pattern that matches the end of a module's name gives its alpha.
 double LoraAdapter::scale_of(const std::string& module, int64_t rank) const {
   const double root_or_rank = config_.flag("use_rslora") ? std::sqrt(rank) : static_cast<double>(rank);
-  const Settings alphas = config_.section("alpha_pattern");
-  for (const auto& [pattern, alpha] : alphas.all().items()) {
+  for (const std::string& pattern : alpha_patterns_) {
     bool matches = false;
-    text::Pattern::regex(fmt::format(R"(^(?:.*\.)?(?:{})$)", pattern)).for_each_match(module, [&](size_t, size_t) { matches = true; });
-    if (matches) return alphas.positive(pattern) / root_or_rank;
+    text::Pattern::regex(fmt::format(R"(^(?:.*\.)?(?:{})$)", pattern)).for_each_match(module, [&](size_t, size_t) {
+      matches = true;
+    });
+    if (matches) return config_.section("alpha_pattern").positive(pattern) / root_or_rank;
   }
   return config_.positive("lora_alpha", 8) / root_or_rank;
 }
@@ -137,10 +159,11 @@ double LoraAdapter::scale_of(const std::string& module, int64_t rank) const {
 // Gemma 3 is published under other names than transformers' modules have.
 Tensor& LoraAdapter::target(TensorMap& base, const std::string& name) const {
   constexpr std::string_view kModule = "model.language_model.";
-  const std::string published = name.starts_with(kModule) ? "language_model.model." + name.substr(kModule.size())
+  const std::string published = name.starts_with(kModule)    ? "language_model.model." + name.substr(kModule.size())
                                 : name.starts_with("model.") ? name.substr(name.find('.') + 1)
                                                              : "language_model." + name;
-  for (const std::string& each : {name, published}) {
+  for (const std::string& each :
+       {name, published, text::replace_all(published, "vision_tower.", "vision_tower.vision_model.")}) {
     if (const auto found = base.find(each); found != base.end()) return found->second;
   }
   throw of_another_base(fmt::format("that has no tensor {:.200}", name));
@@ -155,7 +178,8 @@ Tensor LoraAdapter::merged(const Tensor& weight, const std::string& module, Tens
   Tensor a = take(".lora_A.weight"), b = take(".lora_B.weight");
   const bool is_embedding = !a.present();
   if (is_embedding) {
-    a = transposed(unused.contains(module + ".lora_embedding_B") ? take(".lora_embedding_B") : Tensor(DType::F32, {0, 0}, std::vector<float>()));
+    a = transposed(unused.contains(module + ".lora_embedding_B") ? take(".lora_embedding_B")
+                                                                 : Tensor(DType::F32, {0, 0}, std::vector<float>()));
     b = transposed(take(".lora_embedding_A"));
   }
   const Tensor lengths = config_.flag("use_dora") ? take(".lora_magnitude_vector") : Tensor();
@@ -167,8 +191,9 @@ Tensor LoraAdapter::merged(const Tensor& weight, const std::string& module, Tens
                                       to_string(b.shape()), to_string(a.shape())));
   }
   const int64_t rank = a.rows();
-  const auto read = [b, lengths = lengths.present() ? lengths.to_floats() : std::vector<float>(), rank, down = a.to_floats(),
-                     scale = static_cast<float>(scale_of(module, rank))](const Tensor& source, int64_t row, float* out) {
+  const auto read = [b, lengths = lengths.present() ? lengths.to_floats() : std::vector<float>(), rank,
+                     down = a.to_floats(), scale = static_cast<float>(scale_of(module, rank))](
+                        const Tensor& source, int64_t row, float* out) {
     const std::span values(out, static_cast<size_t>(source.columns()));
     std::vector<float> up(rank);
     source.read_row(row, out);
@@ -187,9 +212,13 @@ Tensor LoraAdapter::merged(const Tensor& weight, const std::string& module, Tens
 void LoraAdapter::merge_into(TensorMap& base) const {
   TensorMap unused = tensors_;
   const auto touches_tie = [](const auto& each) {
-    return each.first.find("embed_tokens.") != std::string::npos || each.first.find("lm_head.") != std::string::npos;
+    return std::ranges::any_of(std::array{"embed_tokens.", "lm_head.", "proj_out."},
+                               [&](const char* part) { return each.first.find(part) != std::string::npos; });
   };
-  if (std::ranges::any_of(tensors_, touches_tie)) untie_head(base);
+  if (std::ranges::any_of(tensors_, touches_tie)) {
+    if (config_.flag("ensure_weight_tying")) throw config_.unsupported("ensure_weight_tying", kMergeWithPeft);
+    untie_head(base);
+  }
   // Whole tensors come first: those of modules_to_save, biases, and an embedding that was saved under its adapter.
   for (const auto& [name, tensor] : tensors_) {
     if (name.find(".lora_") != std::string::npos) continue;
@@ -198,7 +227,8 @@ void LoraAdapter::merge_into(TensorMap& base) const {
     if (const size_t at = plain.find(kWrapped); at != std::string::npos) plain.erase(at, kWrapped.size());
     Tensor& place = target(base, plain);
     if (place.shape() != tensor.shape())
-      throw of_another_base(fmt::format("{} is {}, not {}", plain, to_string(place.shape()), to_string(tensor.shape())));
+      throw of_another_base(
+          fmt::format("{} is {}, not {}", plain, to_string(place.shape()), to_string(tensor.shape())));
     place = tensor;
     unused.erase(name);
   }
@@ -209,7 +239,9 @@ void LoraAdapter::merge_into(TensorMap& base) const {
     place = merged(place, module, unused);
   }
   if (!unused.empty())
-    throw Error(fmt::format("hexcast has no use for {:.200} in the adapter of {}", unused.begin()->first, config_.source()), kMergeWithPeft);
+    throw Error(
+        fmt::format("hexcast has no use for {:.200} in the adapter of {}", unused.begin()->first, config_.source()),
+        kMergeWithPeft);
 }
 
 }  // namespace hexcast

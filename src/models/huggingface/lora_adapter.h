@@ -2,6 +2,7 @@
 
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "formats/safetensors.h"
 #include "hub/model_files.h"
@@ -34,7 +35,8 @@ class LoraAdapter {
   [[nodiscard]] Error of_another_base(const std::string& why) const;
 
   Settings config_;
-  TensorMap tensors_;  // by their names in the base model
+  std::vector<std::string> alpha_patterns_;  // in the order of the file
+  TensorMap tensors_;                        // by their names in the base model
 };
 
 }  // namespace hexcast

@@ -15,13 +15,19 @@ namespace {
 constexpr const char* kUseAnother =
     "use the model's unquantized checkpoint, or one of gptq, awq (gemm), fp8, or compressed-tensors with integer or "
     "8-bit float weights";
-constexpr int64_t kWordBits = 32;
+constexpr int64_t kWordBits = 32, kUsualGroup = 128;
 
-void require_one_of(const Settings& place, const std::string& key, std::initializer_list<std::string_view> known) {
-  if (!place.has(key)) return;
-  std::string value = place.text(key);
+// In lower case; empty if it is absent.
+std::string one_of(const Settings& place, const std::string& key, std::initializer_list<std::string_view> known) {
+  std::string value = place.text(key, "");
   for (char& letter : value) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
-  if (std::ranges::count(known, value) == 0) throw place.unsupported(key, kUseAnother);
+  if (place.has(key) && std::ranges::count(known, value) == 0) throw place.unsupported(key, kUseAnother);
+  return value;
+}
+
+int64_t group_size_of(const Settings& place, int64_t usual) {
+  const int64_t size = place.integer("group_size", usual);
+  return size > 0 ? size : QuantizedFormat::Layout::kWhole;
 }
 
 // Number `index` of those that fill words from their low bits up. The words lie `stride` apart.
@@ -44,15 +50,16 @@ float from_e4m3(uint8_t bits) {
 // The tensors of one matrix. Each is taken out of the checkpoint as it is asked for.
 class QuantizedModule {
  public:
-  QuantizedModule(SavedWeights& weights, std::string prefix, std::string_view source, std::span<const int64_t> blocks)
-      : weights_(weights), prefix_(std::move(prefix)), source_(source), block_sizes_(blocks) {}
+  QuantizedModule(SavedWeights& weights, std::string prefix, std::string_view source,
+                  const QuantizedFormat::Layout& layout)
+      : weights_(weights), prefix_(std::move(prefix)), source_(source), layout_(layout) {}
 
   // `qweight` is [inputs packed, outputs]; `qzeros` is [groups, outputs packed]; `scales` is [groups, outputs].
   Tensor from_gptq(bool zeros_are_one_less) {
     const Tensor codes = matrix("qweight", DType::I32), zeros = matrix("qzeros", DType::I32), scales = floats("scales");
     const int64_t rows = codes.columns(), bits = zeros.columns() * kWordBits / rows;
     if (bits < 2 || bits > 8 || scales.shape() != Shape{zeros.rows(), rows}) throw misfit("scales");
-    std::vector<int64_t> groups = groups_of("g_idx", codes.rows() * kWordBits / bits, scales.rows());
+    std::vector<int64_t> groups = groups_of("g_idx", "scales", codes.rows() * kWordBits / bits, scales.rows());
     std::vector<uint32_t> points(zeros.as<uint32_t>().begin(), zeros.as<uint32_t>().end());
     // GPTQModel subtracts from whole words, and so may borrow from a neighbour.
     const bool adds_by_word = zeros_are_one_less && kWordBits % bits == 0;
@@ -75,7 +82,7 @@ class QuantizedModule {
     const Tensor codes = matrix("qweight", DType::I32), zeros = matrix("qzeros", DType::I32), scales = floats("scales");
     const int64_t words = codes.columns(), rows = words * 8;
     if (zeros.columns() != words || scales.shape() != Shape{zeros.rows(), rows}) throw misfit("scales");
-    const int64_t group_size = block_size(codes.rows(), scales.rows(), "scales");
+    const int64_t group_size = block_size(layout_.block_columns, codes.rows(), scales.rows(), "scales");
     const auto read = [=, steps = scales.to_floats()](const Tensor& source, int64_t row, float* out) {
       const int64_t place = row / 8 * 8 + row % 8 / 2 + row % 2 * 4;
       const auto code = [&](const Tensor& of, int64_t line) {
@@ -94,8 +101,10 @@ class QuantizedModule {
     const Tensor codes = row_codes();
     Tensor scales = floats(scale_name);
     if (scales.shape().size() < 2) scales = scales.reshaped({scales.size(), 1});
-    const int64_t across = scales.columns(), block_rows = block_size(codes.rows(), scales.rows(), scale_name);
-    const auto read = [=, groups = groups_of("weight_g_idx", codes.columns(), across), steps = scales.to_floats(),
+    const int64_t across = scales.columns(),
+                  block_rows = block_size(layout_.block_rows, codes.rows(), scales.rows(), scale_name);
+    const auto read = [=, groups = groups_of("weight_g_idx", scale_name, codes.columns(), across),
+                       steps = scales.to_floats(),
                        zeros = zero_points(scales)](const Tensor& source, int64_t row, float* out) {
       source.read_row(row, out);
       for (size_t column = 0; column < groups.size(); ++column) {
@@ -133,19 +142,21 @@ class QuantizedModule {
     return found.is_derived() ? Tensor(DType::F32, found.shape(), found.to_floats()) : found;
   }
 
-  [[nodiscard]] int64_t block_size(int64_t length, int64_t blocks, const std::string& part) const {
-    if (blocks == 1 || blocks == length || (block_sizes_.empty() && length % blocks == 0)) return length / blocks;
-    const auto found = std::ranges::find(block_sizes_, blocks, [&](int64_t size) { return (length - 1) / size + 1; });
-    if (found == block_sizes_.end()) throw misfit(part);
+  [[nodiscard]] int64_t block_size(std::span<const int64_t> sizes, int64_t length, int64_t blocks,
+                                   const std::string& part) const {
+    const auto found = std::ranges::find(sizes, blocks, [&](int64_t size) { return (length - 1) / size + 1; });
+    if (found == sizes.end()) throw misfit(part);
     return *found;
   }
 
   // Of each column: as the checkpoint lists them, or else in runs.
-  std::vector<int64_t> groups_of(const std::string& part, int64_t columns, int64_t count) {
+  std::vector<int64_t> groups_of(const std::string& part, const std::string& scale_part, int64_t columns,
+                                 int64_t count) {
     const Tensor listed = take(part);
     std::vector<int64_t> groups = listed.present() ? listed.to_integers() : std::vector<int64_t>();
     if (std::ranges::count(groups, -1) == std::ssize(groups)) {
-      const int64_t size = block_size(columns, count, part);
+      if (layout_.lists_groups && count > 1) throw misfit(part);
+      const int64_t size = block_size(layout_.block_columns, columns, count, scale_part);
       groups.resize(columns);
       for (int64_t column = 0; column < columns; ++column) groups[column] = column / size;
     }
@@ -182,6 +193,7 @@ class QuantizedModule {
   std::vector<float> zero_points(const Tensor& scales) {
     const std::string part = "weight_zero_point";
     const Tensor saved = take(part);
+    if (!saved.present() && layout_.has_zero_points) throw misfit(part);
     if (!saved.present()) return {};
     // Those of 8-bit floats are all zero.
     if (saved.dtype() == DType::U8 && std::ranges::count(saved.as<uint8_t>(), 0) == saved.size()) return {};
@@ -200,7 +212,7 @@ class QuantizedModule {
   SavedWeights& weights_;
   std::string prefix_;  // with its dot
   std::string_view source_;
-  std::span<const int64_t> block_sizes_;
+  const QuantizedFormat::Layout& layout_;
   int64_t bits_ = 0;  // of packed rows
 };
 
@@ -209,54 +221,68 @@ class QuantizedModule {
 QuantizedFormat::QuantizedFormat(const Settings& section) {
   const std::string method = section.text("quant_method");
   if (method == "gptq") {
-    for (const char* key : {"checkpoint_format", "format"}) require_one_of(section, key, {"gptq", "gptq_v2"});
-    require_one_of(section, "pack_dtype", {"int32"});
+    const std::string format =
+        one_of(section, section.has("checkpoint_format") ? "checkpoint_format" : "format", {"gptq", "gptq_v2"});
+    one_of(section, "pack_dtype", {"int32"});
     for (const char* key : {"rotation", "adapter"}) {
       if (section.has(key)) throw section.unsupported(key, kUseAnother);
     }
-    const bool is_v2 = section.text("checkpoint_format", section.text("format", "")) == "gptq_v2";
-    packing_ = is_v2 ? Packing::GptqV2 : Packing::Gptq;
+    packing_ = format == "gptq_v2" ? Packing::GptqV2 : Packing::Gptq;
+    layout_.lists_groups = section.flag("desc_act");
   } else if (method == "awq") {
-    for (const char* key : {"version", "format", "checkpoint_format"}) require_one_of(section, key, {"gemm"});
+    for (const char* key : {"version", "format", "checkpoint_format"}) one_of(section, key, {"gemm"});
     if (section.count("bits", 4) != 4) throw section.unsupported("bits", kUseAnother);
     if (section.text("backend", "") == "llm-awq") throw section.unsupported("backend", kUseAnother);
     packing_ = Packing::Awq;
   } else if (method == "compressed-tensors") {
     read_compressed_tensors(section);
   } else if (method == "fp8") {
-    read_block_sizes(section, "weight_block_size");
+    read_blocks(section, "weight_block_size");
   } else {
     throw section.unsupported("quant_method", kUseAnother);
   }
-  read_block_sizes(section, "group_size");
+  if (packing_ != Packing::Rows) layout_.block_columns = {group_size_of(section, kUsualGroup)};
 }
 
-void QuantizedFormat::read_block_sizes(const Settings& place, const std::string& key) {
-  for (const Json& size : place.at(key)) {
-    if (size.is_number_integer() && size > 0) block_sizes_.push_back(size.get<int64_t>());
-  }
+// `key` gives a block's rows and columns. Without it there are groups of columns, or whole rows.
+void QuantizedFormat::read_blocks(const Settings& place, const std::string& key) {
+  if (!place.has(key)) return layout_.block_columns.push_back(group_size_of(place, 0));
+  const Json& sides = place.at(key);
+  const auto is_side = [](const Json& side) { return side.is_number_integer() && side > 0 && side < Layout::kWhole; };
+  if (!sides.is_array() || sides.size() != 2 || !is_side(sides[0]) || !is_side(sides[1]))
+    throw place.invalid(key, "two sizes");
+  layout_.block_rows.insert(layout_.block_rows.begin(), sides[0].get<int64_t>());
+  layout_.block_columns.push_back(sides[1].get<int64_t>());
 }
 
 void QuantizedFormat::read_compressed_tensors(const Settings& section) {
   const auto check_format = [](const Settings& place) {
-    require_one_of(place, "format",
-                   {"pack-quantized", "int-quantized", "float-quantized", "naive-quantized", "mixed-precision"});
+    one_of(place, "format",
+           {"pack-quantized", "int-quantized", "float-quantized", "naive-quantized", "mixed-precision"});
   };
   check_format(section);
-  require_one_of(section.section("sparsity_config"), "format", {"dense"});
+  one_of(section.section("sparsity_config"), "format", {"dense"});
   if (!section.at("transform_config").empty()) throw section.unsupported("transform_config", kUseAnother);
   const Settings groups = section.section("config_groups");
+  layout_.lists_groups = layout_.has_zero_points = true;
   for (const auto& [name, ignored] : groups.all().items()) {
     check_format(groups.section(name));
     const Settings weights = groups.section(name).section("weights");
     if (weights.text("type", "int") != "int" && weights.count("num_bits", 8) != 8)
       throw weights.unsupported("num_bits", kUseAnother);
-    for (const char* key : {"group_size", "block_structure"}) read_block_sizes(weights, key);
+    read_blocks(weights, "block_structure");
+    layout_.lists_groups &= weights.at("actorder") == "group" || weights.at("actorder") == true;
+    layout_.has_zero_points &= !weights.flag("symmetric", true);
   }
 }
 
 void QuantizedFormat::dequantize(SavedWeights& weights, const std::string& source) const {
   const auto last_part = [](const std::string& name) { return name.substr(name.rfind('.') + 1); };
+  for (const auto& [name, type] : weights.foreign) {
+    if (last_part(name) != "qweight" && last_part(name) != "weight_packed") continue;
+    throw Error(fmt::format("{} holds {} as {}, or in a PyTorch file", source, name, type),
+                "save the quantized model as safetensors, with its weights packed in 32 bits");
+  }
   std::vector<std::string> markers;
   for (const auto& [name, tensor] : weights.tensors) {
     const std::string part = last_part(name);
@@ -265,7 +291,7 @@ void QuantizedFormat::dequantize(SavedWeights& weights, const std::string& sourc
   }
   for (const std::string& marker : markers) {
     const std::string prefix = marker.substr(0, marker.rfind('.') + 1);
-    QuantizedModule module(weights, prefix, source, block_sizes_);
+    QuantizedModule module(weights, prefix, source, layout_);
     Tensor weight = packing_ == Packing::Rows  ? module.from_rows(last_part(marker))
                     : packing_ == Packing::Awq ? module.from_awq()
                                                : module.from_gptq(packing_ == Packing::Gptq);

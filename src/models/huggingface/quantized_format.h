@@ -20,14 +20,22 @@ class QuantizedFormat {
   // scales of activations are dropped, since hexcast finds its own. `source` is for messages.
   void dequantize(SavedWeights& weights, const std::string& source) const;
 
+  // What the config says of every matrix. A last block may be cut short.
+  struct Layout {
+    static constexpr int64_t kWhole = INT32_MAX;
+    std::vector<int64_t> block_rows{1, kWhole}, block_columns;  // the sizes that occur
+    bool lists_groups = false;
+    bool has_zero_points = false;
+  };
+
  private:
   enum class Packing : uint8_t { Gptq, GptqV2, Awq, Rows };
 
   void read_compressed_tensors(const Settings& section);
-  void read_block_sizes(const Settings& place, const std::string& key);
+  void read_blocks(const Settings& place, const std::string& key);
 
   Packing packing_ = Packing::Rows;
-  std::vector<int64_t> block_sizes_;  // that the config names; a block's last one may be cut short
+  Layout layout_;
 };
 
 }  // namespace hexcast

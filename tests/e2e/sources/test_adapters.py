@@ -17,7 +17,7 @@ OPTIONS = {
     "patterns": {
         "target_modules": ["q_proj", "down_proj"],
         "rank_pattern": {"down_proj": 2},
-        "alpha_pattern": {r"layers\.1\..*q_proj": 20, "^model.layers.0.mlp.down_proj": 1},
+        "alpha_pattern": {r"layers\.1\..*q_proj": 20, "^model.layers.0.mlp.down_proj": 1, "0.*_proj": 9},
     },
     "dora": {"use_dora": True},
     "embedding": {"target_modules": ["embed_tokens", "v_proj"]},
@@ -75,6 +75,7 @@ def test_what_does_not_fit_is_refused(hexcast, tiny_model, tmp_path):
             ({"base_model_name_or_path": str(tiny_model("qwen2"))}, "does not fit its base"),
             ({"base_model_name_or_path": "/no/such/base"}, "neither a folder here nor a hub id"),
             ({"base_model_name_or_path": str(tmp_path / "tuned")}, "no adapter of its own"),
+            ({"use_a_later_variant": True}, "use_a_later_variant"),
             ({"peft_type": "IA3"}, "use a LoRA adapter"),
             ({"init_lora_weights": "pissa"}, "merge_and_unload"),
             ({"alora_invocation_tokens": [1]}, "alora_invocation_tokens"),
