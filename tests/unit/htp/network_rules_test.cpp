@@ -95,8 +95,9 @@ TEST(NetworkRules, TokensInRowsAreTheSameLayer) {
 TEST(NetworkRules, AProductWithAPrecisionOfItsOwnKeepsItsName) {
   Builder b;
   Random random(5);
+  const ValueId x = b.input("x", {2, 4}, DType::F32);
   b.name_after("product");
-  const ValueId product = b.add(Op::Linear, {b.input("x", {2, 4}, DType::F32), random_constant(b, random, {4, 4})});
+  const ValueId product = b.add(Op::Linear, {x, random_constant(b, random, {4, 4})});
   b.name_after("scale");
   b.graph().add_output("y", b.add(Op::Mul, {product, b.scalar(0.5)}));
   const Graph formed = in_variant(b.graph(), {Precision::Fixed16, {{"product", Precision::Fixed16}}});
