@@ -71,7 +71,9 @@ class HubFiles : public ModelFiles {
 
   [[nodiscard]] bool has(const std::string& name) const override { return listing_.files.contains(name); }
 
-  [[nodiscard]] std::vector<std::string> names() const override { return {listing_.files.begin(), listing_.files.end()}; }
+  [[nodiscard]] std::vector<std::string> names() const override {
+    return {listing_.files.begin(), listing_.files.end()};
+  }
 
   [[nodiscard]] std::string remedy_for_missing() const override {
     return "give the id of the original model, as transformers loads it, not of a conversion";

@@ -66,7 +66,8 @@ class FolderFiles : public ModelFiles {
   std::string remedy_;
 };
 
-// Whether it has the form of a hub id, perhaps with a tag as in OWNER/NAME:Q8_0, and is neither a path that exists nor a mistyped one.
+// Whether it has the form of a hub id, perhaps with a tag as in OWNER/NAME:Q8_0, and is neither a path that exists nor
+// a mistyped one.
 bool names_hub_model(const std::string& model);
 
 // A folder of that name if there is one, or else a model on the hub.

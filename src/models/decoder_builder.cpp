@@ -42,7 +42,8 @@ int64_t adjacent_place(int64_t row, int64_t head_size, int64_t turned) {
   return inner >= turned ? row : row - inner + 2 * (inner % (turned / 2)) + inner / (turned / 2);
 }
 
-// Takes each row of a matrix, or each element of a bias or a gain, from the place that `origin` gives, times its factor.
+// Takes each row of a matrix, or each element of a bias or a gain, from the place that `origin` gives, times its
+// factor.
 template <class Origin>
 Tensor rearranged(const Tensor& tensor, Origin origin) {
   const bool is_vector = tensor.shape().size() == 1;
@@ -124,14 +125,16 @@ class DecoderBuilder {
     const bool windowed = marked(config_.windowed, layer);
     std::vector<ValueId> in(InputCount, kAbsent);
     in[X] = x;
-    auto [q, k, v] = projections<3>(layer, config_.fused_qkv ? names_.qkv : "", {names_.q, names_.k, names_.v}, {q_width, kv_width, kv_width});
+    auto [q, k, v] = projections<3>(layer, config_.fused_qkv ? names_.qkv : "", {names_.q, names_.k, names_.v},
+                                    {q_width, kv_width, kv_width});
     const Rope& rope = windowed && config_.windowed_rope ? *config_.windowed_rope : config_.rope;
     const bool turns = !marked(config_.without_rope, layer);
     const bool turns_a_part = turns && rope.rotary_dims_of(size) != size;
     // A norm would undo a factor that comes before it.
     const auto in_rotary_order = [&](Tensor tensor, bool is_normed) {
       if (config_.adjacent_pairs) tensor = part_pairs(tensor, size, rope.rotary_dims_of(size));
-      return turns_a_part ? spread_pairs(tensor, size, rope.rotary_dims, is_normed ? 1 : rope.attention_factor) : tensor;
+      return turns_a_part ? spread_pairs(tensor, size, rope.rotary_dims, is_normed ? 1 : rope.attention_factor)
+                          : tensor;
     };
     const auto rotary_bias = [&](std::string_view part, int64_t width) {
       const std::string saved = fmt::format("{}.bias", in_layer(layer, part));
@@ -195,7 +198,8 @@ class DecoderBuilder {
 
   ValueId gated_mlp(std::string name, int64_t layer, ValueId x) {
     const int64_t inner = config_.mlp_width;
-    const auto [gate, up] = projections<2>(layer, config_.fused_mlp ? names_.gate_up : "", {names_.gate, names_.up}, {inner, inner});
+    const auto [gate, up] =
+        projections<2>(layer, config_.fused_mlp ? names_.gate_up : "", {names_.gate, names_.up}, {inner, inner});
     std::vector in{x, constant(gate), constant(up)};
     in.push_back(weight(in_layer(layer, names_.down), {config_.width, inner}, writer_scale()));
     Attributes attributes;

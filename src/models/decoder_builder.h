@@ -31,11 +31,11 @@ struct DecoderConfig {
   bool out_bias = false;
   bool qk_norm = false;
   bool tied_head = false;
-  bool fused_qkv = false;  // Q, K and V are saved as one matrix
-  bool fused_mlp = false;  // the gate and up are
-  bool adjacent_pairs = false;     // a rotary pair is two rows in a row, not half the turned columns apart
-  bool post_norms = false;         // each branch is normed again before it is added
-  float gain_offset = 0;           // added to every norm's saved gain
+  bool fused_qkv = false;       // Q, K and V are saved as one matrix
+  bool fused_mlp = false;       // the gate and up are
+  bool adjacent_pairs = false;  // a rotary pair is two rows in a row, not half the turned columns apart
+  bool post_norms = false;      // each branch is normed again before it is added
+  float gain_offset = 0;        // added to every norm's saved gain
   Activation activation = Activation::Silu;
 
   // The lists go by layer, and are false past their ends.

@@ -5,12 +5,12 @@
 #include <algorithm>
 #include <system_error>
 
+#include "models/gguf/gguf_choice.h"
 #include "models/gguf/gguf_model.h"
+#include "models/huggingface/lora_adapter.h"
 #include "models/huggingface/weight_files.h"
 #include "models/text_import.h"
 #include "text/tokenizer/tokenizer.h"
-#include "models/gguf/gguf_choice.h"
-#include "models/huggingface/lora_adapter.h"
 #include "text/utf8.h"
 
 namespace hexcast {
@@ -21,8 +21,9 @@ fs::path folder_of(const fs::path& file) { return file.has_parent_path() ? file.
 // transformers would apply it, but the weights may have it merged in already.
 void refuse_adapter_beside_weights(const ModelFiles& files) {
   if (!has_adapter(files)) return;
-  throw Error(fmt::format("{} holds both weights and an adapter, such as {}", files.identity().location, kAdapterConfig),
-              "move the adapter's files to a folder of their own, and give that or the weights");
+  throw Error(
+      fmt::format("{} holds both weights and an adapter, such as {}", files.identity().location, kAdapterConfig),
+      "move the adapter's files to a folder of their own, and give that or the weights");
 }
 
 ModelPlace place_of_file(const fs::path& file, FileKind kind) {

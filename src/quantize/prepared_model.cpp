@@ -44,7 +44,9 @@ PreparedModel::Change PreparedModel::change_for(Op op, size_t input, std::vector
   if (op == Op::Embedding || (op == Op::Linear && input == 1)) return {.inputs = stream, .gains = std::move(gains)};
   const BlockInfo* block = find_block(op);
   if (block == nullptr) return {};
-  const auto inside = [&](const Projection& projection) { return projection.on_head_values && !keeps_grid_ ? &head_values_ : nullptr; };
+  const auto inside = [&](const Projection& projection) {
+    return projection.on_head_values && !keeps_grid_ ? &head_values_ : nullptr;
+  };
   for (const Projection& reader : block->readers) {
     if (input == reader.weight) return {.inputs = stream, .outputs = inside(reader), .gains = std::move(gains)};
     if (input == reader.bias) return {.outputs = inside(reader)};

@@ -51,8 +51,9 @@ std::vector<QnnLocation> find_qnn(const fs::path& flag, Reporter* reporter) {
   const fs::path loaded = library_that_exports("QnnInterface_getProviders");
   if (const auto folder = loaded.filename() == backend_name() ? library_folder(loaded.parent_path()) : std::nullopt) {
     if (flag.empty() || library_folder(flag) == folder) return {{*folder, flag.empty() ? Installed : Flag}};
-    throw Error(fmt::format("this process has already loaded the QNN in {}, and cannot hold a second", folder->string()),
-                "name that one, or none");
+    throw Error(
+        fmt::format("this process has already loaded the QNN in {}, and cannot hold a second", folder->string()),
+        "name that one, or none");
   }
   if (!flag.empty()) {
     if (const auto folder = library_folder(flag)) return {{*folder, Flag}};

@@ -6,13 +6,13 @@
 #include <set>
 
 #include "base/file_system.h"
+#include "base/json.h"
 #include "base/machine.h"
 #include "cli/program.h"
 #include "cli/terminal.h"
+#include "models/huggingface/lora_adapter.h"
 #include "models/huggingface/weight_files.h"
 #include "models/model_place.h"
-#include "base/json.h"
-#include "models/huggingface/lora_adapter.h"
 #include "text/utf8.h"
 
 // The cache has a folder for each model. It holds VERSION.hexcast, and VERSION-N.hexcast for a context of its own.
@@ -50,7 +50,8 @@ bool is_checkpoint(const fs::path& model) {
   if (kind == FileKind::Gguf || kind == FileKind::Torch) return true;
   std::error_code ignored;
   if (!fs::is_directory(model, ignored) || Bundle::is_bundle(model)) return false;
-  return fs::exists(model / "config.json") || fs::exists(model / kAdapterConfig) || std::any_of(fs::directory_iterator(model), {}, is_weights_file);
+  return fs::exists(model / "config.json") || fs::exists(model / kAdapterConfig) ||
+         std::any_of(fs::directory_iterator(model), {}, is_weights_file);
 }
 
 std::string short_hash(const std::string& text) {
@@ -100,7 +101,8 @@ std::string version_of(const fs::path& model) {
 fs::path local_base_of(const fs::path& model) {
   std::error_code ignored;
   if (!fs::exists(model / kAdapterConfig, ignored)) return {};
-  const fs::path base = Settings(read_json(model / kAdapterConfig), (model / kAdapterConfig).string()).text(kAdapterBase, "");
+  const fs::path base =
+      Settings(read_json(model / kAdapterConfig), (model / kAdapterConfig).string()).text(kAdapterBase, "");
   return fs::is_directory(base, ignored) ? base : fs::path();
 }
 

@@ -12,10 +12,10 @@
 #include "compile/precision/four_bits.h"
 #include "graph/tied_embedding.h"
 #include "quantize/activations/smoothing.h"
+#include "quantize/weights/grid.h"
 #include "quantize/weights/head_rounding.h"
 #include "quantize/weights/rounding.h"
 #include "quantize/weights/sink_weights.h"
-#include "quantize/weights/grid.h"
 
 namespace hexcast {
 namespace {

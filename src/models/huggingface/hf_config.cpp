@@ -74,11 +74,13 @@ void read_granite(const Settings& file, DecoderConfig& decoder) {
 // Its models without Mamba layers or experts are Granite under other names.
 void read_granite4(const Settings& file, DecoderConfig& decoder) {
   const std::vector<std::string> types = layer_types(file, decoder.layers);
-  if (types.empty() || std::ranges::any_of(types, [](const auto& type) { return type == "mamba" || type == "linear_attention"; })) {
+  if (types.empty() ||
+      std::ranges::any_of(types, [](const auto& type) { return type == "mamba" || type == "linear_attention"; })) {
     throw Error(fmt::format("{} describes Mamba layers, which hexcast lacks", file.source()),
                 "use a Granite 4.0 without the h in its name, such as ibm-granite/granite-4.0-350m");
   }
-  if (file.integer("num_local_experts", 0) != 0) throw file.unsupported("num_local_experts", "use a model without experts");
+  if (file.integer("num_local_experts", 0) != 0)
+    throw file.unsupported("num_local_experts", "use a model without experts");
   read_granite(file, decoder);
   decoder.mlp_width = file.count("shared_intermediate_size");
   decoder.fused_mlp = true;

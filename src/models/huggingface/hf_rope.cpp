@@ -57,7 +57,8 @@ void read_longrope(const Settings& file, const Settings& scaling, DecoderConfig&
 
 int64_t rotary_dims(const Settings& place, RopeDialect dialect, int64_t head_size) {
   const double share = place.positive(kPartial);
-  if (dialect != RopeDialect::Phi && dialect != RopeDialect::Partial) throw place.unsupported(kPartial, "use a model that turns the whole of each head");
+  if (dialect != RopeDialect::Phi && dialect != RopeDialect::Partial)
+    throw place.unsupported(kPartial, "use a model that turns the whole of each head");
   const auto columns = static_cast<int64_t>(static_cast<double>(head_size) * std::min(share, 1.0));
   if (share > 1 || columns == 0 || columns % 2 != 0) {
     throw place.invalid(kPartial, fmt::format("a share that is an even number of a head's {} columns", head_size));

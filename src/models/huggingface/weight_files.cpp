@@ -7,9 +7,9 @@
 #include <set>
 
 #include "base/json.h"
-#include "models/torch/meta_weights.h"
 #include "models/huggingface/lora_adapter.h"
 #include "models/huggingface/quantized_format.h"
+#include "models/torch/meta_weights.h"
 
 namespace hexcast {
 namespace {

@@ -58,11 +58,11 @@ void smooth_keys_and_values(PreparedModel& model, const Node& node) {
   };
 
   if (!model.keeps_grid()) {
-  const Floats values =
-      evening_factors(magnitudes(node, inner::kV, heads.kv_heads * size, std::identity()), kValueStrength);
-  model.scale_rows(node.inputs[V], values);
-  model.scale_rows(node.inputs[VBias], values);
-  model.scale_columns(node.inputs[Out], inverses(values, heads.heads * size, shared_column));
+    const Floats values =
+        evening_factors(magnitudes(node, inner::kV, heads.kv_heads * size, std::identity()), kValueStrength);
+    model.scale_rows(node.inputs[V], values);
+    model.scale_rows(node.inputs[VBias], values);
+    model.scale_columns(node.inputs[Out], inverses(values, heads.heads * size, shared_column));
   }
 
   // A norm would undo a change to the projection, so there the gains take it, alike for all heads.

@@ -62,7 +62,8 @@ std::optional<Weight> on_grid(const Matrix& matrix, DType dtype) {
       ++i;
     }
   }
-  return Weight{Tensor(dtype, {matrix.rows, matrix.columns}, std::move(codes)), Tensor(DType::F32, {matrix.rows}, std::move(scales))};
+  return Weight{Tensor(dtype, {matrix.rows, matrix.columns}, std::move(codes)),
+                Tensor(DType::F32, {matrix.rows}, std::move(scales))};
 }
 
 }  // namespace hexcast
