@@ -34,9 +34,10 @@ bool can_follow(std::string_view started, char next) {
 TextStream::TextStream(Tokenizer tokenizer, Start start)
     : tokenizer_(std::move(tokenizer)), drops_space_(start == Start::NewText && tokenizer_.drops_first_space()) {}
 
-std::string TextStream::push(int32_t token) {
+std::string TextStream::push(int32_t token) { return tokenizer_.is_special(token) ? std::string() : spell(token); }
+
+std::string TextStream::spell(int32_t token) {
   std::string text;
-  if (tokenizer_.is_special(token)) return text;
   for (const char byte : tokenizer_.bytes_of(token)) {
     if (std::exchange(drops_space_, false) && byte == ' ') continue;
     if (!can_follow(unfinished_, byte)) text += finish();

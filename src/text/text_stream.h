@@ -18,6 +18,8 @@ class TextStream {
 
   // The characters that this token completes. A special token gives nothing.
   std::string push(int32_t token);
+  // The same, but a special token gives its spelling.
+  std::string spell(int32_t token);
   // U+FFFD if the last character was left unfinished. The stream can then be used again.
   std::string finish();
 
