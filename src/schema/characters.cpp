@@ -46,32 +46,49 @@ Characters all_but(Characters characters) {
   return others;
 }
 
-RuleId character_rule(Grammar& grammar, const Characters& characters) {
+std::optional<std::string> escaped(std::string_view text, Quoting quoting) {
+  if (quoting == Quoting::NoTags && text.find('<') != std::string_view::npos) return std::nullopt;
+  if (quoting == Quoting::Raw || quoting == Quoting::NoTags) return std::string(text);
+  const char quote = quoting == Quoting::Single ? '\'' : '"';
+  std::string written;
+  for (const char byte : text) {
+    if (static_cast<uint8_t>(byte) < ' ') {
+      const std::string quoted = Json(std::string(1, byte)).dump();
+      written += quoted.substr(1, quoted.size() - 2);
+      continue;
+    }
+    if (byte == quote || byte == '\\') written += '\\';
+    written += byte;
+  }
+  return written;
+}
+
+RuleId character_rule(Grammar& grammar, const Characters& characters, Quoting quoting) {
   ByteSet plain;
-  std::vector<std::string> escaped;
+  std::vector<std::string> escapes;
   std::vector<RuleId> ways;
   for (const auto& [first, last] : all_but(all_but(characters))) {
     for (char32_t code = first; code <= std::min<char32_t>(last, 0x7F); ++code) {
-      if (code >= ' ' && code != '"' && code != '\\') {
-        plain.set(code);
-        continue;
-      }
-      const std::string quoted = Json(std::string(1, static_cast<char>(code))).dump();
-      escaped.push_back(quoted.substr(1, quoted.size() - 2));
+      const std::string written = escaped(std::string(1, static_cast<char>(code)), quoting).value_or("");
+      // LFM's template leaves a line break as it is.
+      if (written.size() == 1 || (quoting == Quoting::Single && code == '\n')) plain.set(code);
+      if (written.size() > 1) escapes.push_back(written);
     }
     for (const auto& [from, to] : kLongCodes) add_utf8_ways(grammar, std::max(first, from), std::min(last, to), ways);
   }
   if (plain.any()) ways.push_back(grammar.one_of(plain));
-  if (!escaped.empty()) ways.push_back(grammar.any_literal(std::move(escaped)));
+  if (!escapes.empty()) ways.push_back(grammar.any_literal(std::move(escapes)));
   return grammar.choice(std::move(ways));
 }
 
-RuleId any_character_rule(Grammar& grammar) {
-  const RuleId hex = character_rule(grammar, {{'0', '9'}, {'A', 'F'}, {'a', 'f'}});
-  const RuleId not_d = character_rule(grammar, {{'0', '9'}, {'A', 'C'}, {'E', 'F'}, {'a', 'c'}, {'e', 'f'}});
+RuleId any_character_rule(Grammar& grammar, Quoting quoting) {
+  const RuleId usual = character_rule(grammar, all_but({}), quoting);
+  if (quoting == Quoting::Raw || quoting == Quoting::NoTags) return usual;
+  const RuleId hex = character_rule(grammar, {{'0', '9'}, {'A', 'F'}, {'a', 'f'}}, quoting);
+  const RuleId not_d = character_rule(grammar, {{'0', '9'}, {'A', 'C'}, {'E', 'F'}, {'a', 'c'}, {'e', 'f'}}, quoting);
   const RuleId high_byte = grammar.choice(
       {grammar.sequence({not_d, hex}), grammar.sequence({grammar.any_literal({"D", "d"}), grammar.between('0', '7')})});
-  return grammar.choice({character_rule(grammar, all_but({})), grammar.literal("\\/"),
+  return grammar.choice({usual, grammar.literal(quoting == Quoting::Single ? "\\\"" : "\\/"),
                          grammar.sequence({grammar.literal("\\u"), high_byte, hex, hex})});
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <utility>
 #include <vector>
 
@@ -12,9 +13,14 @@ using Characters = std::vector<std::pair<char32_t, char32_t>>;
 
 Characters all_but(Characters characters);
 
-// One of them, as it is written inside a JSON string.
-RuleId character_rule(Grammar& grammar, const Characters& characters);
+// How a string holds its characters: between JSON's or Python's quotes, as they are, or as they are but for '<'.
+enum class Quoting : uint8_t { Double, Single, Raw, NoTags };
+
+// The text as it is written inside a string; nothing, if it cannot be.
+std::optional<std::string> escaped(std::string_view text, Quoting quoting);
+// One of them, as it is written inside a string.
+RuleId character_rule(Grammar& grammar, const Characters& characters, Quoting quoting);
 // Any character, in any of its spellings but a pair of escaped surrogates.
-RuleId any_character_rule(Grammar& grammar);
+RuleId any_character_rule(Grammar& grammar, Quoting quoting);
 
 }  // namespace hexcast::schema

@@ -6,6 +6,7 @@
 #include <string_view>
 
 #include "base/json_fwd.h"
+#include "schema/call_grammar.h"
 #include "schema/token_index.h"
 
 namespace hexcast::schema {
@@ -16,6 +17,9 @@ class JsonGuide {
   // An unsupported keyword, or a bad, unsatisfiable or oversized schema, is a UsageError that names the keyword and
   // its place. `schema` need not outlive the guide.
   JsonGuide(std::shared_ptr<const TokenIndex> tokens, const OrderedJson& schema);
+  // For a call in a model's own syntax, as call_rule has it. `syntax` must outlive the guide.
+  JsonGuide(std::shared_ptr<const TokenIndex> tokens, const CallSyntax& syntax, std::span<const Tool> tools,
+            bool several);
   JsonGuide(JsonGuide&& other) noexcept;
   JsonGuide& operator=(JsonGuide&& other) noexcept;
   ~JsonGuide();
@@ -26,7 +30,8 @@ class JsonGuide {
   // About what its schema takes, which all that anew() gives share.
   [[nodiscard]] size_t grammar_bytes() const;
 
-  // A stop token is allowed only when the text is a complete, valid document, and other special tokens never are.
+  // A stop token is allowed only when the text is a complete, valid document, and other special tokens only
+  // if the index has them.
   [[nodiscard]] bool allows(int32_t token) const;
   // Sets to minus infinity the logit of each token that allows() refuses. If that is every token, it is a
   // UsageError.

@@ -3,13 +3,14 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <cctype>
 #include <cmath>
 #include <map>
 #include <set>
 
-#include "schema/characters.h"
 #include "schema/combine.h"
 #include "schema/numbers.h"
+#include "schema/speller.h"
 #include "schema/string_pattern.h"
 
 namespace hexcast::schema {
@@ -21,23 +22,49 @@ constexpr size_t kMostAlternatives = 256;
 constexpr size_t kMostCompared = 1 << 21;
 constexpr uint32_t kLargestMultiple = 1000;
 
+// A schema that only this array or object suits.
+OrderedJson schema_of_constant(const OrderedJson& value) {
+  OrderedJson schema{{"type", value.is_array() ? "array" : "object"}};
+  schema[value.is_array() ? "items" : "additionalProperties"] = false;
+  if (value.is_array()) schema["minItems"] = value.size();
+  for (const auto& [key, member] : value.items()) {
+    (value.is_array() ? schema["prefixItems"].emplace_back() : schema["properties"][key])["const"] = member;
+    if (value.is_object()) schema["required"].push_back(key);
+  }
+  return schema;
+}
+
+bool precedes_in_any_case(const std::string& left, const std::string& right) {
+  const auto lower = [](uint8_t letter) { return std::tolower(letter); };
+  return std::ranges::lexicographical_compare(left, right, {}, lower, lower);
+}
+
 class Translator {
  public:
-  Translator(Grammar& grammar, const OrderedJson& root) : grammar_(grammar), root_(root) {
+  // With a syntax, the outermost value is a call's arguments.
+  Translator(Grammar& grammar, const OrderedJson& root, const CallSyntax* syntax)
+      : grammar_(grammar),
+        root_(root),
+        speller_(grammar, syntax != nullptr ? syntax->fence : ""),
+        style_{syntax != nullptr ? syntax->values : Notation::StrictJson, syntax},
+        gap_(speller_.gap()),
+        comma_(grammar.sequence({grammar.literal(","), gap_})),
+        colon_(grammar.any_literal({":", ": "})) {
     spend(root);
-    const RuleId indent = grammar.repeat(grammar.any_literal({" ", "\t"}), 0, 24);
-    gap_ = grammar.optional(grammar.choice({grammar.literal(" "), grammar.sequence({grammar.literal("\n"), indent})}));
-    comma_ = grammar.sequence({grammar.literal(","), gap_});
-    colon_ = grammar.any_literal({":", ": "});
-    character_ = any_character_rule(grammar);
-    anything_ = grammar.declare();
-    const OrderedJson empty = OrderedJson::object();
-    grammar.define(anything_, typed(Part(empty, "#"), kAnyType));
   }
 
-  RuleId document() { return grammar_.sequence({gap_, value(Part(root_, "#"))}); }
+  RuleId document(const OrderedJson& schema) { return grammar_.sequence({gap_, value(Part(schema, "#"))}); }
+  RuleId arguments() { return value(Part(root_, "#")); }
 
  private:
+  // Of the value at hand.
+  struct Style {
+    Notation notation;
+    const CallSyntax* call;  // null, unless it is a call's arguments
+
+    auto operator<=>(const Style&) const = default;
+  };
+
   void spend(const OrderedJson& schema) {
     bytes_ += schema.dump().size();
     if (bytes_ > kLargestSchema) throw UsageError("the schema comes to over 1 MiB", "make it smaller");
@@ -45,13 +72,31 @@ class Translator {
 
   RuleId value(const Part& part) {
     if (part.json() == false) return grammar_.choice({});
-    if (part.constraints().empty()) return anything_;
+    if (part.constraints().empty()) return anything();
     if (++depth_ > kDeepestSchema) {
       throw UsageError(fmt::format("the schema is over {} deep at {:.80}", kDeepestSchema, part.place()),
                        "flatten it, and put no other keyword beside a $ref that leads back");
     }
     const RuleId rule = restricted(part);
     --depth_;
+    return rule;
+  }
+
+  // A member of the value at hand.
+  RuleId nested(const Part& part) {
+    const Style outer = std::exchange(style_, {style_.notation, nullptr});
+    if (outer.call == nullptr && outer.notation == Notation::Text) style_.notation = Notation::StrictJson;
+    if (outer.call == nullptr && outer.notation == Notation::Cdata) style_.notation = Notation::Python;
+    const RuleId rule = value(part);
+    style_ = outer;
+    return rule;
+  }
+
+  RuleId anything() {
+    if (const auto known = shared_.find({nullptr, style_}); known != shared_.end()) return known->second;
+    const RuleId rule = shared_[{nullptr, style_}] = grammar_.declare();
+    const OrderedJson empty = OrderedJson::object();
+    grammar_.define(rule, typed(Part(empty, "#"), kAnyType));
     return rule;
   }
 
@@ -68,8 +113,8 @@ class Translator {
 
   RuleId shared(const Part& part) {
     const Part target = part.referent(root_);
-    if (const auto known = shared_.find(&target.json()); known != shared_.end()) return known->second;
-    const RuleId rule = shared_[&target.json()] = grammar_.declare();
+    if (const auto known = shared_.find({&target.json(), style_}); known != shared_.end()) return known->second;
+    const RuleId rule = shared_[{&target.json(), style_}] = grammar_.declare();
     grammar_.define(rule, value(target));
     return rule;
   }
@@ -118,23 +163,32 @@ class Translator {
   }
 
   RuleId listed(const Part& part) {
-    std::vector<std::string> texts;
+    std::vector<OrderedJson> constants;
+    std::vector<RuleId> ways;
     const Types described = part.types_described();
-    for (const OrderedJson& value : listed_values(part)) {
-      if ((type_of(value) & described) != 0) {
+    for (const OrderedJson& each : listed_values(part)) {
+      if ((type_of(each) & described) != 0) {
         throw part.refusal(part.has("enum") ? "enum" : "const", "has other limits beside it", "leave those out");
       }
-      texts.push_back(value.dump());
+      if (each.is_structured() && style_.notation != Notation::StrictJson) {
+        const OrderedJson schema = schema_of_constant(each);
+        ways.push_back(value(Part(schema, part.place())));
+      } else if (style_.call == nullptr) {
+        constants.push_back(each);
+      }
     }
-    return grammar_.any_literal(std::move(texts));
+    ways.push_back(speller_.constant(style_.notation, constants));
+    return grammar_.choice(std::move(ways));
   }
 
   RuleId typed(const Part& part, Types types) {
+    if (style_.call != nullptr) types &= kObject;
     std::vector<RuleId> ways;
-    if ((types & kNull) != 0) ways.push_back(grammar_.literal("null"));
-    if ((types & kBoolean) != 0) ways.push_back(grammar_.any_literal({"true", "false"}));
+    if ((types & kNull) != 0) ways.push_back(speller_.constant(style_.notation, {OrderedJson()}));
+    if ((types & kBoolean) != 0) ways.push_back(speller_.constant(style_.notation, {true, false}));
     if ((types & kNumber) != 0) ways.push_back(number(part, (types & kFraction) == 0));
-    if ((types & kString) != 0) ways.push_back(quoted(characters(part)));
+    if ((types & kString) != 0)
+      ways.push_back(speller_.string(style_.notation, [&](Quoting quoting) { return characters(part, quoting); }));
     if ((types & kArray) != 0) ways.push_back(array(part));
     if ((types & kObject) != 0) ways.push_back(object(part));
     return grammar_.choice(std::move(ways));
@@ -160,10 +214,11 @@ class Translator {
     return numbers_[key];
   }
 
-  RuleId characters(const Part& part) {
+  RuleId characters(const Part& part, Quoting quoting) {
     const uint32_t least = part.count("minLength", 0), most = part.count("maxLength", kUnbounded);
     if (least > most) return grammar_.choice({});
-    if (!part.has("pattern") && !part.has("format")) return grammar_.repeat(character_, least, most);
+    if (!part.has("pattern") && !part.has("format"))
+      return grammar_.repeat(speller_.any_character(quoting), least, most);
     if (part.has("pattern") && part.has("format"))
       throw part.refusal("format", "has a 'pattern' beside it", "keep one");
     const char* keyword = part.has("pattern") ? "pattern" : "format";
@@ -171,13 +226,11 @@ class Translator {
     const std::optional<std::string> pattern = part.has("pattern") ? given : pattern_of_format(given);
     if (!pattern) throw part.refusal("format", fmt::format("is the unsupported {:.80}", given), "use a pattern");
     try {
-      return pattern_rule(grammar_, *pattern, least, most);
+      return pattern_rule(grammar_, *pattern, least, most, quoting);
     } catch (const UsageError& error) {
       throw part.refusal(keyword, error.cause(), error.remedy());
     }
   }
-
-  RuleId quoted(RuleId inside) { return grammar_.sequence({grammar_.literal("\""), inside, grammar_.literal("\"")}); }
 
   RuleId bracketed(std::string_view brackets, RuleId members, bool may_be_empty) {
     const RuleId filled = grammar_.sequence({gap_, members, gap_});
@@ -185,14 +238,41 @@ class Translator {
                               may_be_empty ? grammar_.optional(filled) : filled, grammar_.literal(brackets.substr(1))});
   }
 
-  RuleId after_comma(RuleId rule) { return grammar_.sequence({comma_, rule}); }
+  [[nodiscard]] bool has_tags() const { return style_.call != nullptr && !style_.call->after_value.empty(); }
+  RuleId after_comma(RuleId rule) { return has_tags() ? rule : grammar_.sequence({comma_, rule}); }
+
+  // Without a name, any key.
+  RuleId key(const std::string* name) {
+    if (style_.call != nullptr || style_.notation == Notation::Gemma) {
+      if (name == nullptr) return speller_.any_bare_key();
+      return has_tags() ? grammar_.literal(*name) : speller_.bare_key(style_.notation, *name);
+    }
+    const Notation notation = style_.notation == Notation::Python || style_.notation == Notation::Cdata
+                                  ? Notation::Python
+                                  : Notation::StrictJson;
+    return name == nullptr ? speller_.any_string(notation) : speller_.constant(notation, {OrderedJson(*name)});
+  }
+
+  RuleId member(const std::string* name, RuleId held) {
+    if (style_.call == nullptr) return grammar_.sequence({key(name), colon_, held});
+    return grammar_.sequence({speller_.markup(style_.call->before_key), key(name),
+                              speller_.markup(style_.call->after_key), held,
+                              speller_.markup(style_.call->after_value)});
+  }
+
+  RuleId enclosed(RuleId members, bool may_be_empty) {
+    if (style_.call == nullptr) return bracketed("{}", members, may_be_empty);
+    return grammar_.sequence({speller_.markup(style_.call->after_name),
+                              may_be_empty ? grammar_.optional(members) : members,
+                              speller_.markup(style_.call->after_arguments)});
+  }
 
   RuleId array(const Part& part) {
     const uint32_t least = part.count("minItems", 0), most = part.count("maxItems", kUnbounded);
-    const RuleId item = value(part.inner("items"));
+    const RuleId item = nested(part.inner("items"));
     std::vector<RuleId> first;
     for (size_t i = 0; part.has("prefixItems") && i < part["prefixItems"].size(); ++i) {
-      first.push_back(value(part.inner("prefixItems", i)));
+      first.push_back(nested(part.inner("prefixItems", i)));
     }
     if (least > most) return grammar_.choice({});
     if (most == 0) return grammar_.literal("[]");
@@ -215,27 +295,30 @@ class Translator {
       if (!name.is_string()) throw part.refusal("required", "holds more than names", "list only strings");
       if (required.insert(name).second && !properties.contains(name)) names.push_back(name);
     }
-    const RuleId other = value(part.inner("additionalProperties"));
+    // Gemma's template sorts keys, so the model has learnt to.
+    if (style_.notation == Notation::Gemma) std::ranges::stable_sort(names, precedes_in_any_case);
+    const RuleId other = nested(part.inner("additionalProperties"));
     if (names.empty()) {
-      const RuleId member = grammar_.sequence({quoted(grammar_.repeat(character_, 0, kUnbounded)), colon_, other});
-      return bracketed("{}", grammar_.sequence({member, grammar_.repeat(after_comma(member), 0, kUnbounded)}), true);
+      const RuleId any = member(nullptr, other);
+      return enclosed(grammar_.sequence({any, grammar_.repeat(after_comma(any), 0, kUnbounded)}), true);
     }
     RuleId members = grammar_.choice({});  // one or more of those from this name on
     bool may_end = true;
     for (auto name = names.rbegin(); name != names.rend(); ++name) {
-      const RuleId onward =
-          grammar_.sequence({grammar_.literal(OrderedJson(*name).dump()), colon_, value(part.property(*name)),
-                             grammar_.repeat(after_comma(members), may_end ? 0 : 1, 1)});
+      const RuleId onward = grammar_.sequence(
+          {member(&*name, nested(part.property(*name))), grammar_.repeat(after_comma(members), may_end ? 0 : 1, 1)});
       members = required.contains(*name) ? onward : grammar_.choice({onward, members});
       may_end = may_end && !required.contains(*name);
     }
-    return bracketed("{}", members, may_end);
+    return enclosed(members, may_end);
   }
 
   Grammar& grammar_;
   const OrderedJson& root_;
-  RuleId gap_ = 0, comma_ = 0, colon_ = 0, character_ = 0, anything_ = 0;
-  std::map<const OrderedJson*, RuleId> shared_;
+  Speller speller_;
+  Style style_;
+  RuleId gap_, comma_, colon_;
+  std::map<std::pair<const OrderedJson*, Style>, RuleId> shared_;  // under null, the rule for any value
   std::map<std::tuple<double, double, uint32_t>, RuleId> numbers_;
   int depth_ = 0;
   size_t bytes_ = 0;
@@ -244,8 +327,17 @@ class Translator {
 
 }  // namespace
 
-RuleId schema_rule(Grammar& grammar, const OrderedJson& schema) {
-  const RuleId root = Translator(grammar, schema).document();
+RuleId schema_rule(Grammar& grammar, const OrderedJson& schema) { return schema_rule(grammar, schema, schema); }
+
+RuleId schema_rule(Grammar& grammar, const OrderedJson& schema, const OrderedJson& root) {
+  return pruned(grammar, Translator(grammar, root, nullptr).document(schema));
+}
+
+RuleId arguments_rule(Grammar& grammar, const OrderedJson& schema, const CallSyntax& syntax) {
+  return Translator(grammar, schema, &syntax).arguments();
+}
+
+RuleId pruned(Grammar& grammar, RuleId root) {
   if (grammar.prune(root)) return root;
   throw UsageError("no value that hexcast can write suits the schema",
                    "look for limits that contradict each other, or a required property that holds itself");

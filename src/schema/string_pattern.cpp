@@ -7,7 +7,6 @@
 #include <map>
 
 #include "base/error.h"
-#include "schema/characters.h"
 #include "text/utf8.h"
 
 namespace hexcast::schema {
@@ -37,10 +36,11 @@ UsageError bad_pattern(std::string_view fault) {
 
 class PatternReader {
  public:
-  PatternReader(Grammar& grammar, std::string_view pattern) : grammar_(grammar), rest_(pattern) {}
+  PatternReader(Grammar& grammar, std::string_view pattern, Quoting quoting)
+      : grammar_(grammar), rest_(pattern), quoting_(quoting) {}
 
   RuleId read(uint32_t least, uint32_t most) {
-    const Repeated anything{{any_character_rule(grammar_)}, 0, kUnbounded};
+    const Repeated anything{{any_character_rule(grammar_, quoting_)}, 0, kUnbounded};
     std::vector<RuleId> ways;
     for (bool more = true; more; more = take("|")) {
       const bool is_at_start = take("^");
@@ -111,7 +111,8 @@ class PatternReader {
   std::vector<Repeated> read_terms(int depth) {
     std::vector<Repeated> terms;
     while (!rest_.empty() && rest_.find_first_of("|)$^") != 0) {
-      const Piece piece = take("(") ? read_group(depth + 1) : Piece{character_rule(grammar_, read_characters())};
+      const Piece piece =
+          take("(") ? read_group(depth + 1) : Piece{character_rule(grammar_, read_characters(), quoting_)};
       const auto [least, most] = read_count();
       terms.push_back({piece, least, most});
     }
@@ -200,12 +201,13 @@ class PatternReader {
 
   Grammar& grammar_;
   std::string_view rest_;
+  Quoting quoting_;
 };
 
 }  // namespace
 
-RuleId pattern_rule(Grammar& grammar, std::string_view pattern, uint32_t least, uint32_t most) {
-  return PatternReader(grammar, pattern).read(least, most);
+RuleId pattern_rule(Grammar& grammar, std::string_view pattern, uint32_t least, uint32_t most, Quoting quoting) {
+  return PatternReader(grammar, pattern, quoting).read(least, most);
 }
 
 std::optional<std::string> pattern_of_format(std::string_view format) {

@@ -5,18 +5,21 @@
 namespace hexcast::schema {
 namespace {
 
-std::vector<std::string> ordinary_spellings(const Tokenizer& tokenizer, size_t vocabulary) {
+std::vector<std::string> ordinary_spellings(const Tokenizer& tokenizer, size_t vocabulary, const ChatFormat& format) {
   std::vector<std::string> spellings(vocabulary);
   for (int32_t token = 0; token < std::ssize(spellings); ++token) {
-    if (!tokenizer.is_special(token)) spellings[token] = tokenizer.bytes_of(token);
+    const std::string_view spelling = tokenizer.bytes_of(token);
+    if (!tokenizer.is_special(token) || (format.calls != nullptr && format.is_call_marker(spelling)))
+      spellings[token] = spelling;
   }
   return spellings;
 }
 
 }  // namespace
 
-TokenIndex::TokenIndex(const Tokenizer& tokenizer, std::span<const int32_t> stops, size_t vocabulary)
-    : TokenIndex(ordinary_spellings(tokenizer, vocabulary), stops) {}
+TokenIndex::TokenIndex(const Tokenizer& tokenizer, std::span<const int32_t> stops, size_t vocabulary,
+                       const ChatFormat& format)
+    : TokenIndex(ordinary_spellings(tokenizer, vocabulary, format), stops) {}
 
 TokenIndex::TokenIndex(std::vector<std::string> spellings, std::span<const int32_t> stops)
     : bytes(std::move(spellings)) {

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "text/chat/chat_format.h"
 #include "text/tokenizer/tokenizer.h"
 
 namespace hexcast::schema {
@@ -17,11 +18,11 @@ struct TokenIndex {
     uint32_t shared;  // bytes in common with the entry before
   };
 
-  // `vocabulary` is the number of the model's logits.
-  TokenIndex(const Tokenizer& tokenizer, std::span<const int32_t> stops, size_t vocabulary);
+  // `vocabulary` is the number of the model's logits. The markers of the format's own syntax count as ordinary.
+  TokenIndex(const Tokenizer& tokenizer, std::span<const int32_t> stops, size_t vocabulary, const ChatFormat& format);
   TokenIndex(std::vector<std::string> spellings, std::span<const int32_t> stops);
 
-  std::vector<std::string> bytes;  // by token; empty for a special or a stop token
+  std::vector<std::string> bytes;  // by token; empty for another special token, or a stop token
   std::vector<int32_t> stop_tokens;
   std::vector<Entry> sorted;
 };

@@ -24,11 +24,16 @@ ChatTemplate Language::chat_template() const {
   return *template_;
 }
 
-schema::JsonGuide Language::guide(const OrderedJson& schema) const {
-  std::unique_lock lock(mutex_);
-  if (!index_) index_ = std::make_shared<schema::TokenIndex>(tokenizer, assets.stop_tokens, vocabulary);
-  lock.unlock();
-  return {index_, schema};
+std::shared_ptr<const schema::TokenIndex> Language::token_index() const {
+  const std::scoped_lock lock(mutex_);
+  if (!index_) index_ = std::make_shared<schema::TokenIndex>(tokenizer, assets.stop_tokens, vocabulary, format);
+  return index_;
+}
+
+schema::JsonGuide Language::guide(const OrderedJson& schema) const { return {token_index(), schema}; }
+
+schema::JsonGuide Language::guide(std::span<const schema::Tool> tools, bool several) const {
+  return {token_index(), *format.calls, tools, several};
 }
 
 void Language::check_bytes(const RequestField& field, size_t bytes) const {

@@ -22,6 +22,8 @@ class Language {
   [[nodiscard]] ChatTemplate chat_template() const;
   // A schema that cannot be enforced is an Error.
   [[nodiscard]] schema::JsonGuide guide(const OrderedJson& schema) const;
+  // For calls in the format's own syntax, which it must have.
+  [[nodiscard]] schema::JsonGuide guide(std::span<const schema::Tool> tools, bool several) const;
   // Refuses, without tokenizing it, a text that cannot fit.
   void check_bytes(const RequestField& field, size_t bytes) const;
   void check_tokens(const RequestField& field, size_t tokens) const;
@@ -29,6 +31,7 @@ class Language {
   std::string name;
   Tokenizer tokenizer;
   TextAssets assets;
+  ChatFormat format = chat_format_of(assets.chat_template);
   size_t vocabulary;
   size_t context;
   std::unique_ptr<ImageProcessor> processor;  // null unless it takes pictures
@@ -36,6 +39,8 @@ class Language {
   size_t number = 0;                          // by which the engine knows it
 
  private:
+  [[nodiscard]] std::shared_ptr<const schema::TokenIndex> token_index() const;
+
   size_t longest_token_ = 1;
   mutable std::mutex mutex_;
   mutable std::optional<ChatTemplate> template_;
