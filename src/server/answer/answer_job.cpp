@@ -24,7 +24,7 @@ class AnswerJob : public Job {
                 asked_.prompts[index / asked_.answers_each]),
         stream_(language.tokenizer, asked_.is_chat ? TextStream::Start::NewText : TextStream::Start::Continuation),
         stops_(asked_.stops),
-        splitter_(asked_.first_state, asked_.tools) {}
+        splitter_(asked_.first_state, asked_.tools, language.format) {}
 
   [[nodiscard]] bool is_wanted() const override { return writer_->outbox().is_wanted(); }
   [[nodiscard]] bool is_ready() const override { return !writer_->outbox().is_full(); }
@@ -36,7 +36,7 @@ class AnswerJob : public Job {
       guide_ = (prefers_call(logits) ? asked_.call_guide : asked_.answer_guide)->anew();
     const int32_t token = picker_.pick(logits, guide_ ? &*guide_ : nullptr, rescore);
     Delta delta;
-    bool is_complete = std::ranges::count(language_.assets.stop_tokens, token) != 0;
+    bool is_complete = ends_turn(token);
     if (!is_complete) {
       ++count_;
       writer_->count_token();
@@ -52,10 +52,17 @@ class AnswerJob : public Job {
   }
 
  private:
+  [[nodiscard]] bool ends_turn(int32_t token) const {
+    if (std::ranges::count(language_.assets.stop_tokens, token) != 0) return true;
+    const CallSyntax* syntax = language_.format.calls;
+    return syntax != nullptr && !syntax->handing_on.empty() && !asked_.tools.empty() && !guide_ &&
+           language_.tokenizer.bytes_of(token) == syntax->handing_on;
+  }
+
   // Under a schema it cannot write the opener that it is used to.
   [[nodiscard]] bool prefers_call(std::span<const float> logits) const {
     const std::string_view start = language_.tokenizer.bytes_of(likeliest(logits));
-    return asked_.call_guide && std::ranges::any_of(kCallOpeners, [&](std::string_view opener) {
+    return asked_.call_guide && std::ranges::any_of(language_.format.call_openers(), [&](std::string_view opener) {
              return opener == start || (start.starts_with('<') && opener.starts_with(start));
            });
   }
@@ -67,11 +74,11 @@ class AnswerJob : public Job {
     if (!guide_->catch_up(*begun) || guide_->is_finished()) guide_.reset();
   }
 
-  // Special tokens have no text, but some of them open a call.
+  // Special tokens have no text, unless they are markup.
   std::string text_of(int32_t token) {
-    const std::string_view spelling = language_.tokenizer.bytes_of(token);
-    const bool opens_call = !guide_ && !asked_.tools.empty() && std::ranges::count(kCallOpeners, spelling) != 0;
-    return opens_call ? stream_.finish() + std::string(spelling) : stream_.push(token);
+    const bool is_markup =
+        language_.tokenizer.is_special(token) && (guide_ || splitter_.reads(language_.tokenizer.bytes_of(token)));
+    return is_markup ? stream_.spell(token) : stream_.push(token);
   }
 
   // Returns whether the answer is over.

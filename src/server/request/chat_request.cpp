@@ -69,14 +69,18 @@ OrderedJson read_user_content(const RequestField& content, const Language& langu
 }
 
 // Templates want the arguments as an object, and the API has them as text.
-OrderedJson read_call(const RequestField& call) {
+OrderedJson read_call(const RequestField& call, const ChatFormat& format) {
   const RequestField arguments = call["function"]["arguments"];
   OrderedJson read{{"type", "function"}, {"id", call["id"] ? call["id"].text() : ""}};
   read["function"]["name"] = call["function"]["name"].text();
   read["function"]["arguments"] = arguments.text();
   try {
     read["function"]["arguments"] = parse_body(arguments.text());
-  } catch (const ApiError&) {  // NOLINT(bugprone-empty-catch): a model may have written anything
+  } catch (const ApiError&) {
+    // A model may have written anything, but only a call in JSON has a place for it.
+    if (format.calls == nullptr) return read;
+    if (!arguments.text().empty()) throw arguments.refusal("is not a JSON object", "send it as the server gave it");
+    read["function"]["arguments"] = OrderedJson::object();
   }
   return read;
 }
@@ -92,8 +96,14 @@ OrderedJson read_message(const RequestField& message, const Language& language, 
   }
   if (!message["tool_calls"]) return read;
   for (const RequestField& call : message["tool_calls"].some_items(0, kMostMessages))
-    read["tool_calls"].push_back(read_call(call));
+    read["tool_calls"].push_back(read_call(call, language.format));
   return read;
+}
+
+// Whether the template has opened the thoughts for the model.
+bool ends_in_thought(std::string_view prompt, const ThoughtSyntax& thoughts) {
+  if (prompt.ends_with('\n')) prompt.remove_suffix(1);
+  return prompt.ends_with(thoughts.opener);
 }
 
 OrderedJson read_variables(const RequestField& body) {
@@ -146,6 +156,8 @@ Generation read_chat_request(const RequestField& body, const Language& language)
       [&] { describe_tools_if_unknown(language.assets.chat_template, messages, variables); });
   // A guide leaves no room for thoughts.
   if (generation.answer_guide) variables["enable_thinking"] = false;
+  if (variables.contains("enable_thinking"))
+    variables[std::string(language.format.thinking_switch)] = OrderedJson(variables["enable_thinking"]);
 
   ChatPrompt prompt = given.blame([&] {
     return encode_chat(language.chat_template(), language.tokenizer, messages, variables, language.processor.get(),
@@ -154,7 +166,7 @@ Generation read_chat_request(const RequestField& body, const Language& language)
   language.check_tokens(given, prompt.tokens.size());
   generation.prompts.push_back(std::move(prompt.tokens));
   using State = AnswerSplitter::State;
-  const bool is_thinking = prompt.text.ends_with("<think>\n") || prompt.text.ends_with("<think>");
+  const bool is_thinking = ends_in_thought(prompt.text, language.format.thoughts);
   generation.first_state = !generation.answer_guide   ? (is_thinking ? State::Thinking : State::Start)
                            : generation.tools.empty() ? State::Content
                                                       : State::Calls;

@@ -27,7 +27,7 @@ struct Generation {
   bool streams_usage = false;
 
   AnswerSplitter::State first_state = AnswerSplitter::State::Content;
-  std::vector<std::string> tools;
+  std::vector<schema::Tool> tools;
   bool one_call = false;
   // The first holds the whole answer, and the second each call that the model opens. Each use takes one anew.
   std::optional<schema::JsonGuide> answer_guide;

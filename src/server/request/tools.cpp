@@ -80,6 +80,17 @@ void set_guides(const RequestField& body, OrderedJson schema, bool must_call, co
   generation.answer_guide = language.guide(schema);
 }
 
+// Under `response_format`, the answer's first token chooses between its guide and the call's.
+void set_own_syntax_guide(const std::vector<RequestField>& functions, bool must_call, const Language& language,
+                          Generation& generation) {
+  std::vector<schema::Tool> tools;
+  tools.reserve(functions.size());
+  for (const RequestField& function : functions)
+    tools.push_back({function["name"].text(), std::make_shared<OrderedJson>(arguments_schema(function, language))});
+  (must_call ? generation.answer_guide : generation.call_guide) =
+      language.guide(tools, !must_call && !generation.one_call);
+}
+
 }  // namespace
 
 OrderedJson read_tools(const RequestField& body, const Language& language, Generation& generation) {
@@ -97,11 +108,16 @@ OrderedJson read_tools(const RequestField& body, const Language& language, Gener
     const std::string& name = function["name"].text();
     if (mode == "none" || (mode == "function" && name != choice["function"]["name"].text())) continue;
     functions.push_back(function);
-    generation.tools.push_back(name);
+    const RequestField parameters = function["parameters"];
+    generation.tools.push_back(
+        {name, std::make_shared<OrderedJson>(parameters ? parameters.object() : OrderedJson::object())});
   }
   if (functions.empty() && must_call) throw choice.refusal("asks for a tool that is not in 'tools'", "add it there");
   if (functions.empty()) return OrderedJson::array();
-  body["tools"].blame([&] { set_guides(body, call_schema(functions, language), must_call, language, generation); });
+  body["tools"].blame([&] {
+    if (language.format.calls != nullptr) return set_own_syntax_guide(functions, must_call, language, generation);
+    set_guides(body, call_schema(functions, language), must_call, language, generation);
+  });
   return body["tools"].json();
 }
 

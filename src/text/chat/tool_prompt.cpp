@@ -1,20 +1,62 @@
 #include "text/chat/tool_prompt.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <utility>
 
 #include "base/error.h"
 #include "base/json.h"
+#include "text/chat/chat_format.h"
 
 namespace hexcast {
 namespace {
 
-// Whether the template writes both the tools and their calls, and no call in a form that we cannot read.
-bool speaks_of_tools(std::string_view chat_template) {
-  const auto has = [&](std::string_view word) { return chat_template.find(word) != std::string_view::npos; };
-  return has("tools") && has("tool_calls") && !has("<function=") && !has("[ARGS]");
+std::string as_python(const OrderedJson& value) {
+  if (value.is_null()) return "None";
+  if (value.is_boolean()) return value == true ? "True" : "False";
+  if (!value.is_structured()) return value.dump();
+  std::vector<std::string> members;
+  for (const auto& [key, member] : value.items())
+    members.push_back((value.is_object() ? OrderedJson(key).dump() + ": " : "") + as_python(member));
+  return fmt::format(fmt::runtime(value.is_object() ? "{{{}}}" : "[{}]"), fmt::join(members, ", "));
+}
+
+// As LFM writes them, or without a syntax as Granite 3 does.
+std::string calls_as_list(const OrderedJson& calls, const CallSyntax* syntax) {
+  std::vector<std::string> written;
+  for (const OrderedJson& call : calls) {
+    const OrderedJson &name = call["function"]["name"], &given = call["function"]["arguments"];
+    if (syntax == nullptr) {
+      written.push_back(fmt::format(R"({{"name": {}, "arguments": {}}})", name.dump(), given.dump()));
+      continue;
+    }
+    std::vector<std::string> arguments;
+    for (const auto& [key, value] : given.items()) arguments.push_back(key + "=" + as_python(value));
+    written.push_back(fmt::format("{}({})", name.get<std::string>(), fmt::join(arguments, ", ")));
+  }
+  return fmt::format("{}[{}]{}", syntax != nullptr ? syntax->opener : "<|tool_call|>", fmt::join(written, ", "),
+                     syntax != nullptr ? syntax->closer : "");
+}
+
+void move_calls_into_text(OrderedJson& messages, const CallSyntax* syntax) {
+  for (OrderedJson& message : messages) {
+    if (!message.contains("tool_calls") || !message["content"].is_string()) continue;
+    message["content"].get_ref<std::string&>() += calls_as_list(message["tool_calls"], syntax);
+    message.erase("tool_calls");
+  }
+}
+
+// Gemma answers in the turn in which it called. Its template would end that turn if the calls had content beside them.
+void move_words_into_thoughts(OrderedJson& messages) {
+  for (auto message = messages.rbegin(); message != messages.rend() && (*message)["role"] != "user"; ++message) {
+    if (!message->contains("tool_calls") || !(*message)["content"].is_string()) continue;
+    const std::string words = (*message)["content"], thoughts = message->value("reasoning_content", "");
+    if (words.empty()) continue;
+    (*message)["reasoning_content"] = thoughts.empty() ? words : thoughts + "\n" + words;
+    (*message)["content"] = "";
+  }
 }
 
 std::string call_as_text(const OrderedJson& call) {
@@ -62,7 +104,10 @@ void describe_tools_if_unknown(std::string_view chat_template, OrderedJson& mess
   const auto concerns_tools = [](const OrderedJson& each) {
     return each["role"] == "tool" || each.contains("tool_calls");
   };
-  if (speaks_of_tools(chat_template) ||
+  const ChatFormat format = chat_format_of(chat_template);
+  if (format.shown == ChatFormat::Shown::Tools) move_calls_into_text(messages, format.calls);
+  if (format.calls != nullptr && !format.calls->handing_on.empty()) move_words_into_thoughts(messages);
+  if (format.shown != ChatFormat::Shown::Nothing ||
       (tools.empty() && std::none_of(messages.begin(), messages.end(), concerns_tools)))
     return;
   messages = with_tools_as_text(std::move(messages), tools);

@@ -2,27 +2,53 @@
 
 #include <random>
 
+#include "base/json.h"
 #include "server/answer/answer_splitter.h"
 
 namespace hexcast::server {
 namespace {
 
+std::vector<schema::Tool> two_tools() {
+  const auto parameters = std::make_shared<OrderedJson>(OrderedJson::parse(R"({
+    "$defs": {"text": {"type": "string"}, "loop": {"$ref": "#/$defs/loop"}},
+    "properties": {"s": {"$ref": "#/$defs/text"}, "n": {"type": "integer", "not": {}}, "loop": {"$ref": "#/$defs/loop"},
+                   "small": {"anyOf": [{"type": "string"}, {"type": "integer", "maximum": 5}, {"type": "null"}]}}})"));
+  return {{"f", parameters}, {"g", parameters}};
+}
+
 // As "thoughts|content|name arguments|...".
-std::string split(std::string_view text, std::mt19937& random) {
-  AnswerSplitter splitter(AnswerSplitter::State::Start, {"f", "g"});
+std::string split(const std::vector<std::string_view>& pieces, const ChatFormat& format) {
+  AnswerSplitter splitter(AnswerSplitter::State::Start, two_tools(), format);
   AnswerParts parts;
-  for (size_t size = 0; !text.empty(); text.remove_prefix(size)) {
-    size = std::min<size_t>(random() % 9, text.size());
-    splitter.push(text.substr(0, size), parts);
-  }
+  for (const std::string_view piece : pieces) splitter.push(piece, parts);
   splitter.finish(parts);
   std::string all = parts.reasoning + "|" + parts.content;
   for (const ToolCall& call : parts.calls) all += "|" + call.name + call.arguments;
   return all;
 }
 
+using Cases = std::vector<std::pair<std::string_view, std::string_view>>;
+
+// Cuts each text in two at every place, and then at all of them.
+void expect_splits(const ChatFormat& format, const Cases& cases) {
+  for (const auto& [text, expected] : cases) {
+    std::vector<std::string_view> bytes;
+    for (size_t cut = 0; cut < text.size(); ++cut) {
+      ASSERT_EQ(split({text.substr(0, cut), text.substr(cut)}, format), expected);
+      bytes.push_back(text.substr(cut, 1));
+    }
+    EXPECT_EQ(split(bytes, format), expected);
+  }
+}
+
+// By the words that give their templates away.
+const ChatFormat kQwen = chat_format_of("tools tool_calls <tool_call> <function= <parameter=");
+const ChatFormat kMiniCpm = chat_format_of(R"(tools tool_calls <function name=" <param name=")");
+const ChatFormat kGemma = chat_format_of("tools tool_calls <|tool_call>call: <channel|>");
+const ChatFormat kLfm = chat_format_of("List of tools: ");
+
 TEST(AnswerSplitter, SortsAnAnswerHoweverItIsCut) {
-  const std::vector<std::pair<std::string_view, std::string_view>> cases{
+  const Cases cases{
       {" Hi <tool", "| Hi <tool"},
       {"<thin", "|<thin"},
       {"<think>\nHm</think>\n\nYes", "Hm|Yes"},
@@ -38,15 +64,72 @@ TEST(AnswerSplitter, SortsAnAnswerHoweverItIsCut) {
       {R"([{"name":"f"},1] {"name":"g"})", R"(|[{"name":"f"},1] {"name":"g"})"},
       {R"({"name":"other"})", R"(|{"name":"other"})"},
       {R"(a<tool_call>{"name":"f")", R"(|a<tool_call>{"name":"f")"}};
-  std::mt19937 random(1);
-  for (const auto& [text, expected] : cases) {
-    for (int round = 0; round < 20; ++round) EXPECT_EQ(split(text, random), expected);
+  expect_splits({}, cases);
+}
+
+TEST(AnswerSplitter, TakesTheTypesOfBareArgumentsFromTheSchema) {
+  expect_splits(kQwen, {{"<tool_call>\n<function=f>\n<parameter=s>\n12\n</parameter>\n<parameter=n>\n12\n</"
+                         "parameter>\n</function>\n</tool_call>\n<function=g></function>",
+                         R"(||f{"s":"12","n":12}|g{})"},
+                        {"<function=f><parameter=s>\n\n a<b \n\n</parameter></function>", R"(||f{"s":"\n a<b \n"})"},
+                        {"<function=f><parameter=small>5</parameter></function>", R"(||f{"small":5})"},
+                        {"<function=f><parameter=small>6</parameter></function>", R"(||f{"small":"6"})"},
+                        {"<function=f><parameter=small>None</parameter></function>", R"(||f{"small":null})"},
+                        {"<function=f><parameter=n>many</parameter></function>", R"(||f{"n":"many"})"},
+                        {"<function=f><parameter=loop>True</parameter><parameter=x>[1]</parameter></function>",
+                         R"(||f{"loop":true,"x":[1]})"}});
+  expect_splits(
+      kMiniCpm,
+      {{R"(So <function name="f"><param name="x"><![CDATA[1]]></param><param name="y">{'a': None}</param></function>)",
+        R"(|So |f{"x":"1","y":{"a":null}})"},
+       {"<functional>", "|<functional>"}});
+}
+
+TEST(AnswerSplitter, ReadsGemmasThoughtsAndCalls) {
+  expect_splits(
+      kGemma, {{"<|channel>thought\nHm<channel|>Yes", "Hm|Yes"},
+               {R"(<|tool_call>call:f{a:<|"|>"\},<|"|>,b:{c:[1.5,None]}}<tool_call|><|tool_call>call:g{}<tool_call|>)",
+                R"(||f{"a":"\"\\},","b":{"c":[1.5,null]}}|g{})"},
+               {"<|tool_call>call:h{}<tool_call|><|tool_call>call:g{}", "|<|tool_call>call:h{}<tool_call|>|g{}"},
+               {R"({"name":"f"})", R"(|{"name":"f"})"}});
+}
+
+TEST(AnswerSplitter, ReadsPythonsCalls) {
+  expect_splits(kLfm, {{R"x(<|tool_call_start|>[f(a='it's', b = (1, True,)), g()]<|tool_call_end|>Wait)x",
+                        R"(|Wait|f{"a":"it's","b":[1,true]}|g{})"},
+                       {R"x(<|tool_call_start|>[f(a="\d\x41\ud83d\ude00\n")])x", R"(||f{"a":"\\dA😀\n"})"},
+                       {"<|tool_call_start|>[f(1), g(a=2)]", "|<|tool_call_start|>[f(1), g(a=2)]"},
+                       {"<|tool_call_start|>[]", "|<|tool_call_start|>[]"}});
+  const std::string deep = "<|tool_call_start|>[f(a=" + std::string(100'000, '[');
+  EXPECT_EQ(split({deep}, kLfm), "|" + deep);
+}
+
+TEST(AnswerSplitter, ReadsGranitesThoughts) {
+  expect_splits(chat_format_of("<|start_of_role|> <|tool_call|> <response>"),
+                {{"<think>Hm</think><response>a<b</response>", "Hm|a<b"},
+                 {"<think>Hm</think><resp", "Hm|<resp"},
+                 {"<think>Hm</think><response>a</re", "Hm|a</re"}});
+  expect_splits(
+      chat_format_of("<|start_of_role|> <|tool_call|> Here is my thought process:"),
+      {{"Here is my thought process:\nHm.Here is my response:\nYes", "Hm.|Yes"}, {"Here it is", "|Here it is"}});
+}
+
+TEST(AnswerSplitter, KeepsACutOffCallAsContent) {
+  const std::vector<std::pair<ChatFormat, std::string>> calls{
+      {kQwen, "<tool_call>\n<function=f>\n<parameter=s>\na\n</parameter>\n</function>"},
+      {kMiniCpm, R"(<function name="f"><param name="s"><![CDATA[a]]></param></function>)"},
+      {kGemma, R"(<|tool_call>call:f{s:<|"|>a<|"|>})"},
+      {kLfm, R"x(<|tool_call_start|>[f(s='\u0061')])x"}};
+  for (const auto& [format, call] : calls) {
+    EXPECT_EQ(split({call}, format), R"(||f{"s":"a"})");
+    for (size_t size = 0; size < call.size(); ++size)
+      EXPECT_EQ(split({call.substr(0, size)}, format), "|" + call.substr(0, size));
   }
 }
 
 TEST(AnswerSplitter, GivesEachCallOnceItHasAnOpenerOrAName) {
   const auto begun = [](const std::vector<std::string_view>& pieces) {
-    AnswerSplitter splitter(AnswerSplitter::State::Start, {"f"});
+    AnswerSplitter splitter(AnswerSplitter::State::Start, two_tools(), {});
     AnswerParts parts;
     std::string seen;
     for (const std::string_view piece : pieces) {
