@@ -42,6 +42,7 @@ final class Call {
   native void getMessages(long model);
   native void removeMessages(long model, int first, int count);
   native void reset(long model);
+  native void setAdapter(long model, byte[] name);
   native void generate(long model, byte[] prompt, int maxTokens, float temperature, int topK, float topP, float minP,
       float repetitionPenalty, long seed, byte[] variables);
 

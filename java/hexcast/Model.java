@@ -167,6 +167,11 @@ public final class Model implements AutoCloseable {
     call(call -> call.reset(handle));
   }
 
+  /** Answers from now on with one of the LoRA adapters that the bundle was compiled with; null for none. */
+  public void setAdapter(String name) {
+    call(call -> call.setAdapter(handle, Call.name(name == null ? "" : name)));
+  }
+
   public Answer generate(Listener listener) {
     return generate(new GenerateOptions(), listener);
   }

@@ -112,6 +112,10 @@ hexcast_status hexcast_remove_messages(hexcast_model* model, size_t first, size_
   return api::guarded([&] { api::Turn(api::model_of(model)).conversation().remove(first, count); });
 }
 
+hexcast_status hexcast_set_adapter(hexcast_model* model, const char* name) {
+  return api::guarded([&] { api::Turn(api::model_of(model)).conversation().use_adapter(name != nullptr ? name : ""); });
+}
+
 hexcast_status hexcast_reset(hexcast_model* model) {
   return api::guarded([&] { api::Turn(api::model_of(model)).conversation().reset(); });
 }

@@ -174,6 +174,9 @@ HEXCAST_API hexcast_status hexcast_get_messages(hexcast_model* model, const hexc
 HEXCAST_API hexcast_status hexcast_remove_messages(hexcast_model* model, size_t first, size_t count);
 /* Forgets the messages and empties the cache. */
 HEXCAST_API hexcast_status hexcast_reset(hexcast_model* model);
+/* Answers from now on with one of the LoRA adapters that the bundle was compiled with; NULL or "" for none. The
+ * messages stay, and the next answer reads them again. */
+HEXCAST_API hexcast_status hexcast_set_adapter(hexcast_model* model, const char* name);
 
 #define HEXCAST_NO_LIMIT (-1)
 #define HEXCAST_RANDOM_SEED UINT64_MAX

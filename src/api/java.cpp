@@ -252,6 +252,11 @@ JNIEXPORT void JNICALL Java_hexcast_Call_reset(JNIEnv* env, jobject call, jlong 
   JavaCall::run(env, call, [&](JavaCall& /*java*/) { return hexcast_reset(handle_from(model)); });
 }
 
+JNIEXPORT void JNICALL Java_hexcast_Call_setAdapter(JNIEnv* env, jobject call, jlong model, jbyteArray name) {
+  JavaCall::run(env, call,
+                [&](JavaCall& java) { return hexcast_set_adapter(handle_from(model), java.text(name).c_str()); });
+}
+
 // Without a prompt, it answers the messages.
 JNIEXPORT void JNICALL Java_hexcast_Call_generate(JNIEnv* env, jobject call, jlong model, jbyteArray prompt,
                                                   jint max_tokens, jfloat temperature, jint top_k, jfloat top_p,

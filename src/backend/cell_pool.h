@@ -25,6 +25,8 @@ struct Row {
   std::array<int32_t, 3> rope_shift{};
   int32_t sees_ahead = 0;            // the rest of its picture, which must be in the same call
   const float* additions = nullptr;  // rows of the stream's width; see addition_of
+  int32_t adapter = 0;               // see Adapters
+  bool is_replayed = false;          // it runs again for a recurrent state's sake, and its cell is kept
 
   [[nodiscard]] bool is_draft() const { return lineage != 0; }
 };

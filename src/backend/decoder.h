@@ -10,6 +10,8 @@
 
 namespace hexcast {
 
+struct RecurrentState;
+
 struct CellMove {
   int32_t from;
   int32_t to;
@@ -48,7 +50,7 @@ class Decoder {
 
   // A recurrent state sums up a whole sequence, so it cannot be cut back as cells can. A decoder that has one saves it
   // after each row that asks, and gives those of the last call here, in order.
-  using State = std::shared_ptr<const std::vector<float>>;
+  using State = std::shared_ptr<const RecurrentState>;
   [[nodiscard]] virtual bool is_recurrent() const { return false; }
   virtual std::vector<State> take_saved_states() { return {}; }
   // Null for the state of an empty sequence.

@@ -12,6 +12,7 @@
 #include "bundle/field.h"
 #include "bundle/layout.h"
 #include "formats/safetensors.h"
+#include "graph/adapters.h"
 #include "graph/blocks.h"
 #include "graph/coarse_head.h"
 #include "graph/shapes/shape_rules.h"
@@ -150,7 +151,7 @@ void read_nodes(const BundleField& root, const GraphFiles& files, const std::str
   }
 }
 
-bool is_for_tokens(Op op) { return op == Op::Embedding || op == Op::RotaryAngles || find_block(op) != nullptr; }
+bool is_for_tokens(Op op) { return op == Op::Embedding || op == Op::RotaryAngles || is_block(op); }
 
 // The ops that all models share take more than a decoder gives them: constants, and shapes that broadcast.
 bool suits_a_decoder(const Graph& graph, const Node& node) {
@@ -363,6 +364,9 @@ void write_host_weights(const Graph& graph, const fs::path& file) {
   }
   // With either of those, the host reads the head and its norm too.
   const bool reads_head = !needed.empty();
+  for (const auto& [matrix, factors] : Adapters(graph).factors) {
+    for (const LowRank& each : factors) needed.insert({each.a, each.b});
+  }
   for (const Node& node : graph.nodes()) {
     if (node.op == Op::Embedding || node.op == Op::RotaryAngles || (reads_head && &graph.nodes().back() - &node < 2))
       needed.insert(node.inputs.begin(), node.inputs.end());

@@ -71,6 +71,7 @@ struct RunOptions {
   bool has_prompt = false;  // which may be empty
   std::string prompt;
   std::string system;
+  std::string adapter;
   std::vector<fs::path> images;
   bool raw = false;
   size_t max_tokens = SIZE_MAX;
@@ -103,6 +104,7 @@ struct EvalOptions {
   std::string prompt;
   fs::path audio;     // for a speech model, whose text is the transcript
   size_t tokens = 0;  // 0 for the default
+  std::string adapter;
   std::string reference;
   fs::path logits;
   bool overwrite = false;

@@ -57,6 +57,7 @@ class Driver {
       const bool is_decoder = place && !holds_tensor_model(*place);
       assembly_ = make_lone_assembly(compilation_, is_decoder ? Component::Kind::Decoder : Component::Kind::Network);
     }
+    if (hears || !place || holds_tensor_model(*place)) refuse_adapters();
     if (compilation_.options.vision_recipe && (hears || assembly_->compilers.size() == 1)) throw has_no_vision();
     open_qnn();
     open_journal(assembly_->import(std::move(place), manifest_));
@@ -65,6 +66,7 @@ class Driver {
   }
 
   void start_from_bundle() {
+    refuse_adapters();
     const Bundle bundle(compilation_.options.source.model);
     manifest_ = bundle.manifest();
     if (compilation_.options.vision_recipe && !manifest_.sees()) throw has_no_vision();
@@ -83,6 +85,13 @@ class Driver {
  private:
   [[nodiscard]] UsageError has_no_vision() const {
     return {fmt::format("{} has no image encoder", compilation_.options.source.model), "leave out --vision-quant"};
+  }
+
+  void refuse_adapters() const {
+    if (compilation_.options.source.adapters.empty()) return;
+    throw UsageError(
+        fmt::format("{} is no language model's checkpoint, so it takes no adapters", compilation_.options.source.model),
+        "give --lora with the adapters' base; or compile one adapter by itself, which merges it into its base");
   }
 
   void open_qnn() {

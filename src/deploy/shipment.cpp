@@ -14,6 +14,7 @@
 #include "bundle/graph_file.h"
 #include "bundle/layout.h"
 #include "formats/safetensors.h"
+#include "graph/adapters.h"
 #include "graph/layers.h"
 #include "runtime/tensor/bundled_network.h"
 #include "text/tokenizer/tokenizer.h"
@@ -123,7 +124,7 @@ Outcome Shipment::outline() const {
 std::vector<int32_t> Shipment::attention_sinks() const {
   std::set<int32_t> tokens;
   for (const auto& [name, tensor] : read_safetensors(bundle_.file(bundle_file::kAttentionSinks)))
-    tokens.insert(std::stoi(name));
+    tokens.insert(FirstToken::of(std::stoi(name), bundle_.graph().width(bundle_.graph().output())).token);
   return {tokens.begin(), tokens.end()};
 }
 

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <map>
 
+#include "base/error.h"
 #include "graph/blocks.h"
 
 namespace hexcast {
@@ -75,11 +76,18 @@ ValueId expand_attention(Expansion& expansion, const Node& node, const std::vect
     return b.reshape(copies, {1, layout.heads, expansion.length, layout.head_size});
   };
   const ValueId q = place(project(Q, QBias, layout.heads), QGain);
-  const ValueId k = for_each_query(place(project(K, KBias, layout.kv_heads), KGain));
-  const ValueId v = for_each_query(project(V, VBias, layout.kv_heads));
-  const ValueId context = b.add(Op::Attention, {q, k, v, expansion.mask(window_of(node.attributes))},
-                                {{"scale", node.number("score_scale")}});
-  return b.add(Op::Linear, {join_heads(b, context), in[Out], in[OutBias]});
+  if (node.inputs[Source] == kAbsent) {
+    const ValueId k = for_each_query(place(project(K, KBias, layout.kv_heads), KGain));
+    ValueId v = project(V, VBias, layout.kv_heads);
+    if (node.flag("value_norm")) v = b.add(Op::RmsNorm, {v}, {{"epsilon", node.number("epsilon")}});
+    expansion.keys_and_values[node.output] = {k, for_each_query(v)};
+  }
+  const auto [k, v] = expansion.keys_and_values.at(node.inputs[Source] == kAbsent ? node.output : node.inputs[Source]);
+  ValueId context = join_heads(b, b.add(Op::Attention, {q, k, v, expansion.mask(window_of(node.attributes))},
+                                        {{"scale", node.number("score_scale")}}));
+  if (in[Gate] != kAbsent)
+    context = b.add(Op::Mul, {context, b.add(Op::Sigmoid, {b.add(Op::Linear, {in[X], in[Gate]})})});
+  return b.add(Op::Linear, {context, in[Out], in[OutBias]});
 }
 
 // Padding must follow the text, since each token reads the rows before it.
@@ -115,7 +123,9 @@ ValueId expand_decoder(Builder& builder, const Graph& decoder, ValueId tokens, V
     std::vector<ValueId> in;
     for (const ValueId id : node.inputs) in.push_back(operand(id));
     builder.name_after(node.name);
-    const BlockInfo* block = find_block(node.op);
+    const BlockInfo* block = find_block(node);
+    if ((block != nullptr && block->expand == nullptr) || scale_of_sum(node.attributes) != 1)
+      throw Error(node.name + " is of a kind that no text encoder has", "use this model to generate text");
     last = written[node.output] = block != nullptr           ? block->expand(expansion, node, in)
                                   : node.op == Op::Embedding ? builder.add(Op::Gather, {in[1], tokens}, {{"axis", 0}})
                                                              : builder.add(node.op, in, node.attributes);

@@ -21,6 +21,7 @@ class Expansion {
 
   Builder& builder;
   int64_t length;
+  std::map<ValueId, std::pair<ValueId, ValueId>> keys_and_values;  // by the result of the decoder's node
 
  private:
   const Graph& decoder_;

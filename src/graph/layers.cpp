@@ -22,11 +22,16 @@ const Node& first_of(const Graph& graph, Op op) {
   return *found;
 }
 
-HeadLayout first_head_layout(const Graph& graph) {
-  for (const Node& node : graph.nodes()) {
-    if (state_of(graph, node).kind == BlockState::KeysAndValues) return HeadLayout(node.attributes);
-  }
-  throw not_a_language_model();
+// Of the last of `mixers`.
+int source_layer(const std::vector<Mixer>& mixers) {
+  const Mixer& last = mixers.back();
+  if (last.state.kind != BlockState::Borrowed) return last.has_cache() ? static_cast<int>(mixers.size()) - 1 : -1;
+  const auto found = std::ranges::find_if(mixers, [&](const Mixer& other) {
+    return other.node->output == last.node->inputs[attention::Source] && other.has_cache() &&
+           HeadLayout(other.node->attributes) == HeadLayout(last.node->attributes);
+  });
+  if (found == mixers.end()) throw out_of_place(*last.node);
+  return static_cast<int>(found - mixers.begin());
 }
 
 // The graph's last node must be no part of a branch, so that the search ends there at the latest.
@@ -34,14 +39,16 @@ Branch branch_at(const std::vector<Node>& nodes, size_t first, ValueId stream) {
   const auto is_norm_of = [&](size_t index, ValueId x) {
     return nodes[index].op == Op::RmsNorm && nodes[index].inputs[0] == x;
   };
-  if (!is_norm_of(first, stream)) throw out_of_place(nodes[first]);
-  const Node& block = nodes[first + 1];
-  if (find_block(block.op) == nullptr || block.inputs[0] != nodes[first].output) throw out_of_place(block);
-  const size_t add = is_norm_of(first + 2, block.output) ? first + 3 : first + 2;
+  const size_t op = is_norm_of(first, stream) ? first + 1 : first;
+  const Node& block = nodes[op];
+  const bool is_normed = block.op != Op::PerLayerInput;
+  if (!is_block(block.op) || is_normed != (op > first) || block.inputs[0] != (is_normed ? nodes[first].output : stream))
+    throw out_of_place(block);
+  const size_t add = is_norm_of(op + 1, block.output) ? op + 2 : op + 1;
   if (nodes[add].op != Op::Add || nodes[add].inputs != std::vector{stream, nodes[add - 1].output}) {
     throw out_of_place(nodes[add]);
   }
-  return {first, first + 1, add};
+  return {first, op, add};
 }
 
 }  // namespace
@@ -49,14 +56,13 @@ Branch branch_at(const std::vector<Node>& nodes, size_t first, ValueId stream) {
 Layers::Layers(const Graph& graph)
     : embedding(&first_of(graph, Op::Embedding)),
       angles(&first_of(graph, Op::RotaryAngles)),
-      heads(first_head_layout(graph)),
       head{graph.nodes().size() - 2, graph.nodes().size()},
       width(graph.width(embedding->output)),
       vocabulary(graph.width(graph.output())) {
   const std::vector<Node>& nodes = graph.nodes();
   if (nodes[head.first].op != Op::RmsNorm || nodes.back().op != Op::Linear) throw not_a_language_model();
   size_t next = 0;
-  while (&nodes[next] == embedding || nodes[next].op == Op::RotaryAngles) ++next;
+  while (nodes[next].op == Op::Embedding || nodes[next].op == Op::RotaryAngles) ++next;
 
   ValueId stream = embedding->output;
   while (next < head.first) {
@@ -65,12 +71,13 @@ Layers::Layers(const Graph& graph)
     if (BlockState state = state_of(graph, block); state.kind != BlockState::None) {
       mixers.push_back({&block, std::move(state), mixers.empty() ? 0 : cell_size()});
       layers.push_back({.first = branch.norm});
-      if (mixers.back().attends() && HeadLayout(block.attributes) != heads) throw not_a_language_model();
+      mixers.back().source = source_layer(mixers);
     }
     if (layers.empty()) throw out_of_place(block);
     next = layers.back().end = branch.add + 1;
     stream = nodes[branch.add].output;
   }
+  if (std::ranges::none_of(mixers, &Mixer::attends)) throw not_a_language_model();
   if (nodes[head.first].inputs[0] != stream) throw out_of_place(nodes[head.first]);
   if (nodes.back().inputs[0] != nodes[head.first].output) throw out_of_place(nodes.back());
 }
@@ -96,7 +103,19 @@ int64_t addition_count(const Graph& graph) {
 }
 
 int64_t Layers::kv_size() const {
-  return 2 * std::ranges::count_if(mixers, &Mixer::attends) * heads.kv_heads * heads.head_size;
+  int64_t size = 0;
+  for (const Mixer& mixer : mixers) size += mixer.has_cache() ? mixer.state.width() : 0;
+  return size;
+}
+
+bool Layers::is_recurrent() const {
+  return std::ranges::any_of(mixers, [](const Mixer& mixer) { return mixer.state.kind == BlockState::Recurrent; });
+}
+
+int Layers::keeping_count() const {
+  int end = count();
+  while (mixers[end - 1].state.kind == BlockState::Borrowed) --end;
+  return end;
 }
 
 }  // namespace hexcast

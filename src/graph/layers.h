@@ -17,7 +17,7 @@ struct NodeSpan {
 
 // The places in the graph of a norm, the block that reads it, and the sum that takes the block into the stream.
 struct Branch {
-  size_t norm;
+  size_t norm;  // the block's own place, if it reads the stream as it is
   size_t op;
   size_t add;
 
@@ -29,9 +29,11 @@ struct Branch {
 struct Mixer {
   const Node* node;
   BlockState state;
-  int64_t offset;  // of that state in a cell
+  int64_t offset;   // of that state in a cell
+  int source = -1;  // the layer whose cache it attends to: its own, unless it borrows one
 
-  [[nodiscard]] bool attends() const { return state.kind == BlockState::KeysAndValues; }
+  [[nodiscard]] bool attends() const { return source >= 0; }
+  [[nodiscard]] bool has_cache() const { return state.kind == BlockState::KeysAndValues; }
   [[nodiscard]] std::span<const float> part_of(std::span<const float> cell) const {
     return cell.subspan(offset, state.width());
   }
@@ -47,12 +49,14 @@ struct Layers {
   // How many floats a cell of the cache holds, and how many of them are keys and values.
   [[nodiscard]] int64_t cell_size() const { return mixers.back().offset + mixers.back().state.width(); }
   [[nodiscard]] int64_t kv_size() const;
+  [[nodiscard]] bool is_recurrent() const;
+  // Those up to the last that keeps anything. The rest run only for rows that want output.
+  [[nodiscard]] int keeping_count() const;
 
-  const Node* embedding;
-  const Node* angles;  // the first table
-  HeadLayout heads;    // of every layer that attends; at least one does
+  const Node* embedding;  // of the stream
+  const Node* angles;     // the first table
   std::vector<Branch> branches;
-  std::vector<Mixer> mixers;     // by layer
+  std::vector<Mixer> mixers;     // by layer; at least one attends
   std::vector<NodeSpan> layers;  // each is its mixer's branch, and the branches without a state that follow
   NodeSpan head;                 // a norm and a Linear
   int64_t width;

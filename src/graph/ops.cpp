@@ -36,6 +36,15 @@ using ref::each_number;
 using ref::each_pair;
 using ref::reduce;
 
+Tensor scaled_sum(const Operands& operands) {
+  const Tensor sum = each_pair<ref::sum, ref::wrapping_sum>(operands);
+  const float scale = scale_of_sum(operands.attributes);
+  if (scale == 1) return sum;
+  std::vector<float> values = sum.to_floats();
+  for (float& value : values) value *= scale;
+  return ref::flat(std::move(values));
+}
+
 // In the order of the enum.
 // clang-format off
 constexpr auto kOps = std::to_array<OpInfo>({
@@ -43,12 +52,19 @@ constexpr auto kOps = std::to_array<OpInfo>({
     {Op::RotaryAngles, "RotaryAngles", 2, Floats, shapes::rotary_angles, fused<ref::rotary_angles>, 0, from(1)},
     {Op::RmsNorm, "RmsNorm", 2, Floats, shapes::norm, fused<ref::rms_norm>, from(1), from(1)},
     {Op::Linear, "Linear", 3, Floats, shapes::linear, fused<ref::linear>, from(2), from(1)},
-    binary(Op::Add, "Add", each_pair<ref::sum, ref::wrapping_sum>),
+    binary(Op::Add, "Add", scaled_sum),
     {Op::SelfAttention, "SelfAttention", attention::InputCount, Floats, shapes::self_attention,
-     fused<ref::self_attention>, 1U << attention::Angles | from(attention::QBias), from(attention::Q)},
+     fused<ref::self_attention>, 1U << attention::Angles | 1U << attention::K | 1U << attention::V | from(attention::QBias),
+     from(attention::Q) & ~from(attention::Source)},
     {Op::GatedMlp, "GatedMlp", 4, Floats, shapes::gated_mlp, fused<ref::gated_mlp>, 0, from(mlp::Gate)},
     {Op::ShortConv, "ShortConv", short_conv::InputCount, Floats, shapes::gated_conv, fused<ref::gated_conv>, 0,
      from(short_conv::B)},
+    {Op::DeltaNet, "DeltaNet", delta_net::InputCount, Floats, shapes::gated_delta, fused<ref::gated_delta>, 0,
+     from(delta_net::Q)},
+    {Op::Experts, "Experts", experts::InputCount, Floats, shapes::mixture, fused<ref::mixture>,
+     from(experts::ChoiceBias), from(experts::Router)},
+    {Op::PerLayerInput, "PerLayerInput", per_layer::InputCount, Floats, shapes::per_layer_input,
+     fused<ref::per_layer_input>, 0, from(per_layer::Gate)},
 
     unary(Op::Abs, "Abs", each_number<std::fabs, ref::wrapping_abs>, LikeFirst),
     unary(Op::Neg, "Neg", each_number<ref::negated, ref::wrapping_negated>, LikeFirst),
@@ -197,6 +213,25 @@ HeadLayout::HeadLayout(const Attributes& attributes)
       head_size(count_attribute(attributes, "head_size")) {
   if (heads % kv_heads != 0) throw misfit(fmt::format("{} heads cannot share {} key heads", heads, kv_heads));
 }
+
+DeltaLayout::DeltaLayout(const Attributes& attributes)
+    : key_heads(count_attribute(attributes, "key_heads")),
+      value_heads(count_attribute(attributes, "value_heads")),
+      key_size(count_attribute(attributes, "key_size")),
+      value_size(count_attribute(attributes, "value_size")),
+      taps(count_attribute(attributes, "taps", delta_net::kMostTaps)) {
+  if (value_heads % key_heads != 0 || taps < short_conv::kFewestTaps)
+    throw misfit(fmt::format("no DeltaNet has {} heads, {} key heads and {} taps", value_heads, key_heads, taps));
+}
+
+float result_epsilon(const Attributes& attributes, float value_scale) {
+  return static_cast<float>(attribute(attributes, "epsilon") * attribute(attributes, "key_size")) * value_scale *
+         value_scale;
+}
+
+float scale_of_sum(const Attributes& attributes) { return static_cast<float>(attribute_or(attributes, "scale", 1)); }
+
+float softcap_of(const Attributes& attributes) { return static_cast<float>(attribute_or(attributes, "softcap", 0)); }
 
 DType OpInfo::result_type(DType first, DType second, const Attributes& attributes) const {
   if (yields == Named) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <span>
 #include <string>
@@ -16,14 +17,17 @@ namespace hexcast {
 // clang-format off
 enum class Op : uint8_t {
   // A language model's. T is the number of tokens.
-  Embedding,      // (tokens [T], table [V, D]) -> [T, D]
+  Embedding,      // (tokens [T], table [V, D]) -> [T, D]; picture_token?: whose row a picture's rows take
   RotaryAngles,   // (positions [T], frequencies [H/2]) -> [T, H]: the cosines, then the sines
   RmsNorm,        // (x, gain?); epsilon. Along the last axis, as are the next and all other norms and softmaxes
-  Linear,         // (x, weight, bias?)
-  Add,            // (a, b)
-  SelfAttention,  // see attention::Input; heads, kv_heads, head_size, score_scale, epsilon, window?
+  Linear,         // (x, weight, bias?); softcap?, on a head: c * tanh(logit / c)
+  Add,            // (a, b); scale?, of the sum that ends a layer
+  SelfAttention,  // see attention::Input; heads, kv_heads, head_size, score_scale, epsilon, window?, value_norm?
   GatedMlp,       // (x, gate, up, down) -> down(activation(gate x) * up x); activation?
   ShortConv,      // see short_conv::Input
+  DeltaNet,       // see delta_net::Input; key_heads, value_heads, key_size, value_size, taps, epsilon
+  Experts,        // see experts::Input; chosen, sigmoid?, renormalize?
+  PerLayerInput,  // see per_layer::Input; first, epsilon
 
   // Of one input, element by element.
   Abs, Neg, Sign, Ceil, Floor, Round, Exp, Log, Sqrt, Erf, Sigmoid, Softplus, HardSwish, Not,
@@ -96,7 +100,11 @@ enum class Op : uint8_t {
 namespace attention {
 // Projects x, norms each head of Q and K if they have gains [H], turns the pairs (i, i + H/2) by `angles`, if
 // there are any, attends causally with scores of score_scale * Q.K, and projects the heads back.
-enum Input : uint8_t { X, Angles, Q, K, V, Out, QBias, KBias, VBias, OutBias, QGain, KGain, InputCount };
+// With a Gate, its sigmoid multiplies the heads' results. With a Source, which is the result of an earlier node of this
+// op, there are no K and V: it attends to that node's keys and values.
+// clang-format off
+enum Input : uint8_t { X, Angles, Q, K, V, Out, QBias, KBias, VBias, OutBias, QGain, KGain, Gate, Source, InputCount };
+// clang-format on
 }  // namespace attention
 
 namespace mlp {
@@ -108,6 +116,33 @@ namespace short_conv {
 enum Input : uint8_t { X, B, C, V, Taps, Out, InputCount };
 inline constexpr int64_t kFewestTaps = 2, kMostTaps = 8;
 }  // namespace short_conv
+
+namespace delta_net {
+// Gated DeltaNet (Yang et al. 2024). Q x, K x and V x each pass a causal depthwise convolution and SiLU. Each head's q
+// and k are scaled to length 1, and its v by its ValueScale. Its matrix S then decays by
+// exp(-DecayRate * softplus(Decay x + DecayBias)), and gains k u', where u = sigmoid(Beta x) * (v - S'k). The result
+// S'q is normed with Gain, multiplied by silu(Z x), and projected by Out. The taps lie as short_conv's do.
+// clang-format off
+enum Input : uint8_t {
+  X, Q, K, V, Z, Decay, Beta, Out, QTaps, KTaps, VTaps, DecayBias, DecayRate, ValueScale, Gain, InputCount
+};
+// clang-format on
+inline constexpr int64_t kMostTaps = 5;
+inline constexpr float kLengthEpsilon = 1e-6F;
+}  // namespace delta_net
+
+namespace experts {
+// Gate, Up and Down hold the experts' matrices one above the other. The Router's logits become probabilities by a
+// softmax or by sigmoids. The `chosen` experts for which probability + ChoiceBias is highest each run as a GatedMlp,
+// and their results are summed, weighted by their probabilities.
+enum Input : uint8_t { X, Router, Gate, Up, Down, ChoiceBias, InputCount };
+}  // namespace experts
+
+namespace per_layer {
+// Out(gelu(Gate x) * (norm(Projection Embedded) * Gain + the columns of Rows from `first` on)), where x is the stream
+// itself, and Embedded and Rows are the results of two Embedding nodes.
+enum Input : uint8_t { X, Embedded, Rows, Gate, Projection, Gain, Out, InputCount };
+}  // namespace per_layer
 
 // The names under which calibration records a node's values, a range per column.
 namespace inner {
@@ -125,6 +160,18 @@ inline constexpr std::string_view kContext = "context";             // the heads
 inline constexpr std::string_view kGate = "gate", kUp = "up", kProduct = "product";
 // ShortConv: two projections, beside kV; what the convolution reads, and what it gives. Out reads kProduct.
 inline constexpr std::string_view kB = "b", kC = "c", kGated = "gated", kConvolved = "convolved";
+// SelfAttention with value_norm: V x before it.
+inline constexpr std::string_view kVProjected = "v_projected";
+// DeltaNet: kQ, kK and kV after their convolutions; v as the recurrence takes it; softplus's argument; sigmoid's; u;
+// and each head's decay. Z x is kGate, k is kKNormed, and the normed result is kUp.
+inline constexpr std::string_view kQConvolved = "q_convolved", kKConvolved = "k_convolved", kVConvolved = "v_convolved";
+inline constexpr std::string_view kVScaled = "v_scaled", kDecayInput = "decay_input", kBetaInput = "beta_input";
+inline constexpr std::string_view kUpdates = "updates", kDecays = "decays";
+// Experts: the Router's logits, and an expert's result. kGate, kUp and kProduct are of the chosen experts, and the last
+// is weighted already.
+inline constexpr std::string_view kRouter = "router", kExpert = "expert";
+// PerLayerInput: Projection Embedded, and that normed. With the rows added it is kUp.
+inline constexpr std::string_view kProjected = "projected", kNormed = "normed";
 // A head that has a CoarseHead: what that gives.
 inline constexpr std::string_view kCoarseLogits = "coarse_logits";
 }  // namespace inner
@@ -159,6 +206,26 @@ struct HeadLayout {
   int64_t kv_heads;
   int64_t head_size;
 };
+
+struct DeltaLayout {
+  explicit DeltaLayout(const Attributes& attributes);
+
+  // Of Q, K and V.
+  [[nodiscard]] std::array<int64_t, 3> widths() const {
+    return {key_heads * key_size, key_heads * key_size, value_heads * value_size};
+  }
+  [[nodiscard]] int64_t channels() const { return 2 * key_heads * key_size + value_heads * value_size; }
+  [[nodiscard]] int64_t matrix_size() const { return key_size * value_size; }
+
+  int64_t key_heads, value_heads, key_size, value_size, taps;
+};
+// The epsilon that norms a head's S'q as the model norms that of its own q and v.
+float result_epsilon(const Attributes& attributes, float value_scale);
+
+// Of an Add node, and 1 for most.
+float scale_of_sum(const Attributes& attributes);
+// Of a head; 0 for none.
+float softcap_of(const Attributes& attributes);
 
 // An absent input is null. A rule checks all that its op's reference relies on, attributes too.
 using Shapes = std::span<const Shape* const>;

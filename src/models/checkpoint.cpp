@@ -12,6 +12,7 @@
 #include "models/huggingface/hf_config.h"
 #include "models/huggingface/weight_files.h"
 #include "models/model_place.h"
+#include "models/switched_adapters.h"
 #include "models/tokenizer_fit.h"
 #include "models/torch/meta_weights.h"
 #include "models/torch/torch_design.h"
@@ -33,10 +34,25 @@ std::vector<std::string> unused_weights(const WeightSet& weights, const TensorNa
   return unused;
 }
 
+// Gemma 4 is published with them, though its last layers have no keys and values of their own.
+bool is_of_a_borrowed_cache(const std::string& name, const Design& design) {
+  const auto& [config, names, source] = design;
+  for (int64_t layer = config.layers - config.borrowing_layers; layer < config.layers; ++layer) {
+    for (const std::string_view part : {names.k, names.v, names.k_norm}) {
+      if (name == fmt::format("{}.{}.{}.weight", names.layers, layer, part)) return true;
+    }
+  }
+  return false;
+}
+
 class Importer {
  public:
   Importer(const ModelSource& source, ModelPlace place, Reporter& reporter, const OutlineCheck& check)
-      : source_(source), reporter_(reporter), check_(check), place_(std::move(place)) {}
+      : source_(source),
+        reporter_(reporter),
+        check_(check),
+        place_(std::move(place)),
+        adapters_(source, *place_.files, reporter) {}
 
   Checkpoint run() {
     if (place_.kind == FileKind::Gguf) return from_gguf();
@@ -58,6 +74,11 @@ class Importer {
     spare_ = saved.spare;
     if (sees || source_.text_only)
       std::erase_if(saved.tensors, [](const auto& each) { return is_vision_tensor(each.first); });
+    // Qwen3.5's layer that predicts a second token, and Gemma 4's ears.
+    std::erase_if(saved.tensors, [](const auto& each) {
+      return std::ranges::any_of(std::array{"mtp.", "model.audio_tower.", "model.embed_audio."},
+                                 [&](const char* start) { return each.first.starts_with(start); });
+    });
     WeightSet weights(files().identity().location, std::move(saved.tensors), std::move(saved.foreign));
     design.names = hf_tensor_names(design.config, weights);
     if (weights.contains("tok_embeddings.weight")) design = find_design(source_, files(), weights, {}, reporter_);
@@ -121,7 +142,8 @@ class Importer {
   // Tensors left over often mean that the config describes a smaller model than the weights do.
   void judge_unused(const Design& design, const WeightSet& weights) const {
     std::vector<std::string> unused = unused_weights(weights, design.names);
-    std::erase_if(unused, [&](const std::string& name) { return spare_.contains(name); });
+    std::erase_if(
+        unused, [&](const std::string& name) { return spare_.contains(name) || is_of_a_borrowed_cache(name, design); });
     if (unused.empty()) return;
     const auto in_layer =
         std::ranges::find_if(unused, [&](const std::string& name) { return name.starts_with(design.names.layers); });
@@ -150,6 +172,7 @@ class Importer {
     DecoderConfig& config = design.config;
     settle_tying(design, weights);
     checkpoint_.graph = build_decoder(config, design.names, weights);
+    adapters_.add_to(checkpoint_.graph, config, design.names, weights);
     if (design.names.q == kMetaNames.q) {
       DecoderConfig other = config;
       other.adjacent_pairs = !config.adjacent_pairs;
@@ -165,6 +188,7 @@ class Importer {
   Reporter& reporter_;
   const OutlineCheck& check_;
   ModelPlace place_;
+  SwitchedAdapters adapters_;
   Checkpoint checkpoint_;
   std::set<std::string> spare_;
 };

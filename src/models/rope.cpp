@@ -27,7 +27,7 @@ double kept_by_yarn(const Rope::Yarn& yarn, double theta, double pair, double pa
 std::vector<float> Rope::frequencies(int64_t head_size) const {
   std::vector<float> result(static_cast<size_t>(head_size / 2));
   const auto pairs = static_cast<size_t>(rotary_dims_of(head_size) / 2);
-  for (size_t pair = 0; pair < pairs; ++pair) {
+  for (size_t pair = 0; pair < static_cast<size_t>(turning_share * static_cast<double>(pairs)); ++pair) {
     const double plain = std::pow(theta, -static_cast<double>(pair) / static_cast<double>(pairs));
     double kept = 0;
     if (ramp) {

@@ -28,6 +28,7 @@ struct Rope {
   std::optional<Yarn> yarn;
   std::vector<double> pair_slowdowns;  // further ones, as LongRoPE has: none, or one for each pair that turns
   int64_t rotary_dims = 0;             // the first so many of a head, an even number; 0 for all
+  double turning_share = 1;            // of the pairs; the slowest of them stand still instead
   double attention_factor = 1;         // on the turned columns of both queries and keys
 
   [[nodiscard]] int64_t rotary_dims_of(int64_t head_size) const { return rotary_dims != 0 ? rotary_dims : head_size; }

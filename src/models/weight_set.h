@@ -29,6 +29,7 @@ class WeightSet {
   // A tensor that is missing, is not a float or has another shape is an Error that names it.
   const Tensor& take(const std::string& name, const Shape& shape);
 
+  [[nodiscard]] const TensorMap& taken() const { return taken_; }
   [[nodiscard]] std::vector<std::string> untaken() const;
   [[nodiscard]] int64_t parameters_taken() const;
   // Reads every taken tensor once, keeping little in memory. A NaN or an infinity is an Error that says where.

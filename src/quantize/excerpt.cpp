@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
+#include <set>
+#include <utility>
 
 #include "quantize/linear_algebra.h"
 
@@ -12,38 +14,76 @@ namespace {
 // Short passages share a call, so that the weights are read once for about this many rows.
 constexpr int32_t kRowsPerCall = 264;
 
-// The nodes, behind an embedding whose table holds their input: token i is row i of the states.
-Graph excerpt_of(const Graph& graph, NodeSpan nodes, const Matrix& states) {
+// The layers before these nodes whose caches they borrow.
+std::set<int> lenders_to(const Layers& parts, NodeSpan nodes) {
+  std::set<int> lenders;
+  for (int layer = 0; layer < parts.count(); ++layer) {
+    const size_t first = parts.layers[layer].first;
+    const int source = parts.mixers[layer].source;
+    if (first >= nodes.first && first < nodes.end && source >= 0 && parts.layers[source].first < nodes.first)
+      lenders.insert(source);
+  }
+  return lenders;
+}
+
+// The nodes, behind embeddings whose tables hold their inputs: token i is row i of the states. `tokens` has the true
+// ones, which repeat. The lenders' attention runs first.
+Graph excerpt_of(const Graph& graph, NodeSpan nodes, const Matrix& states, const std::vector<int32_t>& tokens,
+                 std::span<const Passage> passages) {
+  const Layers parts(graph);
   Graph excerpt;
-  const auto copy_constant = [&](ValueId id) {
-    return excerpt.add_constant(graph.value(id).name, graph.value(id).constant);
+  const ValueId row_numbers = excerpt.add_input("tokens", {kTokens});
+  std::map<ValueId, ValueId> renamed{{kAbsent, kAbsent},
+                                     {graph.inputs()[1], excerpt.add_input("positions", {kTokens})}};
+  const auto look_up = [&](ValueId id, Weight table) {
+    renamed[id] = excerpt.add_node(Op::Embedding, graph.value(id).name,
+                                   {row_numbers, excerpt.add_constant("rows", std::move(table))});
   };
-  const ValueId tokens = excerpt.add_input("tokens", {kTokens});
-  const ValueId positions = excerpt.add_input("positions", {kTokens});
-  std::map<ValueId, ValueId> renamed{{kAbsent, kAbsent}};
-  renamed[graph.nodes()[nodes.first].inputs[0]] =
-      excerpt.add_node(Op::Embedding, "states", {tokens, excerpt.add_constant("states.table", to_weight(states))});
-  for (const Node& node : graph.nodes()) {
-    if (node.op != Op::RotaryAngles) continue;
-    renamed[node.output] =
-        excerpt.add_node(node.op, node.name, {positions, copy_constant(node.inputs[1])}, node.attributes);
-  }
-  for (size_t index = nodes.first; index < nodes.end; ++index) {
-    const Node& node = graph.nodes()[index];
+  const auto look_up_rows = [&](ValueId id, const Weight& table, const std::vector<int32_t>& places) {
+    look_up(id, {Tensor::derived({states.rows, table.values.columns()}, table.values,
+                                 [table, places](const Tensor& /*source*/, int64_t row, float* out) {
+                                   table.read_row(places[row % places.size()], out);
+                                 })});
+  };
+  const auto copy_node = [&](const Node& node) {
     std::vector<ValueId> inputs;
-    for (const ValueId id : node.inputs) inputs.push_back(renamed.contains(id) ? renamed[id] : copy_constant(id));
+    for (const ValueId id : node.inputs)
+      inputs.push_back(renamed.contains(id) ? renamed[id]
+                                            : excerpt.add_constant(graph.value(id).name, graph.value(id).constant));
     renamed[node.output] = excerpt.add_node(node.op, node.name, std::move(inputs), node.attributes);
+  };
+
+  const std::span own = std::span(graph.nodes()).subspan(nodes.first, nodes.end - nodes.first);
+  look_up(own.front().inputs[0], to_weight(states));
+  for (const Node& node : graph.nodes()) {
+    const auto reads_it = [&](const Node& reader) { return std::ranges::count(reader.inputs, node.output) != 0; };
+    if (node.op == Op::RotaryAngles) copy_node(node);
+    if (node.op == Op::Embedding && !renamed.contains(node.output) && std::ranges::any_of(own, reads_it))
+      look_up_rows(node.output, *graph.weight(node, 1), tokens);
   }
+  for (const int lender : lenders_to(parts, nodes)) {
+    Matrix inputs(0, parts.width);
+    for (const Passage& passage : passages)
+      std::ranges::copy(passage.shared_inputs.at(lender)->values, std::back_inserter(inputs.values));
+    std::vector<int32_t> places(inputs.rows = std::ssize(tokens));
+    std::iota(places.begin(), places.end(), 0);
+    look_up_rows(parts.mixers[lender].node->inputs[attention::X], to_weight(std::move(inputs)), places);
+    copy_node(*parts.mixers[lender].node);
+  }
+  std::ranges::for_each(own, copy_node);
   return excerpt;
 }
 
-// The part of a cell that belongs to these nodes.
-std::span<const float> cell_part(const Layers& parts, NodeSpan nodes, std::span<const float> cell) {
-  const auto offset_at = [&](size_t node) {
-    const auto layer = std::ranges::lower_bound(parts.layers, node, {}, &NodeSpan::first);
-    return layer == parts.layers.end() ? parts.cell_size() : parts.mixers[layer - parts.layers.begin()].offset;
-  };
-  return cell.first(offset_at(nodes.end)).subspan(offset_at(nodes.first));
+// The part of a cell that belongs to the excerpt of these nodes.
+std::vector<float> cell_part(const Layers& parts, NodeSpan nodes, std::span<const float> cell) {
+  const std::set<int> lenders = lenders_to(parts, nodes);
+  std::vector<float> part;
+  for (int layer = 0; layer < parts.count(); ++layer) {
+    if (const size_t first = parts.layers[layer].first;
+        lenders.contains(layer) || (first >= nodes.first && first < nodes.end))
+      std::ranges::copy(parts.mixers[layer].part_of(cell), std::back_inserter(part));
+  }
+  return part;
 }
 
 class Recorder : public cpu::Observer {
@@ -103,11 +143,13 @@ Matrix open_passages(std::span<Passage> passages, const Graph& graph, ThreadPool
   CellPool pool(count * CellPool::kPageCells);
   Matrix states(count, parts.width);
   std::vector<Row> rows;
+  std::vector<int32_t> tokens;
   for (int32_t i = 0; i < count; ++i) {
+    tokens.push_back(passages[i].sink_token);
     graph.weight(*parts.embedding, 1)->read_row(passages[i].sink_token, states.row(i).data());
     rows.push_back({.token = i, .sequence = i, .wants_output = true, .cell = pool.claim(i, 0)});
   }
-  const Graph excerpt = excerpt_of(graph, nodes_before_head(parts, 0), states);
+  const Graph excerpt = excerpt_of(graph, nodes_before_head(parts, 0), states, tokens, passages);
   const auto decoder = cpu::make_decoder(
       excerpt, threads, {.arithmetic = cpu::Arithmetic::Float, .cells = pool.capacity(), .resident_bytes = 0});
   decoder->forward(rows, pool, states.values);
@@ -116,6 +158,27 @@ Matrix open_passages(std::span<Passage> passages, const Graph& graph, ThreadPool
     decoder->read_cell(rows[i].cell, passages[i].sink_cell);
   }
   return states;
+}
+
+void keep_shared_inputs(std::span<Passage> passages, const Graph& graph, ThreadPool& threads) {
+  const Layers parts(graph);
+  std::map<Tap, Matrix> taps;
+  std::map<int, Tap> lenders;
+  for (const Mixer& mixer : parts.mixers) {
+    if (mixer.state.kind != BlockState::Borrowed) continue;
+    taps.emplace(lenders[mixer.source] = {parts.layers[mixer.source].first, inner::kOutput}, Matrix(0, 0));
+  }
+  if (lenders.empty() || passages.empty()) return;
+  const NodeSpan nodes{parts.layers.front().first, parts.layers[lenders.rbegin()->first].end};
+  run_excerpt(graph, {nodes, cpu::Arithmetic::Integer, &taps}, embed(graph, passages), passages, threads);
+  for (const auto& [layer, tap] : lenders) {
+    auto next = taps.at(tap).values.begin();
+    for (Passage& passage : passages) {
+      Matrix own(std::ssize(passage.rest), parts.width);
+      std::copy_n(std::exchange(next, next + std::ssize(own.values)), own.values.size(), own.values.begin());
+      passage.shared_inputs[layer] = std::make_shared<const Matrix>(std::move(own));
+    }
+  }
 }
 
 Matrix embed(const Graph& graph, std::span<const Passage> passages) {
@@ -133,7 +196,9 @@ Matrix embed(const Graph& graph, std::span<const Passage> passages) {
 Matrix run_excerpt(const Graph& graph, const ExcerptRun& run, const Matrix& states, std::span<const Passage> passages,
                    ThreadPool& threads) {
   const Layers parts(graph);
-  const Graph excerpt = excerpt_of(graph, run.nodes, states);
+  std::vector<int32_t> tokens;
+  for (const Passage& passage : passages) tokens.insert(tokens.end(), passage.rest.begin(), passage.rest.end());
+  const Graph excerpt = excerpt_of(graph, run.nodes, states, tokens, passages);
   int32_t longest = 0;
   for (const Passage& passage : passages) longest = std::max(longest, static_cast<int32_t>(passage.rest.size()) + 1);
   const int32_t at_once = std::max(1, kRowsPerCall / longest);

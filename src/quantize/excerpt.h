@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <memory>
 #include <span>
 #include <string_view>
 #include <vector>
@@ -18,6 +19,8 @@ struct Passage {
   std::vector<float> sink_cell;  // as Decoder::write_cell takes it
   std::vector<int32_t> rest;
   bool has_sink = true;  // without one, the rest begins at position 0
+  // By layer, where later ones borrow its cache: what its attention reads for the rest. See keep_shared_inputs.
+  std::map<int, std::shared_ptr<const Matrix>> shared_inputs;
 };
 
 // `texts` must not be empty ones. Their sink tokens are left for `open_passages`.
@@ -28,6 +31,9 @@ std::vector<Passage> pieces_of(std::span<const Passage> passages, size_t count, 
 std::vector<Passage> sinks_alone(std::span<const Passage> passages);
 // Computes the sink tokens' cells with `graph`, and returns what its head reads for each.
 Matrix open_passages(std::span<Passage> passages, const Graph& graph, ThreadPool& threads);
+
+// Lets an excerpt borrow the cache of a layer before it, as `graph` fills that. The passages must be open.
+void keep_shared_inputs(std::span<Passage> passages, const Graph& graph, ThreadPool& threads);
 
 Matrix embed(const Graph& graph, std::span<const Passage> passages);
 

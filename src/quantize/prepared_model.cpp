@@ -39,13 +39,16 @@ bool norms_a_branch(const Graph& graph) {
 
 }  // namespace
 
-PreparedModel::Change PreparedModel::change_for(Op op, size_t input, std::vector<float> gains) const {
+PreparedModel::Change PreparedModel::change_for(const Node& node, size_t input, std::vector<float> gains) {
+  const Op op = node.op;
   const Rotation* stream = stream_ ? &*stream_ : nullptr;
   if (op == Op::Embedding || (op == Op::Linear && input == 1)) return {.inputs = stream, .gains = std::move(gains)};
-  const BlockInfo* block = find_block(op);
+  const BlockInfo* block = find_block(node);
   if (block == nullptr) return {};
-  const auto inside = [&](const Projection& projection) {
-    return projection.on_head_values && !keeps_grid_ ? &head_values_ : nullptr;
+  const auto inside = [&](const Projection& projection) -> const Rotation* {
+    if (!projection.on_head_values || keeps_grid_) return nullptr;
+    const int64_t size = node.integer("head_size");
+    return &head_values_.try_emplace(size, size, kValuesSeed).first->second;
   };
   for (const Projection& reader : block->readers) {
     if (input == reader.weight) return {.inputs = stream, .outputs = inside(reader), .gains = std::move(gains)};
@@ -56,8 +59,7 @@ PreparedModel::Change PreparedModel::change_for(Op op, size_t input, std::vector
   return {};
 }
 
-PreparedModel::PreparedModel(const Graph& checkpoint, int32_t context)
-    : keeps_grid_(layers_lie_on_grid(checkpoint)), head_values_(Layers(checkpoint).heads.head_size, kValuesSeed) {
+PreparedModel::PreparedModel(const Graph& checkpoint, int32_t context) : keeps_grid_(layers_lie_on_grid(checkpoint)) {
   if (!keeps_grid_ && !norms_a_branch(checkpoint)) stream_.emplace(Layers(checkpoint).width, Rotation::kStreamSeed);
   std::map<ValueId, ValueId> renamed{{kAbsent, kAbsent}};
   std::map<ValueId, std::vector<float>> gains;  // by the norm's result
@@ -76,7 +78,7 @@ PreparedModel::PreparedModel(const Graph& checkpoint, int32_t context)
         // A head that was tied to the embedding has taken in a gain, and is a weight of its own now.
         const std::string name = used.insert(id).second ? constant.name : node.name + ".weight";
         const ValueId added = outline_.add_constant(name, constant.constant);
-        changes_[added] = change_for(node.op, inputs.size(), gains[node.inputs[0]]);
+        changes_[added] = change_for(node, inputs.size(), gains[node.inputs[0]]);
         inputs.push_back(added);
       }
     }
@@ -84,6 +86,30 @@ PreparedModel::PreparedModel(const Graph& checkpoint, int32_t context)
     if (window_of(attributes) >= context) attributes.erase("window");
     renamed[node.output] = outline_.add_node(node.op, node.name, std::move(inputs), std::move(attributes));
   }
+  take_adapters(checkpoint);
+}
+
+void PreparedModel::take_adapters(const Graph& checkpoint) {
+  for (const auto& [original, factors] : Adapters(checkpoint).factors) {
+    const auto matrix =
+        static_cast<ValueId>(std::ranges::find(outline_.values(), checkpoint.value(original).name, &Value::name) -
+                             outline_.values().begin());
+    for (const LowRank& each : factors) {
+      for (const auto& [id, factor] :
+           {std::pair(each.a, Adapters::Factor::A), std::pair(each.b, Adapters::Factor::B)}) {
+        if (id != kAbsent)
+          adapted_[outline_.add_constant(checkpoint.value(id).name, checkpoint.value(id).constant)] = {matrix, factor};
+      }
+    }
+  }
+}
+
+PreparedModel::Change PreparedModel::change_of(ValueId constant) const {
+  if (!adapted_.contains(constant)) return changes_.at(constant);
+  const auto [matrix, factor] = adapted_.at(constant);
+  const Change& whole = changes_.at(matrix);
+  if (factor == Adapters::Factor::B) return {.outputs = whole.outputs, .row_factors = whole.row_factors};
+  return {.inputs = whole.inputs, .gains = whole.gains, .column_factors = whole.column_factors};
 }
 
 void PreparedModel::rotate_stream(std::span<float> rows) const {
@@ -92,7 +118,7 @@ void PreparedModel::rotate_stream(std::span<float> rows) const {
 
 Matrix PreparedModel::rows(ValueId constant, int64_t first, int64_t count, ThreadPool& threads) const {
   const Weight& source = outline_.value(constant).constant;
-  const Change& change = changes_.at(constant);
+  const Change change = change_of(constant);
   const bool is_vector = source.values.shape().size() == 1;
   Matrix matrix(count, is_vector ? 1 : source.values.columns());
   if (is_vector) {

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "base/thread_pool.h"
+#include "graph/adapters.h"
 #include "graph/graph.h"
 #include "graph/rotation.h"
 #include "quantize/matrix.h"
@@ -37,7 +38,7 @@ class PreparedModel {
   // Rows of a constant. A vector comes as one column.
   [[nodiscard]] Matrix rows(ValueId constant, int64_t first, int64_t count, ThreadPool& threads) const;
   // Whether some rows can be had without working out all of them.
-  [[nodiscard]] bool has_independent_rows(ValueId constant) const { return changes_.at(constant).outputs == nullptr; }
+  [[nodiscard]] bool has_independent_rows(ValueId constant) const { return change_of(constant).outputs == nullptr; }
 
   // Multiplies a constant's rows or columns, after all else. An absent constant is passed over.
   // The factors repeat where there are more rows than factors.
@@ -54,13 +55,17 @@ class PreparedModel {
     std::vector<float> row_factors;
   };
 
-  [[nodiscard]] Change change_for(Op op, size_t input, std::vector<float> gains) const;
+  [[nodiscard]] Change change_for(const Node& node, size_t input, std::vector<float> gains);
+  [[nodiscard]] Change change_of(ValueId constant) const;
+  void take_adapters(const Graph& checkpoint);
 
   bool keeps_grid_;
   std::optional<Rotation> stream_;
-  Rotation head_values_;
+  std::map<int64_t, Rotation> head_values_;  // by a head's size
   Graph outline_;
   std::map<ValueId, Change> changes_;
+  // The matrix whose change an adapter's factor takes: an A that of its columns, a B that of its rows.
+  std::map<ValueId, std::pair<ValueId, Adapters::Factor>> adapted_;
 };
 
 }  // namespace hexcast

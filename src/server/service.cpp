@@ -7,6 +7,7 @@
 
 #include "backend/htp/lower/decoder/lower.h"
 #include "base/json.h"
+#include "graph/adapters.h"
 #include "server/answer/answer_job.h"
 #include "server/encoder_routes.h"
 #include "server/speech_routes.h"
@@ -54,6 +55,7 @@ Service::Service(const std::vector<Bundle>& bundles, const std::vector<fs::path>
     served.context = served.encoder->most_tokens();
   }
   give_names(bundles);
+  offer_adapters(bundles);
   note_devices();
   engine_ = std::make_unique<Engine>(std::move(schedulers), [this] { note_devices(); });
 }
@@ -79,6 +81,24 @@ void Service::give_names(const std::vector<Bundle>& bundles) {
   }
 }
 
+void Service::offer_adapters(const std::vector<Bundle>& bundles) {
+  for (size_t i = 0; i < bundles.size(); ++i) {
+    const Served& base = served_[i];
+    if (!base.model) continue;
+    for (const Adapters adapters(bundles[i].graph()); const std::string& name : adapters.names) {
+      if (std::ranges::count(served_, name, &Served::name) != 0)
+        throw UsageError(fmt::format("two of the models are called {}", name),
+                         "compile the adapter under another name");
+      Served& served = served_.emplace_back();
+      served.name = served.argument = name;
+      served.context = base.context;
+      served.language = base.language;
+      served.base = &base;
+      served.adapter = adapters.number_of(name);
+    }
+  }
+}
+
 std::unique_ptr<Scheduler> Service::open_language(Served& served, const Bundle& bundle, const ServiceOptions& options,
                                                   ThreadPool& threads, Reporter& reporter) {
   constexpr size_t kMostContexts = 4;
@@ -99,7 +119,7 @@ std::unique_ptr<Scheduler> Service::open_language(Served& served, const Bundle& 
   if (options.speculate) limits.drafting = model.draft_cost();
   served.context = limits.context;
   served.language =
-      std::make_unique<Language>(bundle.manifest().name, bundle.text(), session.vocabulary(), limits.context);
+      std::make_shared<Language>(bundle.manifest().name, bundle.text(), session.vocabulary(), limits.context);
   if (bundle.manifest().sees()) {
     served.language->processor = open_image_processor(bundle);
     served.language->pictures = &model.pictures();
@@ -110,9 +130,10 @@ std::unique_ptr<Scheduler> Service::open_language(Served& served, const Bundle& 
 void Service::note_devices() {
   uint64_t recomputed = 0;
   for (Served& served : served_) {
-    served.device = served.model    ? served.model->device()
-                    : served.speech ? served.speech->encoder().device
-                                    : served.encoder->network().device;
+    served.device = served.base != nullptr ? served.base->device.load()
+                    : served.model         ? served.model->device()
+                    : served.speech        ? served.speech->encoder().device
+                                           : served.encoder->network().device;
     if (served.model) recomputed += served.model->usage().recomputed_tokens;
   }
   recomputed_tokens_ = recomputed;
@@ -130,6 +151,7 @@ OrderedJson Service::models() const {
                       {"kind", facts_of(kind).name},
                       {"context", served.context},
                       {"device", name_of(served.device.load())}});
+      if (served.base != nullptr) list.back()["parent"] = served.base->name;
       if (served.language && served.language->processor) list.back()["takes_images"] = true;
     }
   }
@@ -166,14 +188,21 @@ const Service::Served& Service::chosen(const RequestField& body, Kind kind) cons
                  "model");
 }
 
+std::shared_ptr<Outbox> Service::generate(Generation generation, const Served& served) {
+  generation.model = served.name;
+  for (Tokens& prompt : generation.prompts)
+    prompt.front() = FirstToken{prompt.front(), served.adapter}.key(static_cast<int64_t>(served.language->vocabulary));
+  return start_generation(std::move(generation), *served.language, *engine_, budget_);
+}
+
 std::shared_ptr<Outbox> Service::chat(const RequestField& body) {
-  const Language& language = *chosen(body, Kind::Language).language;
-  return start_generation(read_chat_request(body, language), language, *engine_, budget_);
+  const Served& served = chosen(body, Kind::Language);
+  return generate(read_chat_request(body, *served.language), served);
 }
 
 std::shared_ptr<Outbox> Service::complete(const RequestField& body) {
-  const Language& language = *chosen(body, Kind::Language).language;
-  return start_generation(read_completion_request(body, language), language, *engine_, budget_);
+  const Served& served = chosen(body, Kind::Language);
+  return generate(read_completion_request(body, *served.language), served);
 }
 
 std::shared_ptr<Outbox> Service::embed(const RequestField& body) {

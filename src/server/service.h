@@ -9,6 +9,7 @@
 #include "server/engine.h"
 #include "server/http/outbox.h"
 #include "server/language.h"
+#include "server/request/generation.h"
 
 namespace hexcast::server {
 
@@ -49,7 +50,9 @@ class Service {
     size_t context = 0;
     std::atomic<Device> device = Device::Cpu;  // Device::Auto may leave the NPU at any call
     std::unique_ptr<Model> model;              // this and the next, or else one of the others
-    std::unique_ptr<Language> language;
+    std::shared_ptr<Language> language;
+    const Served* base = nullptr;  // of an adapter, which shares its language
+    int32_t adapter = 0;
     std::unique_ptr<TextEncoder> encoder;
     std::unique_ptr<SpeechModel> speech;
   };
@@ -57,6 +60,8 @@ class Service {
   static std::unique_ptr<Scheduler> open_language(Served& served, const Bundle& bundle, const ServiceOptions& options,
                                                   ThreadPool& threads, Reporter& reporter);
   void give_names(const std::vector<Bundle>& bundles);
+  void offer_adapters(const std::vector<Bundle>& bundles);
+  std::shared_ptr<Outbox> generate(Generation generation, const Served& served);
   void note_devices();
   [[nodiscard]] const Served& chosen(const RequestField& body, Kind kind) const;
 

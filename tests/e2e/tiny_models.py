@@ -123,7 +123,52 @@ RELATIVES = {
     },
     "glm": {**SMALL, "head_dim": 32, "rms_norm_eps": 1e-5},
 }
-CONFIGS |= RELATIVES
+EXPERTS = {**SMALL, "num_experts_per_tok": 2}
+NEWER = {
+    # Three shards part a lender from its borrower, and in the last of them no layer has a cache.
+    "gemma4_text": {
+        **SMALL,
+        "num_hidden_layers": 4,
+        "layer_types": ["sliding_attention", "full_attention"] * 2,
+        "num_kv_shared_layers": 2,
+        "use_double_wide_mlp": True,
+        "num_key_value_heads": 1,
+        "head_dim": 32,
+        "global_head_dim": 64,
+        "sliding_window": 13,
+        "vocab_size_per_layer_input": TOKEN_IDS,
+        "hidden_size_per_layer_input": 64,
+        "final_logit_softcapping": 4.0,
+    },
+    "qwen3_5_text": {
+        **SMALL,
+        "num_hidden_layers": 3,
+        "layer_types": ["linear_attention", "full_attention", "linear_attention"],
+        "head_dim": 32,
+        "linear_num_key_heads": 2,
+        "linear_num_value_heads": 4,
+        "linear_key_head_dim": 32,
+        "linear_value_head_dim": 64,
+        "max_position_embeddings": 4096,
+    },
+    "qwen3_moe": {**EXPERTS, "num_experts": 6, "moe_intermediate_size": 64},
+    "granitemoe": {
+        **EXPERTS,
+        "num_local_experts": 6,
+        "intermediate_size": 64,
+        "residual_multiplier": 0.5,
+        "attention_multiplier": 0.125,
+    },
+    "lfm2_moe": {
+        **EXPERTS,
+        "layer_types": ["conv", "full_attention"],
+        "num_dense_layers": 1,
+        "num_experts": 6,
+        "moe_intermediate_size": 64,
+        "routed_scaling_factor": 0.75,
+    },
+}
+CONFIGS |= RELATIVES | NEWER
 
 CHAT_TEMPLATE = (
     "{% for message in messages %}<|im_start|>{{ message.role }}\n{{ message.content }}<|im_end|>\n{% endfor %}"
@@ -174,12 +219,26 @@ def random_values(name, shape, generator):
     noise = torch.randn(shape, generator=generator)
     if name.endswith(".bias"):
         return 0.3 * noise
+    if name.endswith("A_log"):
+        # From a head that keeps thousands of tokens to one that forgets at once.
+        return torch.linspace(-7, 2, *shape)
+    if name.endswith("dt_bias"):
+        return 0.5 * noise
+    if name.endswith(("layer_scalar", "expert_bias")):
+        return 0.6 + 0.05 * noise
     spread = QUERY_KEY_SPREAD if any(part in name for part in ("q_proj", "k_proj", "q_norm", "k_norm")) else 1
     if "norm" in name:
         return spread * (0.2 * noise).exp()
     if "embed_tokens" in name or "lm_head" in name:
         spread = LOGIT_SPREAD
     return spread * noise / shape[-1] ** 0.5
+
+
+def as_saved(family, name, values):
+    """Some families save their gains less 1, and Gemma 4's gains scale its scores."""
+    if family in ("gemma3_text", "qwen3_5_text") and "norm" in name and "linear_attn" not in name:
+        return values - 1
+    return values / 7 if family == "gemma4_text" and "q_norm" in name else values
 
 
 def build(family, folder, dtype="float32", max_shard_size="1GB", **config):
@@ -189,9 +248,9 @@ def build(family, folder, dtype="float32", max_shard_size="1GB", **config):
     model = transformers.AutoModelForCausalLM.from_config(settings)
     generator = torch.Generator().manual_seed(list(CONFIGS).index(family))
     with torch.no_grad():
-        for name, parameter in model.named_parameters():
-            offset = 1 if family == "gemma3_text" and "norm" in name else 0
-            parameter.copy_(random_values(name, parameter.shape, generator) - offset)
+        buffers = [(name, each) for name, each in model.named_buffers() if name.endswith(("scalar", "expert_bias"))]
+        for name, parameter in [*model.named_parameters(), *buffers]:
+            parameter.copy_(as_saved(family, name, random_values(name, parameter.shape, generator)))
     model.to(getattr(torch, dtype)).save_pretrained(folder, max_shard_size=max_shard_size)
     train_tokenizer(adds_bos=family == "llama").save_pretrained(folder)
     return folder

@@ -85,6 +85,13 @@ void activate(Activation activation, std::span<float> values) {
   }
 }
 
+void apply_softcap(float cap, std::span<float> values) {
+  if (cap == 0) return;
+  for (float& value : values) value *= 2 / cap;
+  sigmoid(values);
+  for (float& value : values) value = cap * (2 * value - 1);
+}
+
 void round_to_grid(std::span<float> values, float scale, float lowest, float highest) {
   best_kernels().kernels->round_to_grid(values.data(), std::ssize(values), scale, lowest, highest);
 }

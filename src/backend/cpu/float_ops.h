@@ -40,6 +40,8 @@ float largest(std::span<const float> values);
 void softmax(std::span<float> values);
 void sigmoid(std::span<float> values);
 void activate(Activation activation, std::span<float> values);
+// cap * tanh(value / cap), unless the cap is 0.
+void apply_softcap(float cap, std::span<float> values);
 // Moves each value to the nearest of scale * q, for whole q from `lowest` to `highest`.
 void round_to_grid(std::span<float> values, float scale, float lowest, float highest);
 

@@ -25,6 +25,8 @@ struct Encoding {
   static Encoding symmetric(float magnitude, int bits);
   // From 0 to 1, as a sigmoid's and a softmax's result must be.
   static Encoding unit(int bits = 16);
+  // From -1 to 1, and holds both exactly, so that a product with either changes no value.
+  static Encoding signs() { return {.scale = 1.0F / 16384, .offset = -32768}; }
   static Encoding truth() { return {.bits = 1}; }
   static Encoding half() { return {.kind = Kind::Float}; }
   static Encoding integer() { return {.bits = 32, .kind = Kind::Integer}; }

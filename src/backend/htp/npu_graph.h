@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <string>
 #include <string_view>
@@ -55,7 +56,18 @@ inline constexpr std::string_view kValues = "values";    // [1, heads, P, size] 
 inline constexpr std::string_view kHistory = "history";
 inline constexpr std::string_view kContinues = "continues";  // 1 if the row above is the token before this one, else 0
 inline constexpr std::string_view kAdditions = "additions";  // Row::additions, of which a port's layer is the index
-inline constexpr std::string_view kLogits = "logits";        // the vocabulary, over several ports in order
+// Keys or values that an earlier shard gave in this call, under that port's name.
+inline constexpr std::string_view kNewCells = "new_cells";
+// A DeltaNet's matrices, [1, heads, key size, value size], before the call and after its real rows.
+inline constexpr std::string_view kMatrices = "matrices";
+// What its convolutions read: in, of the tokens before the call, oldest first; out, of each row.
+inline constexpr std::array<std::string_view, 3> kRecent{"recent_queries", "recent_keys", "recent_values"};
+inline constexpr std::string_view kReal = "real";             // 1 for a row, 0 for padding
+inline constexpr std::string_view kEmbedded = "embedded";     // the stream before the first layer
+inline constexpr std::string_view kLayerRows = "layer_rows";  // a layer's columns of per_layer::Rows
+// A LowRank's factors, [1, 1, inputs, rank] and [1, 1, rank, outputs]. The port is named ROLE.MATRIX.
+inline constexpr std::string_view kAdapterA = "lora_a", kAdapterB = "lora_b";
+inline constexpr std::string_view kLogits = "logits";               // the vocabulary, over several ports in order
 inline constexpr std::string_view kCoarseLogits = "coarse_logits";  // likewise, from the 4-bit head
 inline constexpr std::string_view kOverflow = "overflow";  // probes: a row with one at ±1 or beyond was clipped
 }  // namespace role

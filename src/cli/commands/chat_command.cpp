@@ -21,6 +21,7 @@ namespace {
 constexpr std::string_view kBlockMark = R"(""")";
 constexpr std::string_view kChatHelp = R"(/system TEXT     Set the system message; without TEXT, remove it
 /image FILE      Show a picture with the next message
+/adapter NAME    Answer with one of the bundle's LoRA adapters; without NAME, with none
 /think on|off    Whether a reasoning model thinks first
 /clear           Forget the turns so far, and the history of lines
 /bye             Leave, as Ctrl-D does
@@ -59,6 +60,7 @@ class Chat {
         reporter_(environment.reporter),
         dialogue_(model, reporter_),
         seed_(options.run.seed.value_or(std::random_device()())) {
+    dialogue_.use_adapter(options_.adapter);
     dialogue_.set_system(options_.system);
     for (const Image& image : open_images(options_.images)) dialogue_.attach(image);
     if (options.thinks) set_thinking(*options.thinks);
@@ -130,6 +132,9 @@ class Chat {
     if (word == "/system") {
       dialogue_.set_system(rest);
       confirm(rest.empty() ? "the system message is removed" : "the system message is set");
+    } else if (word == "/adapter") {
+      dialogue_.use_adapter(rest);
+      confirm(rest.empty() ? "no adapter is used" : "the adapter is used");
     } else if (word == "/image") {
       if (rest.empty() || is_standard_input(rest)) throw Error("/image takes a file", "write /image FILE");
       // A terminal puts quotes around a file that is dropped on it.

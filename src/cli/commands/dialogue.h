@@ -15,6 +15,7 @@ class Dialogue {
 
   // Empty for none.
   void set_system(const std::string& text);
+  void use_adapter(const std::string& name) { conversation_.use_adapter(name); }
   // For the next question.
   void attach(const Image& image);
   void clear() {

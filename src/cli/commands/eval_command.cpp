@@ -9,6 +9,7 @@
 #include "cli/commands/profile_report.h"
 #include "cli/terminal.h"
 #include "formats/file_kind.h"
+#include "graph/adapters.h"
 #include "runtime/decoder/evaluate.h"
 #include "text/tokenizer/tokenizer.h"
 
@@ -66,7 +67,7 @@ void open_reference(std::optional<EvaluatedModel>& reference, const EvalOptions&
   };
   if (!options.reference.empty()) {
     open(source_of(options.reference, options));
-  } else if (subject.manifest() != nullptr && !subject.manifest()->hub_id.empty()) {
+  } else if (subject.manifest() != nullptr && !subject.manifest()->hub_id.empty() && options.adapter.empty()) {
     try {
       open(subject.manifest()->hub_id);
     } catch (const Error& error) {
@@ -132,7 +133,9 @@ void eval_command(const EvalOptions& options, const Environment& environment) {
   const ModelOptions on_cpu{.device = Device::Cpu, .context = static_cast<int32_t>(tokens.size())};
   Session* expected = reference ? &reference->open(on_cpu, tokens.size(), environment) : nullptr;
 
-  const PicturedText own = subject.fill(tokens, images, environment);
+  PicturedText own = subject.fill(tokens, images, environment);
+  own.tokens.front() =
+      FirstToken{own.tokens.front(), subject.adapter(options.adapter)}.key(static_cast<int64_t>(subject.vocabulary()));
   const PicturedText theirs = reference ? reference->fill(tokens, images, environment) : PicturedText();
   const Evaluation result = evaluate(
       {actual, own.tokens}, reference ? std::optional(Reading{*expected, theirs.tokens}) : std::nullopt,

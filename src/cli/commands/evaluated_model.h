@@ -6,6 +6,7 @@
 #include "base/json.h"
 #include "cli/program.h"
 #include "formats/file_kind.h"
+#include "graph/adapters.h"
 #include "interop/pte_decoder.h"
 #include "text/tokenizer/tokenizer.h"
 
@@ -35,6 +36,9 @@ class EvaluatedModel {
     if (program_) return program_->vocabulary();
     const Graph& graph = bundle_ ? bundle_->graph() : checkpoint_.graph;
     return graph.width(graph.output());
+  }
+  [[nodiscard]] int32_t adapter(std::string_view name) const {
+    return Adapters(bundle_ ? bundle_->graph() : checkpoint_.graph).number_of(name);
   }
   [[nodiscard]] Tokenizer tokenizer() const {
     return {bundle_ ? bundle_->text().tokenizer_json : checkpoint_.text.tokenizer_json, "tokenizer.json"};

@@ -9,6 +9,7 @@
 #include "cli/program.h"
 #include "cli/terminal.h"
 #include "formats/file_kind.h"
+#include "graph/adapters.h"
 #include "report/page.h"
 
 namespace hexcast::cli {
@@ -107,6 +108,7 @@ OrderedJson describe_component(const Bundle& bundle) {
   if (component.is_decoder()) {
     if (!component.is_calibrated()) json["kl"] = json["cpu_kl"] = nullptr;
     json["sampling"] = sampling_json(bundle.contents().sampling);
+    json["adapters"] = Adapters(bundle.graph()).names;
   } else {
     add_network_json(bundle, json);
   }
@@ -121,6 +123,8 @@ void print_component(const Bundle& bundle) {
                         : fmt::format(", with {} weights kept at 8 bits", component.kept_at_8_bits.size())));
   if (component.is_decoder()) {
     print(fmt::format("  context   {} tokens, prefill {}\n", component.context, component.prefill));
+    if (const Adapters adapters(bundle.graph()); !adapters.names.empty())
+      print(fmt::format("  adapters  {}\n", fmt::join(adapters.names, ", ")));
     std::vector<std::string> choices;
     for (const OrderedJson sampling = sampling_json(bundle.contents().sampling);
          const auto& [name, value] : sampling.items())

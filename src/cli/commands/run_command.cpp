@@ -9,6 +9,7 @@
 #include "cli/program.h"
 #include "cli/terminal.h"
 #include "formats/file_kind.h"
+#include "graph/adapters.h"
 #include "interop/pte_decoder.h"
 #include "text/chat/chat_prompt.h"
 #include "text/text_stream.h"
@@ -98,6 +99,7 @@ OrderedJson respond(Session& session, const Model* model, const Request& request
 // It has no call that checks a few drafts cheaply, so none are made.
 OrderedJson answer_with_pte(const RunOptions& options, const Environment& environment) {
   if (!options.images.empty()) throw takes_no_pictures("a .pte");
+  if (!options.adapter.empty()) throw UsageError("a .pte has no adapters", "leave out --adapter");
   if (!options.draft.empty()) throw UsageError("a .pte cannot check a draft's guesses", "leave out --draft");
   const interop::PteLanguageModel model(interop::PteModel(options.bundle, options.model.qnn, environment.reporter));
   ModelSource source(options.bundle.string());
@@ -131,6 +133,11 @@ OrderedJson answer_prompt(const RunOptions& options, const Environment& environm
   Request request = make_request(options, assets, encode_prompt(options, assets, tokenizer, processor.get(), images));
   check_fits(images.empty() ? "the prompt" : "with its pictures, the prompt", request.prompt.size(),
              context_of(bundle, options.model));
+
+  const int32_t adapter = Adapters(bundle.graph()).number_of(options.adapter);
+  if (!request.prompt.empty())
+    request.prompt.front() =
+        FirstToken{request.prompt.front(), adapter}.key(bundle.graph().width(bundle.graph().output()));
 
   std::optional<Model> draft;
   if (!options.draft.empty()) {

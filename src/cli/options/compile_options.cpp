@@ -21,6 +21,23 @@ void add_onnx_compiling(CLI::App* command, CompileOptions& options) {
   group_options(command, others, "Options of ONNX models");
 }
 
+void add_adapters(CLI::App* command, ModelSource& source) {
+  const auto take = [&source](const std::vector<std::string>& pairs) {
+    constexpr size_t kLongestName = 64;
+    for (const std::string& pair : pairs) {
+      const size_t end = pair.find_first_not_of("abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-");
+      if (end == 0 || end > kLongestName || pair[end] != '=' || end + 1 == pair.size())
+        throw CLI::ValidationError("--lora", "write NAME=ADAPTER, with up to 64 letters, digits, _ and - in the name");
+      if (!source.adapters.emplace(pair.substr(0, end), pair.substr(end + 1)).second)
+        throw CLI::ValidationError("--lora", "two adapters are called " + pair.substr(0, end));
+    }
+  };
+  command
+      ->add_option_function<std::vector<std::string>>(
+          "--lora", take, "NAME=ADAPTER: a LoRA adapter's folder or hub id, to switch to by name; may be repeated")
+      ->allow_extra_args(false);
+}
+
 void add_prompt_after_compile(CLI::App* command, CompileJob& job) {
   const size_t others = command->get_options().size();
   CLI::Option* prompt = command->add_option("-p,--prompt", job.run.prompt, "What to answer once it is compiled");
@@ -81,6 +98,7 @@ void add_compile(Commands& commands) {
           "That encoder's recipe (default: fp16 if the chips have it); 16a8w is faster")
       ->transform(CLI::IsMember({"auto", "fp16", "16a8w"}, CLI::ignore_case))
       ->excludes(no_vision);
+  add_adapters(command, o->source);
   add_qnn(command, o->qnn);
   add_onnx_compiling(command, *o);
   add_prompt_after_compile(command, *job);

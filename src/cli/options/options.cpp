@@ -47,6 +47,7 @@ void add_companions(CLI::App* command, ModelSource& source) {
 void add_answering(CLI::App* command, RunOptions& options) {
   CLI::Option* raw = command->add_flag("--raw", options.raw, "Continue the text, without the chat template");
   command->add_option("--system", options.system, "A system message")->excludes(raw);
+  command->add_option("--adapter", options.adapter, "One of the bundle's LoRA adapters (default: none)");
   command->add_option("-n,--max-tokens", options.max_tokens, "Stop after this many tokens")
       ->check(between(0, kLargestCount));
   SamplingChoices& sampling = options.sampling;

@@ -112,6 +112,7 @@ void add_run(Commands& commands) {
   CLI::Option* draft =
       command->add_option("--draft", o->draft, "A small model that guesses ahead (default: guess from the text)");
   add_pictures(command, o->images, "to ask about")->excludes(draft)->excludes("--raw");
+  draft->excludes("--adapter");
   command->add_flag("!--no-guess", o->speculate, "Run one token per call")->excludes(draft);
   command->add_option("--tokenizer,--tokenizer_path", o->tokenizer,
                       "For a .pte: a tokenizer's file, a folder or a hub id");
@@ -154,6 +155,8 @@ void add_eval(Commands& commands) {
   command->add_option("--logits", o->logits, "Save the logits as a float32 .npy file");
   add_overwrite(command, o->overwrite);
   CLI::Option* layers = command->add_flag("--layers", o->layers, "Also show how much error each layer adds");
+  command->add_option("--adapter", o->adapter, "One of the bundle's LoRA adapters; give its folder as --reference")
+      ->excludes(layers);
   CLI::Option* pictures = add_pictures(command, o->images, "that the text is an answer about")->excludes(layers);
   o->prompt = "Describe this image.";
   command->add_option("-p,--prompt", o->prompt, "The question about it")->needs(pictures)->capture_default_str();

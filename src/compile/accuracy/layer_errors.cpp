@@ -99,10 +99,12 @@ Streams checkpoint_streams(const Graph& checkpoint, std::span<const int32_t> tex
 
 Streams npu_streams(const Graph& graph, AttentionSinks attention_sinks, std::span<const int32_t> text,
                     const Target& target, std::unique_ptr<htp::Executor> executor, Reporter& reporter) {
-  const CompiledGraph widest = std::ranges::max(target.graphs, {}, [](const CompiledGraph& compiled) {
-    return std::tuple(compiled.tokens <= kUsualPrefill, compiled.context, compiled.tokens);
+  const Layers parts(graph);
+  const int layers = parts.count();
+  const CompiledGraph widest = std::ranges::max(target.graphs, {}, [&](const CompiledGraph& compiled) {
+    const bool has_all_layers = htp::is_short(compiled) || parts.keeping_count() == layers;
+    return std::tuple(has_all_layers && compiled.tokens <= kUsualPrefill, compiled.context, compiled.tokens);
   });
-  const int layers = Layers(graph).count();
   std::vector graphs{*std::ranges::find_if(target.graphs, htp::is_head)};
   for (int layer = 0; layer < layers; ++layer) {
     CompiledGraph& single = graphs.emplace_back(widest);

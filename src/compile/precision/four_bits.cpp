@@ -52,6 +52,7 @@ Graph FourBitStages::round_layers(const std::set<ValueId>& kept_at_8_bits) const
   for (const Passage& passage : passages_) tokens += passage.rest.size();
   std::vector<Passage> sample(passages_.begin(), passages_.end());
   std::ranges::copy(sinks_alone(pieces_of(passages_, tokens / kTokensPerSink, 1)), std::back_inserter(sample));
+  keep_shared_inputs(std::span(sample).subspan(passages_.size()), eight_bit_, threads_);
   SequentialGptq sequential_gptq(model_, eight_bit_, kept_at_8_bits, sample, threads_);
   int done = 0;
   while (done < parts.count() && journal_.recall(stage("layer", done))) ++done;

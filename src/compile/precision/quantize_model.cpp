@@ -10,6 +10,7 @@
 #include "compile/accuracy/reference_outputs.h"
 #include "compile/calibration/calibrate.h"
 #include "compile/precision/four_bits.h"
+#include "graph/adapters.h"
 #include "graph/tied_embedding.h"
 #include "quantize/activations/smoothing.h"
 #include "quantize/weights/grid.h"
@@ -30,13 +31,32 @@ constexpr size_t kSmoothingLength = 192;
 constexpr double kEightBitShare = 0.12;
 // Of the allowed error, what the weights may take: the NPU adds its own.
 constexpr double kWeightsShareOfKl = 0.9, kNpuKl = 0.005;
-constexpr size_t kOtherSinks = 128, kCorrectedSinks = 48, kMeasuringChunk = 128;
+constexpr size_t kOtherSinks = 128, kCorrectedSinks = 48, kMeasuringChunk = 128, kAdapterTrialTokens = 256;
 
 // The first texts, up to `tokens` tokens.
 std::span<const Tokens> start_of(const Corpus& corpus, size_t tokens) {
   size_t count = 0;
   for (size_t taken = 0; count < corpus.size() && taken < tokens;) taken += corpus[count++].size();
   return std::span(corpus).first(count);
+}
+
+// The texts, and for each adapter those up to `tokens_each` once more.
+Corpus with_adapters(std::span<const Tokens> texts, const Graph& graph, size_t tokens_each) {
+  const Corpus plain(texts.begin(), texts.end());
+  Corpus all = plain;
+  for (int32_t adapter = 1; adapter <= std::ssize(Adapters(graph).names); ++adapter) {
+    for (const Tokens& text : start_of(plain, tokens_each))
+      all.emplace_back(text).front() = FirstToken{text.front(), adapter}.key(graph.width(graph.output()));
+  }
+  return all;
+}
+
+Tokens sink_keys(const CorpusWriter& corpus_writer, const Graph& graph) {
+  Corpus alone;
+  for (const int32_t token : corpus_writer.sink_tokens()) alone.push_back({token});
+  Tokens keys;
+  for (const Tokens& text : with_adapters(alone, graph, SIZE_MAX)) keys.push_back(text.front());
+  return keys;
 }
 
 class Quantizer {
@@ -56,7 +76,7 @@ class Quantizer {
     const bool four_bits = component_.recipe.weight_bits == 4 && !model_.keeps_grid();
     write_texts_and_smooth(corpus_writer, four_bits ? four_bit_tokens() : kRangeTokens);
     round_to_eight_bits(writer_.scratch() / bundle_file::kWeights);
-    stored_sinks_ = sinks_of(eight_bit_).tabulate(corpus_writer.sink_tokens());
+    stored_sinks_ = sinks_of(eight_bit_).tabulate(sink_keys(corpus_writer, eight_bit_));
     write_safetensors(writer_.folder() / bundle_file::kAttentionSinks, stored_sinks_);
     const ReferenceOutputs reference_outputs = make_reference_outputs(corpus_writer);
 
@@ -68,9 +88,10 @@ class Quantizer {
       measure(reference_outputs, "error at eight bits");
     }
     Matrix head_inputs(0, 0);
+    const Corpus texts = with_adapters(start_of(corpora_.calibration, kRangeTokens), graph_, kRangeTokens / 2);
     calibrate(graph_, sinks_of(sink_graph_, stored_sinks_),
               {.task = "Calibrating",
-               .texts = start_of(corpora_.calibration, kRangeTokens),
+               .texts = texts,
                .other_sinks = other_sinks_,
                .head_inputs = &head_inputs,
                .pictured = &pictures_.calibration},
@@ -141,7 +162,9 @@ class Quantizer {
   [[nodiscard]] ReferenceOutputs make_reference_outputs(const CorpusWriter& corpus_writer) const {
     const fs::path file = writer_.folder() / bundle_file::kReferenceOutputs;
     journal_.once("yardstick", {file}, [&] {
-      ReferenceOutputs reference_outputs(checkpoint_.graph, corpora_.measuring, threads_, reporter_);
+      ReferenceOutputs reference_outputs(checkpoint_.graph,
+                                         with_adapters(corpora_.measuring, checkpoint_.graph, kAdapterTrialTokens),
+                                         threads_, reporter_);
       const Corpus sinks = corpus_writer.sink_texts(corpora_.measuring.back());
       reference_outputs.attach(ReferenceOutputs::kSinks, {checkpoint_.graph, sinks, threads_, reporter_});
       if (const auto& [texts, rows] = pictures_.measuring; !texts.empty())
@@ -191,6 +214,7 @@ class Quantizer {
     }
     std::vector<Passage> passages = to_passages(corpora_.calibration);
     open_passages(passages, eight_bit_, threads_);
+    keep_shared_inputs(passages, eight_bit_, threads_);
     const FourBitStages stages(model_, eight_bit_, passages, writer_.scratch(), journal_, threads_, reporter_);
     MixedPrecision mixed_precision(stages.sensitivities(), kEightBitShare);
     while (true) {
@@ -253,7 +277,7 @@ void round_for_cpu(const Checkpoint& checkpoint, const CorpusWriter& corpus_writ
   const Graph graph =
       round_model(PreparedModel(checkpoint.graph, context), folder / bundle_file::kWeights, threads, reporter);
   write_safetensors(folder / bundle_file::kAttentionSinks,
-                    AttentionSinks(graph, threads).tabulate(corpus_writer.sink_tokens()));
+                    AttentionSinks(graph, threads).tabulate(sink_keys(corpus_writer, graph)));
   write_graph(graph, folder);
 }
 

@@ -62,7 +62,9 @@ std::pair<int32_t, int32_t> trial_shard(const Graph& graph, int32_t tokens) {
        --shards) {
     for (int32_t step = 0; step < shards; ++step) {
       const int32_t shard = (shards / 2 + step) % shards;
-      if (blocks_in_shard(graph, parts, shard, shards) == all) return {shard, shards};
+      if (htp::first_layer(shard + 1, shards, parts.count()) <= parts.keeping_count() &&
+          blocks_in_shard(graph, parts, shard, shards) == all)
+        return {shard, shards};
     }
   }
   return {0, 1};

@@ -32,6 +32,8 @@ constexpr int64_t kWorthACopyBytes = 8 * kMegabyte;
 constexpr size_t kMostContexts = 3, kMostContextsIfLarge = 2;
 constexpr int64_t kLargeLayerWeights = 900'000'000;
 
+constexpr int64_t kPictureSamplesBytes = 600 * kMegabyte;
+
 // Of QNN's memory. The compile itself, and each helper before it has any weights, take some too.
 constexpr double kUsableShare = 0.85;
 
@@ -40,10 +42,11 @@ struct Sizes {
   int64_t layers = 0;
   int64_t head = 0;
   int64_t cache = 0;
+  int64_t held = 0;  // by the compile itself, beside the model
 };
 
 Sizes sizes_of(const Graph& graph, const Layers& parts, const PlanRequest& request) {
-  Sizes sizes{.cache = parts.kv_size() * request.context};
+  Sizes sizes{.cache = parts.kv_size() * request.context, .held = request.takes_pictures ? kPictureSamplesBytes : 0};
   for (size_t i = parts.layers.front().first; i < graph.nodes().size(); ++i) {
     for (const ValueId id : graph.nodes()[i].inputs) {
       if (id == kAbsent || !graph.value(id).is_constant()) continue;
@@ -64,7 +67,8 @@ double compile_bytes_per_weight(int64_t graphs_per_binary) { return 4.3 * static
 
 // The memory that QNN may take grows with the model, since many small shards would be slow, but only up to a limit.
 int64_t most_weights_per_shard(const Sizes& sizes, int64_t graphs_per_binary) {
-  const int64_t budget = std::clamp(1400 * kMegabyte + 4 * sizes.layer_weights, 2400 * kMegabyte, 8000 * kMegabyte);
+  const int64_t budget =
+      std::clamp(1400 * kMegabyte + 4 * sizes.layer_weights, 2400 * kMegabyte, 4800 * kMegabyte) - sizes.held;
   return static_cast<int64_t>(static_cast<double>(budget) / compile_bytes_per_weight(graphs_per_binary));
 }
 
@@ -127,10 +131,17 @@ Error too_large(const Soc& soc, const Sizes& sizes, const PlanRequest& request, 
 std::vector<CompiledGraph> plan_graphs(const Graph& graph, const Soc& soc, const PlanRequest& request) {
   const Layers parts(graph);
   for (const Node& node : graph.nodes()) {
+    if (node.op == Op::DeltaNet && soc.arch < 73) {
+      throw Error(
+          fmt::format("a gated DeltaNet multiplies 16-bit tensors, which the {}'s Hexagon v{} cannot", soc.name,
+                      soc.arch),
+          "use a chip with v73 or later, as `hexcast socs` lists them, or leave out --soc to run it on the CPU");
+    }
     constexpr int64_t kWronglyComputed = 32;
-    if (node.op != Op::GatedMlp || graph.width(node.inputs[mlp::Down]) > kWronglyComputed) continue;
-    throw Error(fmt::format("{} has only {} channels, and QNN computes so narrow an MLP wrongly", node.name,
-                            graph.width(node.inputs[mlp::Down])),
+    if (node.op != Op::GatedMlp && node.op != Op::Experts) continue;
+    const int64_t channels = graph.width(node.inputs[block_of(node).writer.weight]);
+    if (channels > kWronglyComputed) continue;
+    throw Error(fmt::format("{} has only {} channels, and QNN computes so narrow an MLP wrongly", node.name, channels),
                 "leave out --soc to run this model on the CPU");
   }
   const Sizes sizes = sizes_of(graph, parts, request);
@@ -140,11 +151,14 @@ std::vector<CompiledGraph> plan_graphs(const Graph& graph, const Soc& soc, const
   if (total(1, 1) > process_bytes(soc.arch)) throw too_large(soc, sizes, request, total(1, 1));
 
   const auto capped = [&](int32_t tokens) { return std::min(tokens, request.prefill); };
-  const int32_t plain = capped(htp::kShortCall), usual = capped(kUsualPrefill);
-  const int32_t tree = capped(sizes.layer_weights >= kWeightsForLargeTrees && request.share_weights ? 32 : 16);
+  // A recurrent model's short calls replay up to a page of tokens, and its larger ones are bound by arithmetic.
+  const bool is_recurrent = parts.is_recurrent();
+  const bool has_large_trees = sizes.layer_weights >= kWeightsForLargeTrees && request.share_weights && !is_recurrent;
+  const int32_t tree = capped(has_large_trees ? 32 : 16), usual = capped(kUsualPrefill);
+  const int32_t plain = is_recurrent ? tree : capped(htp::kShortCall);
   std::set<int32_t> calls{plain, tree, usual};
   if (request.share_weights) {
-    calls.insert(request.prefill);
+    if (!is_recurrent) calls.insert(request.prefill);
   } else if (total(3, 1) > kSpareCopiesBytes) {
     // Sixteen tokens cost hardly more than one, so one short graph serves for both.
     calls = {tree};
@@ -166,7 +180,7 @@ std::vector<CompiledGraph> plan_graphs(const Graph& graph, const Soc& soc, const
       shapes.push_back({.binary = shares ? kSharedBinary : kOwnBinary,
                         .tokens = tokens,
                         .context = context,
-                        .verifies_drafts = is_short && tokens > plain});
+                        .verifies_drafts = is_short && tokens > htp::kShortCall});
   }
   if (request.share_weights && request.context >= kLongContext && usual == kUsualPrefill)
     shapes.push_back({.binary = kSharedBinary, .tokens = kUsualPrefill / 2, .context = request.context});
@@ -179,7 +193,7 @@ std::vector<CompiledGraph> plan_graphs(const Graph& graph, const Soc& soc, const
       next.name = fmt::format("ar{}_cl{}_{}_of_{}", next.tokens, next.context, shard + 1, shards);
       next.shard = shard;
       next.shards = shards;
-      graphs.push_back(std::move(next));
+      if (htp::has_layers(next, parts)) graphs.push_back(std::move(next));
     }
   }
   // Up to sixteen rows cost what one does.

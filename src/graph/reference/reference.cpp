@@ -4,6 +4,9 @@
 #include <cmath>
 #include <functional>
 #include <numbers>
+#include <numeric>
+
+#include "base/error.h"
 
 namespace hexcast::reference {
 namespace {
@@ -63,6 +66,18 @@ void to_probabilities(std::vector<double>& scores) {
   for (double& score : scores) score /= sum;
 }
 
+float logistic(float x) { return 1 / (1 + std::exp(-x)); }
+
+// Causal and depthwise.
+Floats convolve_tokens(const Floats& x, const Floats& taps, size_t width) {
+  Floats y(x.size());
+  for (size_t i = 0; i < x.size(); ++i) {
+    for (size_t back = 0; back < taps.size() && back <= i; back += width)
+      y[i] += taps[taps.size() - width - back + i % width] * x[i - back];
+  }
+  return y;
+}
+
 float activate(Activation activation, float x) {
   if (activation == Activation::Silu) return x / (1 + std::exp(-x));
   return x / 2 * (1 + std::tanh(std::sqrt(2 / std::numbers::pi_v<float>) * (x + 0.044715F * x * x * x)));
@@ -93,7 +108,13 @@ Floats rms_norm(Inputs in, const Attributes& attributes) {
                    attribute_or(attributes, "offset", 0), attribute_or(attributes, "floor", 0));
 }
 
-Floats linear(Inputs in, const Attributes& /*attributes*/) { return project(in[0]->to_floats(), *in[1], in[2]); }
+Floats linear(Inputs in, const Attributes& attributes) {
+  Floats y = project(in[0]->to_floats(), *in[1], in[2]);
+  if (const float cap = softcap_of(attributes); cap != 0) {
+    for (float& value : y) value = cap * std::tanh(value / cap);
+  }
+  return y;
+}
 
 Floats self_attention(Inputs in, const Attributes& attributes) {
   using namespace attention;
@@ -104,10 +125,12 @@ Floats self_attention(Inputs in, const Attributes& attributes) {
   const double score_scale = attribute(attributes, "score_scale");
   const auto window = static_cast<size_t>(window_of(attributes));
 
+  if (in[Source] != nullptr) throw internal_error("a node alone cannot attend to another's keys; expand the graph");
   const Floats x = in[X]->to_floats();
   Floats q = project(x, *in[Q], in[QBias]);
   Floats k = project(x, *in[K], in[KBias]);
-  const Floats v = project(x, *in[V], in[VBias]);
+  Floats v = project(x, *in[V], in[VBias]);
+  if (flag_attribute(attributes, "value_norm")) v = normalize(v, size, nullptr, attribute(attributes, "epsilon"));
   if (in[QGain] != nullptr) q = normalize(q, size, in[QGain], attribute(attributes, "epsilon"));
   if (in[KGain] != nullptr) k = normalize(k, size, in[KGain], attribute(attributes, "epsilon"));
   if (in[Angles] != nullptr) {
@@ -131,6 +154,10 @@ Floats self_attention(Inputs in, const Attributes& attributes) {
         context[query * size + i] += static_cast<float>(probabilities[t] * v[kv_start(t) + i]);
     }
   }
+  if (in[Gate] != nullptr) {
+    std::ranges::transform(context, project(x, *in[Gate]), context.begin(),
+                           [](float value, float gate) { return value * logistic(gate); });
+  }
   return project(context, *in[Out], in[OutBias]);
 }
 
@@ -145,19 +172,98 @@ Floats gated_mlp(Inputs in, const Attributes& attributes) {
 
 Floats gated_conv(Inputs in, const Attributes& /*attributes*/) {
   const Floats x = in[short_conv::X]->to_floats();
-  const Floats b = project(x, *in[short_conv::B]);
-  const Floats v = project(x, *in[short_conv::V]);
-  const Floats taps = in[short_conv::Taps]->to_floats();
-  const size_t width = columns_of(*in[short_conv::Out]);
-  Floats product = project(x, *in[short_conv::C]);
-  for (size_t i = 0; i < product.size(); ++i) {
-    double sum = 0;
-    for (size_t back = 0; back < taps.size() && back <= i; back += width) {
-      sum += static_cast<double>(taps[taps.size() - width - back + i % width]) * b[i - back] * v[i - back];
-    }
-    product[i] *= static_cast<float>(sum);
-  }
+  Floats gated = project(x, *in[short_conv::B]);
+  std::ranges::transform(gated, project(x, *in[short_conv::V]), gated.begin(), std::multiplies());
+  Floats product = convolve_tokens(gated, in[short_conv::Taps]->to_floats(), columns_of(*in[short_conv::Out]));
+  std::ranges::transform(product, project(x, *in[short_conv::C]), product.begin(), std::multiplies());
   return project(product, *in[short_conv::Out]);
+}
+
+Floats gated_delta(Inputs in, const Attributes& attributes) {
+  using namespace delta_net;
+  const DeltaLayout layout(attributes);
+  const Floats x = in[X]->to_floats();
+  const auto convolved = [&](size_t part) {
+    Floats y = convolve_tokens(project(x, *in[Q + part]), in[QTaps + part]->to_floats(), layout.widths()[part]);
+    for (float& value : y) value = activate(Activation::Silu, value);
+    return y;
+  };
+  const auto keys = static_cast<size_t>(layout.key_size), size = static_cast<size_t>(layout.value_size);
+  const auto heads = static_cast<size_t>(layout.value_heads), group = heads / static_cast<size_t>(layout.key_heads);
+  const auto of_unit_length = [&](Floats y) {
+    y = normalize(std::move(y), keys, nullptr, kLengthEpsilon / static_cast<double>(keys));
+    for (float& value : y) value /= std::sqrt(static_cast<float>(keys));
+    return y;
+  };
+  const Floats q = of_unit_length(convolved(0)), k = of_unit_length(convolved(1)), v = convolved(2);
+  const Floats decays = project(x, *in[Decay], in[DecayBias]), betas = project(x, *in[Beta]), z = project(x, *in[Z]);
+  const Floats rates = in[DecayRate]->to_floats(), scales = in[ValueScale]->to_floats(), gains = in[Gain]->to_floats();
+
+  Floats matrices(heads * size * keys), product;
+  for (size_t place = 0; place < betas.size(); ++place) {
+    const size_t head = place % heads;
+    const double decay = std::exp(-rates[head] * std::log1p(std::exp(static_cast<double>(decays[place]))));
+    const float* key = &k[place / group * keys];
+    Floats result(size);
+    for (size_t c = 0; c < size; ++c) {
+      float* column = &matrices[(head * size + c) * keys];
+      const double update =
+          logistic(betas[place]) * (scales[head] * v[place * size + c] - decay * dot(column, key, keys));
+      for (size_t i = 0; i < keys; ++i) column[i] = static_cast<float>(decay * column[i] + key[i] * update);
+      result[c] = static_cast<float>(dot(column, &q[place / group * keys], keys));
+    }
+    result = normalize(std::move(result), size, nullptr, result_epsilon(attributes, scales[head]));
+    for (size_t c = 0; c < size; ++c)
+      product.push_back(result[c] * gains[head * size + c] * activate(Activation::Silu, z[place * size + c]));
+  }
+  return project(product, *in[Out]);
+}
+
+Floats mixture(Inputs in, const Attributes& attributes) {
+  using namespace experts;
+  const Floats x = in[X]->to_floats(), logits = project(x, *in[Router]), down = in[Down]->to_floats();
+  const Floats gates = project(x, *in[Gate]), ups = project(x, *in[Up]);
+  const size_t width = columns_of(*in[X]), inner_width = columns_of(*in[Down]),
+               count = down.size() / inner_width / width;
+  const Floats bias = in[ChoiceBias] != nullptr ? in[ChoiceBias]->to_floats() : Floats(count);
+  Floats y(x.size());
+  for (size_t t = 0; t < x.size() / width; ++t) {
+    std::vector<double> shares(&logits[t * count], &logits[t * count] + count);
+    if (flag_attribute(attributes, "sigmoid")) {
+      for (double& share : shares) share = logistic(static_cast<float>(share));
+    } else {
+      to_probabilities(shares);
+    }
+    std::vector<size_t> chosen(count);
+    std::iota(chosen.begin(), chosen.end(), 0);
+    std::ranges::stable_sort(chosen, std::greater(), [&](size_t expert) { return shares[expert] + bias[expert]; });
+    chosen.resize(integer_attribute(attributes, "chosen"));
+    double total = 0;
+    for (const size_t expert : chosen) total += shares[expert];
+    for (const size_t expert : chosen) {
+      Floats product;
+      for (size_t i = (t * count + expert) * inner_width; product.size() < inner_width; ++i)
+        product.push_back(activate(Activation::Silu, gates[i]) * ups[i]);
+      const double share = shares[expert] / (flag_attribute(attributes, "renormalize") ? total : 1);
+      for (size_t c = 0; c < width; ++c)
+        y[t * width + c] +=
+            static_cast<float>(share * dot(product.data(), &down[(expert * width + c) * inner_width], inner_width));
+    }
+  }
+  return y;
+}
+
+Floats per_layer_input(Inputs in, const Attributes& attributes) {
+  using namespace per_layer;
+  const size_t size = columns_of(*in[Out]), first = integer_attribute(attributes, "first");
+  const Floats rows = in[Rows]->to_floats(), gates = project(in[X]->to_floats(), *in[Gate]);
+  Floats product = normalize(project(in[Embedded]->to_floats(), *in[per_layer::Projection]), size, in[Gain],
+                             attribute(attributes, "epsilon"));
+  for (size_t i = 0; i < product.size(); ++i) {
+    product[i] += rows[i / size * columns_of(*in[Rows]) + first + i % size];
+    product[i] *= activate(Activation::TanhGelu, gates[i]);
+  }
+  return project(product, *in[Out]);
 }
 
 }  // namespace hexcast::reference

@@ -14,6 +14,9 @@ std::vector<float> linear(Inputs in, const Attributes& attributes);
 std::vector<float> self_attention(Inputs in, const Attributes& attributes);
 std::vector<float> gated_mlp(Inputs in, const Attributes& attributes);
 std::vector<float> gated_conv(Inputs in, const Attributes& attributes);
+std::vector<float> gated_delta(Inputs in, const Attributes& attributes);
+std::vector<float> mixture(Inputs in, const Attributes& attributes);
+std::vector<float> per_layer_input(Inputs in, const Attributes& attributes);
 
 using Function = Tensor(const Operands&);
 Function gelu, elu, clip, snap, cast, unchanged, mod, where, reduce_mean;

@@ -36,6 +36,9 @@ Shape self_attention(Shapes in, const Attributes& attributes) {
   const int64_t width = matrix(in[X], "the input")[1];
   const int64_t q_width = layout.heads * layout.head_size;
   const int64_t kv_width = layout.kv_heads * layout.head_size;
+  if ((in[K] == nullptr) != (in[Source] != nullptr) || (in[V] == nullptr) != (in[K] == nullptr))
+    throw misfit("attention needs either its own keys and values or a source of them");
+  expect(in[Gate], {q_width, width}, "the gate weight");
   expect(in[Angles], {kTokens, layout.head_size}, "the table of angles");
   expect(in[Q], {q_width, width}, "the query weight");
   expect(in[K], {kv_width, width}, "the key weight");
@@ -70,6 +73,51 @@ Shape gated_conv(Shapes in, const Attributes& /*attributes*/) {
   expect(in[Out], {width, channels}, "the output weight");
   const int64_t taps = std::clamp(element_count(*in[short_conv::Taps]) / channels, kFewestTaps, kMostTaps);
   expect(in[short_conv::Taps], {taps * channels}, "the list of taps");
+  return *in[X];
+}
+
+Shape gated_delta(Shapes in, const Attributes& attributes) {
+  using namespace delta_net;
+  const DeltaLayout layout(attributes);
+  attribute(attributes, "epsilon");
+  const int64_t width = matrix(in[X], "the input")[1], values = layout.widths().back();
+  for (size_t part = 0; part < 3; ++part) {
+    expect(in[Q + part], {layout.widths()[part], width}, "a projection");
+    expect(in[QTaps + part], {layout.taps * layout.widths()[part]}, "a list of taps");
+  }
+  expect(in[Z], {values, width}, "the gate weight");
+  for (const Input each : {Decay, Beta}) expect(in[each], {layout.value_heads, width}, "a weight with a row per head");
+  for (const Input each : {DecayBias, DecayRate, ValueScale}) expect(in[each], {layout.value_heads}, "a list by head");
+  expect(in[Gain], {values}, "the gain");
+  expect(in[Out], {width, values}, "the output weight");
+  return *in[X];
+}
+
+Shape mixture(Shapes in, const Attributes& attributes) {
+  using namespace experts;
+  const int64_t width = matrix(in[X], "the input")[1];
+  const int64_t count = matrix(in[Router], "the router")[0], inner_width = matrix(in[Down], "the down weight")[1];
+  const int64_t chosen = integer_attribute(attributes, "chosen");
+  if (chosen < 1 || chosen > count) throw misfit(fmt::format("{} of {} experts cannot be chosen", chosen, count));
+  expect(in[Router], {count, width}, "the router");
+  expect(in[Gate], {count * inner_width, width}, "the gate weight");
+  expect(in[Up], {count * inner_width, width}, "the up weight");
+  expect(in[Down], {count * width, inner_width}, "the down weight");
+  expect(in[ChoiceBias], {count}, "the experts' bias");
+  return *in[X];
+}
+
+Shape per_layer_input(Shapes in, const Attributes& attributes) {
+  using namespace per_layer;
+  attribute(attributes, "epsilon");
+  const int64_t width = matrix(in[X], "the input")[1], inner_width = matrix(in[Gate], "the gate weight")[0];
+  const int64_t first = integer_attribute(attributes, "first");
+  if (first < 0 || first > matrix(in[Rows], "the rows")[1] - inner_width) throw misfit("the layer has no columns");
+  expect(in[Embedded], *in[X], "the embeddings");
+  expect(in[Gate], {inner_width, width}, "the gate weight");
+  expect(in[per_layer::Projection], {inner_width, width}, "the projection");
+  expect(in[Gain], {inner_width}, "the gain");
+  expect(in[Out], {width, inner_width}, "the output weight");
   return *in[X];
 }
 

@@ -23,7 +23,7 @@ Shape broadcast_together(const Shape& a, const Shape& b);
 Shape computed(Op op, Shapes givers, const Attributes& attributes);
 
 using Rule = Shape(Shapes inputs, const Attributes& attributes);
-Rule embedding, rotary_angles, self_attention, gated_mlp, gated_conv;
+Rule embedding, rotary_angles, self_attention, gated_mlp, gated_conv, gated_delta, mixture, per_layer_input;
 Rule same, broadcast, rows, norm, group_norm, linear, matmul, conv, attention, pool, reduce, arg, top_k, along_axis;
 Rule reshape, transpose, slice, expand, concat, pad, gather, gather_elements, gather_nd, scatter_elements, scatter_nd;
 Rule resize, grid_sample, roi_align, max_roi_pool, inverse, determinant, non_zero, non_max_suppression;

@@ -74,6 +74,12 @@ Rope read_rope(const Settings& file, const char* theta_key, const Settings& para
   }
   Rope rope;
   rope.theta = scaling.positive("rope_theta", parameters.positive("rope_theta", file.positive(theta_key, rope.theta)));
+  if (dialect == RopeDialect::Gemma && scaling.text("rope_type", "") == "proportional") {
+    rope.turning_share = scaling.positive(kPartial, 1);
+    if (rope.turning_share > 1) throw scaling.invalid(kPartial, "at most 1");
+    rope.slowdown = scaling.positive("factor", 1);
+    return rope;
+  }
   for (const Settings* place : {&file, &parameters, &scaling}) {
     if (!place->has(kPartial)) continue;
     rope.rotary_dims = place->positive(kPartial) == 1 ? 0 : rotary_dims(*place, dialect, decoder.head_size);

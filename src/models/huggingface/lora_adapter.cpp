@@ -121,6 +121,7 @@ std::unique_ptr<ModelFiles> with_base_model(std::unique_ptr<ModelFiles> adapter,
 }
 
 LoraAdapter::LoraAdapter(ModelFiles& files) : config_(files.settings(kAdapterConfig)) {
+  check_adapter_config(config_);
   OrderedJson in_order = parse_ordered_json(read_text(files.fetch(kAdapterConfig)), config_.source());
   for (const auto& [pattern, alpha] : in_order["alpha_pattern"].items()) alpha_patterns_.push_back(pattern);
   const std::string file = kAdapterWeights[!files.has(kAdapterWeights[0]) && files.has(kAdapterWeights[1]) ? 1 : 0];
@@ -157,16 +158,45 @@ double LoraAdapter::scale_of(const std::string& module, int64_t rank) const {
 }
 
 // Gemma 3 is published under other names than transformers' modules have.
-Tensor& LoraAdapter::target(TensorMap& base, const std::string& name) const {
+std::string LoraAdapter::name_in(const TensorMap& base, const std::string& name) const {
   constexpr std::string_view kModule = "model.language_model.";
   const std::string published = name.starts_with(kModule)    ? "language_model.model." + name.substr(kModule.size())
                                 : name.starts_with("model.") ? name.substr(name.find('.') + 1)
                                                              : "language_model." + name;
   for (const std::string& each :
        {name, published, text::replace_all(published, "vision_tower.", "vision_tower.vision_model.")}) {
-    if (const auto found = base.find(each); found != base.end()) return found->second;
+    if (base.contains(each)) return each;
   }
   throw of_another_base(fmt::format("that has no tensor {:.200}", name));
+}
+
+void LoraAdapter::check_fit(const Tensor& weight, const std::string& module, const Tensor& a, const Tensor& b) const {
+  if (a.shape().size() != 2 || a.size() == 0 || b.shape() != Shape{weight.rows(), a.rows()} ||
+      weight.shape() != Shape{b.rows(), a.columns()} || !is_float(weight.dtype())) {
+    throw of_another_base(fmt::format("{} is {}, but its factors are {} and {}", module, to_string(weight.shape()),
+                                      to_string(b.shape()), to_string(a.shape())));
+  }
+}
+
+std::map<std::string, LoraAdapter::Factors> LoraAdapter::factors_for(const TensorMap& base) const {
+  std::map<std::string, Factors> all;
+  for (const auto& [name, tensor] : tensors_) {
+    const std::string module = name.substr(0, name.rfind(".lora_")), a = module + ".lora_A.weight",
+                      b = module + ".lora_B.weight";
+    if ((name != a && name != b) || !tensors_.contains(a) || !tensors_.contains(b)) {
+      throw Error(fmt::format("the adapter of {} has {:.200}, but only factors of matrices can be switched",
+                              config_.source(), name),
+                  "compile the adapter by itself, which merges it into its base");
+    }
+    if (name != b) continue;
+    const std::string matrix = name_in(base, module + ".weight");
+    check_fit(base.at(matrix), module, tensors_.at(a), tensor);
+    std::vector<float> values = tensor.to_floats();
+    for (const auto scale = static_cast<float>(scale_of(module, tensor.columns())); float& value : values)
+      value *= scale;
+    all[matrix] = {tensors_.at(a).cast(DType::F32).copy(), Tensor(DType::F32, tensor.shape(), std::move(values))};
+  }
+  return all;
 }
 
 // W + scale * B A. DoRA then gives each row a length of its own.
@@ -185,11 +215,7 @@ Tensor LoraAdapter::merged(const Tensor& weight, const std::string& module, Tens
   const Tensor lengths = config_.flag("use_dora") ? take(".lora_magnitude_vector") : Tensor();
   if (config_.flag("use_dora") && (is_embedding || !lengths.present() || lengths.size() != weight.rows()))
     throw config_.unsupported("use_dora", kMergeWithPeft);
-  if (a.shape().size() != 2 || a.size() == 0 || b.shape() != Shape{weight.rows(), a.rows()} ||
-      weight.shape() != Shape{b.rows(), a.columns()} || !is_float(weight.dtype())) {
-    throw of_another_base(fmt::format("{} is {}, but its factors are {} and {}", module, to_string(weight.shape()),
-                                      to_string(b.shape()), to_string(a.shape())));
-  }
+  check_fit(weight, module, a, b);
   const int64_t rank = a.rows();
   const auto read = [b, lengths = lengths.present() ? lengths.to_floats() : std::vector<float>(), rank,
                      down = a.to_floats(), scale = static_cast<float>(scale_of(module, rank))](
@@ -225,7 +251,7 @@ void LoraAdapter::merge_into(TensorMap& base) const {
     constexpr std::string_view kWrapped = ".base_layer";
     std::string plain = name;
     if (const size_t at = plain.find(kWrapped); at != std::string::npos) plain.erase(at, kWrapped.size());
-    Tensor& place = target(base, plain);
+    Tensor& place = base.at(name_in(base, plain));
     if (place.shape() != tensor.shape())
       throw of_another_base(
           fmt::format("{} is {}, not {}", plain, to_string(place.shape()), to_string(tensor.shape())));
@@ -235,7 +261,7 @@ void LoraAdapter::merge_into(TensorMap& base) const {
   for (const auto& [name, tensor] : tensors_) {
     if (!name.ends_with(".lora_A.weight") && !name.ends_with(".lora_embedding_A")) continue;
     const std::string module = name.substr(0, name.rfind(".lora_"));
-    Tensor& place = target(base, module + ".weight");
+    Tensor& place = base.at(name_in(base, module + ".weight"));
     place = merged(place, module, unused);
   }
   if (!unused.empty())

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <memory>
 #include <string>
 #include <vector>
@@ -28,9 +29,17 @@ class LoraAdapter {
   // The sums are worked out a row at a time. A tensor that has no place in the base is an Error.
   void merge_into(TensorMap& base) const;
 
+  // The base's matrix would gain b a.
+  struct Factors {
+    Tensor a, b;
+  };
+  // By the matrices' names in `base`. An adapter that changes anything else is an Error.
+  [[nodiscard]] std::map<std::string, Factors> factors_for(const TensorMap& base) const;
+
  private:
   [[nodiscard]] double scale_of(const std::string& module, int64_t rank) const;
-  [[nodiscard]] Tensor& target(TensorMap& base, const std::string& name) const;
+  [[nodiscard]] std::string name_in(const TensorMap& base, const std::string& name) const;
+  void check_fit(const Tensor& weight, const std::string& module, const Tensor& a, const Tensor& b) const;
   [[nodiscard]] Tensor merged(const Tensor& weight, const std::string& module, TensorMap& unused) const;
   [[nodiscard]] Error of_another_base(const std::string& why) const;
 

@@ -1,4 +1,5 @@
-// Qwen3-VL's encoder. Whatever depends on a picture's proportions is an input, so one graph serves all of a size.
+// The encoder of Qwen3-VL, and without DeepStack that of Qwen3.5.
+// Whatever depends on a picture's proportions is an input, so one graph serves all of a size.
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -14,7 +15,11 @@ constexpr PreNormLayer::Names kQwenNames{"norm1", "", "", "", "attn.proj", "norm
 constexpr double kQwenEpsilon = 1e-6;
 
 Settings qwen_vision_config(const Settings& model) {
-  return model.section("vision_config").over(R"({"depth": 27, "hidden_size": 1152, "intermediate_size": 4304,
+  const bool has_deepstack = model.text("model_type") == "qwen3_vl";
+  Json given = model.section("vision_config").all();
+  if (!has_deepstack) given["deepstack_visual_indexes"] = Json::array();
+  return Settings(given, model.section("vision_config").source())
+      .over(R"({"depth": 27, "hidden_size": 1152, "intermediate_size": 4304,
     "num_heads": 16, "patch_size": 16, "spatial_merge_size": 2, "temporal_patch_size": 2,
     "num_position_embeddings": 2304, "deepstack_visual_indexes": [8, 16, 24]})");
 }
@@ -133,7 +138,8 @@ class QwenVisionBuilder {
 void adapt_qwen3_decoder(const Settings& config, DecoderConfig& decoder) {
   const Settings text = config.section("text_config"), vision = qwen_vision_config(config);
   const Settings rope = text.section(text.has("rope_scaling") ? "rope_scaling" : "rope_parameters")
-                            .over(R"({"mrope_section": [24, 20, 20]})");
+                            .over(decoder.delta.layers.empty() ? R"({"mrope_section": [24, 20, 20]})"
+                                                               : R"({"mrope_section": [11, 11, 10]})");
   decoder.rope_sections = list_below(rope, "mrope_section", Settings::kLargestCount);
   if (decoder.rope_sections.size() != 3) throw rope.invalid("mrope_section", "three numbers");
   decoder.additions = std::ssize(list_below(vision, "deepstack_visual_indexes", vision.count("depth")));

@@ -20,6 +20,7 @@ constexpr auto kVisionFamilies = std::to_array<VisionFamily>({
     {"smolvlm", build_smolvlm_vision},
     {"gemma3", build_gemma3_vision, adapt_gemma3_decoder},
     {"qwen3_vl", build_qwen3_vision, adapt_qwen3_decoder},
+    {"qwen3_5", build_qwen3_vision, adapt_qwen3_decoder},
 });
 
 const VisionFamily* find_vision_family(const Settings& config) {
@@ -71,7 +72,8 @@ bool has_vision_tower(const ModelSource& source, const ModelPlace& place) {
 
 bool is_vision_tensor(std::string_view name) {
   if (name.starts_with("model.")) name.remove_prefix(name.find('.') + 1);
-  constexpr std::array kParts{"vision_model.", "connector.", "vision_tower.", "multi_modal_projector.", "visual."};
+  constexpr std::array kParts{"vision_model.",          "connector.", "vision_tower.",
+                              "multi_modal_projector.", "visual.",    "embed_vision."};
   return std::ranges::any_of(kParts, [&](const char* part) { return name.starts_with(part); });
 }
 

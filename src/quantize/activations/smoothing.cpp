@@ -49,7 +49,7 @@ Floats inverses(const Floats& factors, int64_t columns, ChannelOf channel_of) {
   return result;
 }
 
-void smooth_keys_and_values(PreparedModel& model, const Node& node) {
+void smooth_keys_and_values(PreparedModel& model, const Graph& graph, const Node& node) {
   using namespace attention;
   const HeadLayout heads(node.attributes);
   const int64_t size = heads.head_size;
@@ -57,12 +57,18 @@ void smooth_keys_and_values(PreparedModel& model, const Node& node) {
     return column / (size * heads.heads / heads.kv_heads) * size + column % size;
   };
 
-  if (!model.keeps_grid()) {
+  std::vector readers{&node};
+  for (const Node& other : graph.nodes()) {
+    if (other.op == Op::SelfAttention && other.inputs[Source] == node.output) readers.push_back(&other);
+  }
+
+  if (!model.keeps_grid() && !node.flag("value_norm")) {
     const Floats values =
         evening_factors(magnitudes(node, inner::kV, heads.kv_heads * size, std::identity()), kValueStrength);
     model.scale_rows(node.inputs[V], values);
     model.scale_rows(node.inputs[VBias], values);
-    model.scale_columns(node.inputs[Out], inverses(values, heads.heads * size, shared_column));
+    for (const Node* reader : readers)
+      model.scale_columns(reader->inputs[Out], inverses(values, heads.heads * size, shared_column));
   }
 
   // A norm would undo a change to the projection, so there the gains take it, alike for all heads.
@@ -87,10 +93,18 @@ void smooth_keys_and_values(PreparedModel& model, const Node& node) {
 
   const Floats queries = inverses(keys, normed ? size : heads.heads * size, query_channel);
   model.scale_rows(node.inputs[normed ? KGain : K], keys);
-  model.scale_rows(node.inputs[normed ? QGain : Q], queries);
+  for (const Node* reader : readers) model.scale_rows(reader->inputs[normed ? QGain : Q], queries);
   if (normed) return;
   model.scale_rows(node.inputs[KBias], keys);
-  model.scale_rows(node.inputs[QBias], queries);
+  for (const Node* reader : readers) model.scale_rows(reader->inputs[QBias], queries);
+}
+
+// Each head's result is normed, so all of them may have values of one size.
+void smooth_delta_heads(PreparedModel& model, const Node& node) {
+  const DeltaLayout layout(node.attributes);
+  const auto head_of = [&](int64_t column) { return column / layout.value_size; };
+  model.scale_rows(node.inputs[delta_net::ValueScale],
+                   evening_factors(magnitudes(node, inner::kVScaled, layout.value_heads, head_of), 1));
 }
 
 void smooth_inner(PreparedModel& model, const Node& node, const Rescaling& rescaling) {
@@ -121,10 +135,11 @@ void smooth_input(PreparedModel& model, const Graph& graph, const Node& node, st
 void smooth(PreparedModel& model, const Graph& calibrated) {
   for (const Node& node : calibrated.nodes()) {
     if (node.op == Op::Linear) smooth_input(model, calibrated, node, std::array{Projection{.weight = 1}});
-    const BlockInfo* block = find_block(node.op);
+    const BlockInfo* block = find_block(node);
     if (block == nullptr) continue;
     if (!model.keeps_grid()) smooth_input(model, calibrated, node, block->readers);
-    if (state_of(calibrated, node).kind == BlockState::KeysAndValues) smooth_keys_and_values(model, node);
+    if (state_of(calibrated, node).kind == BlockState::KeysAndValues) smooth_keys_and_values(model, calibrated, node);
+    if (node.op == Op::DeltaNet) smooth_delta_heads(model, node);
     for (const Rescaling& rescaling : block->rescalings) smooth_inner(model, node, rescaling);
   }
 }

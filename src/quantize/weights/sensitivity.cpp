@@ -39,6 +39,7 @@ std::vector<Readers> readers_in(const Graph& graph, Branch branch) {
   const BlockInfo& block = block_of(node);
   Readers of_stream{.input = {branch.norm, inner::kOutput}};
   for (const Projection& reader : block.readers) {
+    if (reader.keeps_8_bits) continue;
     of_stream.groups.resize(reader.group + 1);
     of_stream.groups.back().push_back(node.inputs[reader.weight]);
   }
@@ -74,6 +75,7 @@ class Survey {
     Matrix versions(0, parts_.width);
     for (const Branch branch : parts_.branches_of(layer)) {
       std::map<Tap, Matrix> taps = advance_sample(branch);
+      if (matrices_of(eight_bit_.nodes()[branch.op]).empty()) continue;
       for (const Readers& readers : readers_in(eight_bit_, branch)) {
         for (const Graph& trial : trials(readers, taps.at(readers.input))) {
           const Matrix states = run_excerpt(trial, {layer, kArithmetic}, probe_states_, probes_, threads_);
@@ -126,7 +128,9 @@ class Survey {
     for (const Tap& tap : {readers[0].input, readers[1].input, output}) taps.emplace(tap, Matrix(0, 0));
     sample_states_ =
         run_excerpt(eight_bit_, {{branch.norm, branch.add + 1}, kArithmetic, &taps}, sample_states_, sample_, threads_);
-    scale_rows(taps.at(readers[1].input), error_weights(eight_bit_, branch, taps.at(output), sample_states_));
+    // Experts' products come expert by expert.
+    if (eight_bit_.nodes()[branch.op].op != Op::Experts)
+      scale_rows(taps.at(readers[1].input), error_weights(eight_bit_, branch, taps.at(output), sample_states_));
     return taps;
   }
 
@@ -205,6 +209,7 @@ std::vector<Sensitivity> measure_sensitivities(const Graph& eight_bit, std::span
   std::vector<Passage> probes =
       pieces_of(passages.subspan(taken < passages.size() ? taken : 0), effort.probes, effort.probe_length);
   open_passages(probes, eight_bit, threads);
+  keep_shared_inputs(probes, eight_bit, threads);
 
   Survey survey(eight_bit, passages.first(taken), std::move(probes), effort.horizon, threads);
   std::vector<Sensitivity> results;

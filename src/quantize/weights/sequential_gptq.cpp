@@ -4,7 +4,9 @@
 #include <cmath>
 #include <numeric>
 
+#include "backend/cpu/decoder/experts.h"
 #include "backend/cpu/float_ops.h"
+#include "graph/adapters.h"
 #include "quantize/linear_algebra.h"
 #include "quantize/weights/gptq.h"
 #include "quantize/weights/rounding.h"
@@ -22,18 +24,23 @@ Matrix normalized(Matrix states, const Node& norm) {
   return states;
 }
 
-// What the writer reads, in a block that has an activated reader.
-Matrix gated_product(const Matrix& x, const Graph& graph, const Node& node, ThreadPool& threads) {
-  const BlockInfo& block = block_of(node);
-  Matrix product = project_int16(x, *graph.weight(node, block.activated_reader), threads);
-  const Matrix up = project_int16(x, *graph.weight(node, block.linear_reader), threads);
-  const Activation activation = activation_of(node.attributes);
+Matrix gated_product(const Matrix& x, const Weight& gate, const Weight& linear, Activation activation,
+                     ThreadPool& threads) {
+  Matrix product = project_int16(x, gate, threads);
+  const Matrix up = project_int16(x, linear, threads);
   threads.for_each(x.rows, [&](int64_t r, int /*worker*/) {
     const std::span<float> row = product.row(r);
     cpu::activate(activation, row);
     std::ranges::transform(row, up.row(r), row.begin(), std::multiplies());
   });
   return product;
+}
+
+// What the writer reads, in a block that has an activated reader.
+Matrix gated_product(const Matrix& x, const Graph& graph, const Node& node, ThreadPool& threads) {
+  const BlockInfo& block = block_of(node);
+  return gated_product(x, *graph.weight(node, block.activated_reader), *graph.weight(node, block.linear_reader),
+                       activation_of(node.attributes), threads);
 }
 
 // An attention sink's rows, which come last, can be thousands of times as large as others, and would leave those no
@@ -99,6 +106,7 @@ void SequentialGptq::round_readers(const Node& block, const Matrix& x, const Mat
   const Matrix drift = correlate(x, error, threads_);
   const Gptq gptq(correlate(x, x, threads_), x.rows, threads_);
   for (const Projection& reader : block_of(block).readers) {
+    if (reader.keeps_8_bits) continue;
     const ValueId id = block.inputs[reader.weight];
     const Matrix weights = to_matrix(exact(id));
     Matrix pull = project_int16(weights, drift, threads_);
@@ -136,8 +144,11 @@ Matrix SequentialGptq::fit_writer(Writer writer, Matrix x, const Matrix& wanted)
 }
 
 void SequentialGptq::add_to_stream(Matrix& states, Branch branch, const Matrix& output) const {
-  if (!branch.ends_in_norm()) return add_scaled(states, output, 1);
-  add_scaled(states, run_excerpt(eight_bit_, {{branch.op + 1, branch.add}}, output, passages_, threads_), 1);
+  add_scaled(states,
+             branch.ends_in_norm() ? run_excerpt(eight_bit_, {{branch.op + 1, branch.add}}, output, passages_, threads_)
+                                   : output,
+             1);
+  for (const float scale = scale_of_sum(node(branch.add).attributes); float& value : states.values) value *= scale;
 }
 
 // Rounds the matrix that ends the branch, and moves both streams past it.
@@ -162,14 +173,70 @@ void SequentialGptq::round_writer(Branch branch, Writer writer, Matrix x, Matrix
   add_to_stream(states_, branch, output);
 }
 
+// Each expert's part of Down, for the rows that choose it.
+void SequentialGptq::round_experts(const Node& block, const Matrix& x) {
+  const ValueId down = block.inputs[experts::Down];
+  const int64_t inner_width = eight_bit_.width(down);
+  Matrix logits = project(x, rounded(block.inputs[experts::Router]), threads_);
+  const Weight* bias = eight_bit_.weight(block, experts::ChoiceBias);
+  cpu::Routing routing;
+  routing.route(block, logits.values, logits.columns, bias != nullptr ? bias->values.as<float>().data() : nullptr);
+  std::vector<std::byte> values;
+  std::vector<float> scales;
+  for (int64_t expert = 0; expert < logits.columns; ++expert) {
+    const auto part_of = [&](const Weight& weight, int64_t count) {
+      Matrix part(count, weight.values.columns());
+      for (int64_t r = 0; r < count; ++r) weight.read_row(expert * count + r, part.row(r).data());
+      return part;
+    };
+    Matrix own(0, x.columns);
+    std::vector<float> weights;
+    for (const auto [row, weight] : routing.shares_of(expert)) {
+      std::ranges::copy(x.row(row), std::back_inserter(own.values));
+      weights.push_back(weight);
+    }
+    own.rows = std::ssize(weights);
+    Matrix hessian(inner_width, inner_width);
+    if (own.rows > 0) {
+      Matrix product = gated_product(own, to_weight(part_of(rounded(block.inputs[experts::Gate]), inner_width)),
+                                     to_weight(part_of(rounded(block.inputs[experts::Up]), inner_width)),
+                                     Activation::Silu, threads_);
+      scale_rows(product, weights);
+      hessian = correlate(product, product, threads_);
+    } else {
+      for (int64_t i = 0; i < inner_width; ++i) hessian.row(i)[i] = 1;
+    }
+    const Weight part =
+        Gptq(hessian, std::max<int64_t>(own.rows, 1), threads_).round(part_of(exact(down), x.columns), dtype_of(down));
+    std::ranges::copy(part.values.bytes(), std::back_inserter(values));
+    std::ranges::copy(part.scales.as<float>(), std::back_inserter(scales));
+  }
+  const Shape shape = eight_bit_.shape(down);
+  rounded_.replace_constant(
+      down, {Tensor(dtype_of(down), shape, std::move(values)), Tensor(DType::F32, {shape[0]}, std::move(scales))});
+}
+
+// Moves both streams past a branch that is rounded already.
+void SequentialGptq::run_branch(Branch branch) {
+  const NodeSpan nodes{branch.norm, branch.add + 1};
+  exact_states_ = run_excerpt(exact_, {nodes}, exact_states_, passages_, threads_);
+  states_ = run_excerpt(rounded_, {nodes, cpu::Arithmetic::Integer}, states_, passages_, threads_);
+}
+
 void SequentialGptq::round_branch(Branch branch) {
   const Node& op = node(branch.op);
   const BlockInfo& block = block_of(op);
+  if (matrices_of(op).empty()) return run_branch(branch);
+  // An adapter was fitted to the channels as they are.
   const Writer writer{op.inputs[block.writer.weight], input_of(op, block.writer.bias),
-                      input_of(op, block.linear_reader)};
+                      Adapters(eight_bit_).names.empty() ? input_of(op, block.linear_reader) : kAbsent};
   Matrix x = normalized(states_, node(branch.norm));
   Matrix exact_x = normalized(exact_states_, node(branch.norm));
   round_readers(op, x, exact_x);
+  if (op.op == Op::Experts) {
+    round_experts(op, x);
+    return run_branch(branch);
+  }
 
   // Whole matrices at a time are quicker than the decoder, but know nothing of a token's neighbours.
   if (block.activated_reader != kNoInput) {

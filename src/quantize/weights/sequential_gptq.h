@@ -44,6 +44,8 @@ class SequentialGptq {
   void round_writer(Branch branch, Writer writer, Matrix x, Matrix exact_output);
   Matrix fit_writer(Writer writer, Matrix x, const Matrix& wanted);
   void add_to_stream(Matrix& states, Branch branch, const Matrix& output) const;
+  void round_experts(const Node& block, const Matrix& x);
+  void run_branch(Branch branch);
   void round_branch(Branch branch);
 
   const PreparedModel& model_;

@@ -6,6 +6,7 @@
 #include <array>
 
 #include "backend/cpu/decoder/cpu_decoder.h"
+#include "graph/adapters.h"
 #include "graph/layers.h"
 
 namespace hexcast {
@@ -24,7 +25,9 @@ AttentionSink AttentionSinks::get(int32_t token, const float* embedding) const {
   const Layers parts(graph);
   AttentionSink first{std::vector<float>(parts.cell_size()), std::vector<float>(parts.vocabulary)};
   CellPool pool(1);
-  const std::array row{Row{.token = token, .wants_output = true, .cell = pool.claim(0, 0), .embedding = embedding}};
+  const auto [own, adapter] = FirstToken::of(token, parts.vocabulary);
+  const std::array row{
+      Row{.token = own, .wants_output = true, .cell = pool.claim(0, 0), .embedding = embedding, .adapter = adapter}};
   const auto decoder =
       cpu::make_decoder(graph, *threads_, {.arithmetic = cpu::Arithmetic::Float, .cells = 1, .resident_bytes = 0});
   decoder->forward(row, pool, first.logits);

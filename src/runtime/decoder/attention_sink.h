@@ -33,6 +33,7 @@ class AttentionSinks {
   AttentionSinks(const Graph& graph, ThreadPool& threads, TensorMap stored = {})
       : AttentionSinks([&graph] { return std::cref(graph); }, threads, std::move(stored)) {}
 
+  // `token` is a FirstToken's key, here and below.
   [[nodiscard]] AttentionSink get(int32_t token, const float* embedding = nullptr) const;
   // The graph that it computes with, which keeps 8 bits where an attention sink needs them.
   [[nodiscard]] const std::function<const Graph&()>& graph() const { return graph_; }

@@ -7,6 +7,7 @@
 
 #include "backend/htp/lower/decoder/lower.h"
 #include "base/json.h"
+#include "graph/adapters.h"
 #include "runtime/decoder/generate.h"
 #include "text/chat/chat_prompt.h"
 #include "text/chat/tool_prompt.h"
@@ -76,6 +77,8 @@ void Conversation::reset() {
   model_.session().truncate(0);
 }
 
+void Conversation::use_adapter(std::string_view name) { adapter_ = Adapters(model_.bundle().graph()).number_of(name); }
+
 Tokens Conversation::encode_messages(const OrderedJson* variables) {
   if (messages_.empty()) throw UsageError("the conversation has no message to answer", "add one first");
   if (assets_.chat_template.empty() && messages_.size() == 1 && messages_[0].role == "user" && images_.empty()) {
@@ -121,6 +124,7 @@ Reply Conversation::respond(Tokens prompt, const std::vector<Image>& images, Tex
         fmt::format("the prompt has {} tokens, but the context holds {}", prompt.size(), session.capacity()),
         "shorten it or remove earlier messages; for more than the bundle's own context, compile the model again");
   }
+  prompt.front() = FirstToken{prompt.front(), adapter_}.key(static_cast<int64_t>(session.vocabulary()));
   Reply reply;
   reply.prompt_tokens = prompt.size();
 
@@ -146,7 +150,7 @@ Reply Conversation::respond(Tokens prompt, const std::vector<Image>& images, Tex
     request.prompt = pictured.tokens;
     // The last token runs again in any case, for its logits.
     const auto shared = std::ranges::mismatch(request.prompt, session.tokens()).in1 - request.prompt.begin();
-    reply.cached_tokens = std::min<size_t>(shared, request.prompt.size() - 1);
+    reply.cached_tokens = session.truncate(std::min<size_t>(shared, request.prompt.size() - 1));
     read_prompt(request.prompt, reply.cached_tokens);
     if (options.max_tokens == 0) session.catch_up(request.prompt, 0);
     reply.end = end_of_reply(generate(session, request, on_token).ending);

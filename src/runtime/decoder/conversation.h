@@ -56,6 +56,9 @@ class Conversation {
   // Empties the cache too.
   void reset();
 
+  // For the answers from now on; empty for none. An unknown name is a UsageError.
+  void use_adapter(std::string_view name);
+
   // The length of the prompt that reply() would make of the messages.
   size_t prompt_tokens(const OrderedJson* variables) { return encode_messages(variables).size(); }
   // Answers the messages and appends the answer, however it ended, unless that was before its first token was drawn.
@@ -75,6 +78,7 @@ class Conversation {
   Tokenizer tokenizer_;
   std::shared_ptr<Drafter> drafter_;
   std::optional<ChatTemplate> template_;  // parsed on first use, so that a broken one leaves complete() working
+  int32_t adapter_ = 0;
   std::vector<Message> messages_;
   std::vector<Image> images_;  // of all messages, in order
   std::unique_ptr<ImageProcessor> processor_;

@@ -145,8 +145,9 @@ DraftCost Model::draft_cost() const {
   constexpr float kCpuRow = 0.25F;
   if (target_ == nullptr || device_ == Device::Hybrid) return DraftCost::linear(htp::kShortCall - 1, kCpuRow);
   // A graph finds a token's history in the rows above it.
-  DraftCost cost{.takes_trees = std::ranges::all_of(Layers(bundle_.graph()).mixers, &Mixer::attends)};
-  const htp::CallPlan plan(target_->graphs);
+  const Layers parts(bundle_.graph());
+  DraftCost cost{.takes_trees = std::ranges::all_of(parts.mixers, &Mixer::attends)};
+  const htp::CallPlan plan(target_->graphs, parts);
   for (int32_t rows = 2; cost.most() < Draft::kMost && std::isfinite(plan.short_call_cost(rows)); ++rows)
     cost.by_drafts.push_back(static_cast<float>(plan.short_call_cost(rows) / plan.short_call_cost(1)));
   return cost;

@@ -8,6 +8,11 @@ namespace {
 
 size_t pages_for(size_t tokens) { return (tokens + CellPool::kPageCells - 1) / CellPool::kPageCells; }
 
+// A recurrent state takes megabytes, however short its text.
+size_t kept_sequences(const Session& session, const ScheduleLimits& limits) {
+  return std::min<size_t>(CellPool::kSharers, session.is_recurrent() ? limits.parallel + 2 : SIZE_MAX);
+}
+
 // The last token runs in any case, for its logits.
 std::span<const int32_t> reusable(const Tokens& text) { return std::span(text).first(text.size() - 1); }
 
@@ -17,7 +22,7 @@ Scheduler::Scheduler(Session& session, const ScheduleLimits& limits, SuccessorTa
     : session_(session),
       limits_(limits),
       drafter_(recycling_drafter(limits.drafting, std::move(successors))),
-      idle_(CellPool::kSharers) {
+      idle_(kept_sequences(session, limits)) {
   std::iota(idle_.begin(), idle_.end(), 0);
 }
 

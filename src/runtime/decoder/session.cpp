@@ -9,6 +9,7 @@
 
 #include "backend/cpu/decoder/cpu_decoder.h"
 #include "backend/htp/npu_error.h"
+#include "graph/adapters.h"
 
 namespace hexcast {
 namespace {
@@ -41,6 +42,7 @@ Session::Session(const Graph& graph, std::unique_ptr<Decoder> decoder, int32_t c
       attention_sinks_(std::move(attention_sinks)),
       pool_(cells),
       vocabulary_(graph.width(graph.output())),
+      adapters_(std::ssize(Adapters(graph).names)),
       embeddings_(graph.width(graph.nodes().back().inputs[0])) {
   sequences_[0].reserve(capacity());
 }
@@ -78,13 +80,19 @@ void Session::check(std::span<const Feed> feeds) const {
     if (feed.logit_rows > feed.tokens.size()) throw internal_error("logits are wanted for tokens that are not there");
     if (whole_length(feed.tokens, feed.tokens.size()) != feed.tokens.size())
       throw internal_error("a feed ends inside a picture");
-    for (const int32_t token : feed.tokens) {
-      if (static_cast<size_t>(token) < vocabulary_ || embeddings_.find(token) != nullptr) continue;
+    const bool begins = !sequences_.contains(feed.sequence) || sequences_.at(feed.sequence).empty();
+    for (const int32_t& token : feed.tokens) {
+      const size_t keys = begins && &token == feed.tokens.data() ? vocabulary_ * (1 + adapters_) : vocabulary_;
+      if (static_cast<size_t>(token) < keys || embeddings_.find(token) != nullptr) continue;
       throw Error(fmt::format("token {} is outside the model's vocabulary of {}", token, vocabulary_),
                   "use the tokenizer that came with the model");
     }
   }
   check_fits("the text", total, capacity());
+}
+
+int32_t Session::adapter_of(const Tokens& sequence) const {
+  return FirstToken::of(sequence.front(), static_cast<int64_t>(vocabulary_)).adapter;
 }
 
 // Returns how many want output.
@@ -103,9 +111,10 @@ size_t Session::add_drafts(const Feed& feed, size_t before, int32_t rope_shift) 
                   .sequence = feed.sequence,
                   .wants_output = !decoder_->defers_drafts(),
                   .cell = pool_.claim(feed.sequence, length + static_cast<int32_t>(index)),
-                  .saves_state = decoder_->is_recurrent() && index + 1 == feed.drafts.size(),
+                  .saves_state = decoder_->is_recurrent(),
                   .lineage = parent.lineage | 1U << index,
-                  .rope_shift = {rope_shift, rope_shift, rope_shift}};
+                  .rope_shift = {rope_shift, rope_shift, rope_shift},
+                  .adapter = adapter_of(sequences_[feed.sequence])};
     pool_.mark_draft(row.cell, 1U << index, row.position);
     rows_.push_back(outcome.rows.emplace_back(row));
   }
@@ -131,8 +140,10 @@ void Session::run(std::span<const Feed> feeds) {
               .saves_state = is_recurrent && Snapshots::is_wanted(before, i, feed.tokens.size())};
       embeddings_.describe(row, rope_shift);
       sequence.push_back(row.token);
+      row.adapter = adapter_of(sequence);
+      if (position == 0) row.token = FirstToken::of(row.token, static_cast<int64_t>(vocabulary_)).token;
       if (position == 0 && attention_sinks_) {
-        AttentionSink first = attention_sinks_->get(row.token, row.embedding);
+        AttentionSink first = attention_sinks_->get(sequence.front(), row.embedding);
         require_finite(first.cell, row);
         require_finite(first.logits, row);
         decoder_->write_cell(row.cell, first.cell);
@@ -149,6 +160,7 @@ void Session::run(std::span<const Feed> feeds) {
   // The spare row is for a deferred draft's.
   logits_.reserve((wanted + 1) * vocabulary_);
   logits_.resize((wanted - first_logits.size()) * vocabulary_);
+  if (is_recurrent) decoder_->take_saved_states();  // those of a call that failed
   if (!rows_.empty()) decoder_->forward(rows_, pool_, logits_);
   if (is_recurrent) keep_saved_states();
   std::span<const float> unchecked = logits_;
@@ -167,7 +179,10 @@ void Session::keep_saved_states() {
   std::vector<Decoder::State> states = decoder_->take_saved_states();
   size_t next = 0;
   for (const Row& row : rows_) {
-    if (row.saves_state) snapshots_[row.sequence].add(row.position + 1, std::move(states.at(next++)));
+    if (!row.saves_state) continue;
+    // Only a prompt saves a state before its last token.
+    const bool is_in_prompt = row.position + 1 < std::ssize(sequences_[row.sequence]);
+    snapshots_[row.sequence].add(row.position + 1, std::move(states.at(next++)), is_in_prompt);
   }
 }
 

@@ -61,6 +61,7 @@ class Session {
     int32_t sequence = 0;
     std::span<const Draft> drafts;  // the last token must then want logits
   };
+  // A sequence's first token is a FirstToken's key.
   // Appends to several sequences in one pass. The logits, a row per wanting token, last until the next call.
   // Tokens past the cache's size are an Error, and a result that is not finite is a RowError. A call that fails leaves
   // every sequence as it was.
@@ -104,6 +105,7 @@ class Session {
   [[nodiscard]] std::optional<int32_t> usual_sink_token() const {
     return attention_sinks_ ? attention_sinks_->any_stored() : std::nullopt;
   }
+  [[nodiscard]] bool is_recurrent() const { return decoder_->is_recurrent(); }
   [[nodiscard]] size_t capacity() const { return static_cast<size_t>(pool_.capacity()); }
   [[nodiscard]] const CellPool& pool() const { return pool_; }
   [[nodiscard]] size_t vocabulary() const { return vocabulary_; }
@@ -120,6 +122,7 @@ class Session {
 
   std::span<float> logits_row(size_t row) { return std::span(logits_).subspan(row * vocabulary_, vocabulary_); }
   size_t add_drafts(const Feed& feed, size_t before, int32_t rope_shift);
+  [[nodiscard]] int32_t adapter_of(const Tokens& sequence) const;
   size_t cut(size_t length, int32_t sequence);
   void check(std::span<const Feed> feeds) const;
   void run(std::span<const Feed> feeds);
@@ -135,6 +138,7 @@ class Session {
   std::optional<AttentionSinks> attention_sinks_;
   CellPool pool_;
   size_t vocabulary_;
+  int64_t adapters_ = 0;
   std::map<int32_t, Tokens> sequences_;
   std::map<int32_t, Snapshots> snapshots_;  // by sequence, if the decoder is recurrent
   EmbeddingStore embeddings_{0};

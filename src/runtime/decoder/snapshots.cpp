@@ -19,7 +19,10 @@ bool Snapshots::is_wanted(size_t before, size_t index, size_t count) {
 }
 
 void Snapshots::thin_out(size_t length_before) {
-  std::erase_if(states_, [&](const auto& each) { return each.first <= length_before && each.first % kPage != 0; });
+  const size_t last_page = longest(length_before, true);
+  std::erase_if(states_, [&](const auto& each) {
+    return each.first <= length_before && each.first != last_page && !each.second.is_in_prompt;
+  });
   while (std::distance(states_.begin(), states_.upper_bound(length_before)) > std::ptrdiff_t{kPromptSnapshots})
     states_.erase(std::next(states_.begin()));
 }
@@ -33,7 +36,7 @@ size_t Snapshots::longest(size_t length, bool in_pages) const {
 
 Decoder::State Snapshots::go_back_to(size_t length) {
   states_.erase(states_.upper_bound(length), states_.end());
-  return length == 0 ? nullptr : states_.at(length);
+  return length == 0 ? nullptr : states_.at(length).state;
 }
 
 }  // namespace hexcast

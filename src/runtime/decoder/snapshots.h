@@ -13,8 +13,11 @@ class Snapshots {
   // Whether to save the state after the token `index` of `count`, which follow `before` others.
   static bool is_wanted(size_t before, size_t index, size_t count);
 
-  void add(size_t length, Decoder::State state) { states_[length] = std::move(state); }
-  // Once a call has succeeded, drops what only served to undo it, and all but a few of the prompts' snapshots.
+  void add(size_t length, Decoder::State state, bool is_in_prompt) {
+    states_[length] = {std::move(state), is_in_prompt};
+  }
+  // Once a call has succeeded, drops what only served to undo it. A few of the prompts' snapshots stay, and the
+  // last that ends a page.
   void thin_out(size_t length_before);
 
   // The longest start, up to `length`, that has one; with `in_pages`, in whole pages of the cache.
@@ -23,7 +26,11 @@ class Snapshots {
   Decoder::State go_back_to(size_t length);
 
  private:
-  std::map<size_t, Decoder::State> states_;
+  struct Saved {
+    Decoder::State state;
+    bool is_in_prompt;
+  };
+  std::map<size_t, Saved> states_;
 };
 
 }  // namespace hexcast

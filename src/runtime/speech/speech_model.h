@@ -42,6 +42,10 @@ class SpeechModel {
   // What the decoder listens to.
   using Heard = std::vector<Tensor>;
   Heard hear(const Tensor& spectrogram) { return encoder_->run(0, {spectrogram}); }
+  // The same for a whole recording of so many frames, which a smaller size of the encoder may take.
+  Heard hear_all(const Tensor& spectrogram, int64_t frames);
+  // The frames that one of the encoder's sizes reads.
+  [[nodiscard]] Tensor start_for(size_t size, const Tensor& spectrogram) const;
 
   // The decoder's memory of one text about one window.
   struct Text {

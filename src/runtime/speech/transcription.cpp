@@ -42,7 +42,7 @@ void Transcription::open_window() {
   constexpr int64_t kLeastFrames = 10;
   if (frames < kLeastFrames || is_steady(spectrogram, frames)) return move_on(window_samples());
   if (detects_language_) options_.language.clear();
-  window_.emplace(model_, options_, model_.hear(spectrogram));
+  window_.emplace(model_, options_, passed_ == 0 ? model_.hear_all(spectrogram, frames) : model_.hear(spectrogram));
 }
 
 void Transcription::close_window() {

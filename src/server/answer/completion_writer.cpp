@@ -47,7 +47,7 @@ void CompletionWriter::begin(size_t index, size_t cached) {
 }
 
 OrderedJson CompletionWriter::envelope(OrderedJson choices) const {
-  OrderedJson response{{"id", id_}, {"created", created_}, {"model", language_.name}};
+  OrderedJson response{{"id", id_}, {"created", created_}, {"model", generation_.model}};
   response["object"] = !generation_.is_chat  ? "text_completion"
                        : generation_.streams ? "chat.completion.chunk"
                                              : "chat.completion";

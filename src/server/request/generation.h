@@ -13,6 +13,7 @@ inline constexpr int64_t kMostTopLogprobs = 20;
 // What a request to either completion route asks for, checked.
 struct Generation {
   bool is_chat = false;
+  std::string model;  // as the response names it
   std::vector<Tokens> prompts;
   std::vector<Image> images;        // of a chat, whose prompt has their rows pending
   HeldRows rows;                    // once it has their keys

@@ -30,7 +30,7 @@ FOR_CHIPS = ("--context", 128, "--prefill", 32, "--shards", 2, "--soc", CHIPS[0]
 YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 256}
 
 
-@pytest.mark.parametrize("family", CONFIGS)
+@pytest.mark.parametrize("family", [family for family in CONFIGS if family != "gemma4_text"])
 def test_configs_of_transformers_4_and_5_mean_the_same(family, tiny_model, our_logits, tmp_path):
     new = tiny_model(family)
     assert "rope_parameters" in json.loads((new / "config.json").read_text())

@@ -4,6 +4,7 @@
 
 #include <set>
 
+#include "../cpu/random_model.h"
 #include "backend/htp/lower/decoder/lower.h"
 #include "backend/htp/lower/decoder/variant.h"
 #include "backend/htp/qnn/qnn_compiler.h"
@@ -234,7 +235,8 @@ TEST(CallPlan, CoversAPromptWithTheCheapestCalls) {
   };
   const std::vector graphs{costing(8, 0, 1),        costing(8, 1024, 48),   costing(128, 512, 82),
                            costing(128, 1024, 106), costing(512, 544, 220), costing(512, 1024, 265)};
-  const htp::CallPlan plan(graphs);
+  const Graph model = cpu::make_graph({.layers = 1});
+  const htp::CallPlan plan(graphs, Layers(model));
   const auto calls = [&](int32_t rows, int32_t filled) {
     std::vector<int32_t> sizes;
     while (rows > 0) {

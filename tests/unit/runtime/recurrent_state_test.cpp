@@ -3,6 +3,7 @@
 #include <random>
 
 #include "backend/htp/npu_error.h"
+#include "backend/recurrent_state.h"
 #include "runtime/decoder/generate.h"
 #include "runtime/decoder/scheduler.h"
 
@@ -45,7 +46,8 @@ class RecurrentDecoder : public Decoder {
     calls_.rows += rows.size();
     for (const Row& row : rows) {
       const float state = states_[row.sequence] = next_state(states_[row.sequence], row.token);
-      if (row.saves_state) saved_.push_back(std::make_shared<const std::vector<float>>(1, state));
+      if (row.saves_state)
+        saved_.push_back(std::make_shared<const RecurrentState>(RecurrentState{.checkpoint = {state}}));
       if (!row.wants_output) continue;
       std::fill_n(outputs.begin(), kVocabulary, 0);
       outputs[next_token(state, row.token)] = 1;
@@ -56,7 +58,9 @@ class RecurrentDecoder : public Decoder {
   void write_cell(int32_t /*cell*/, std::span<const float> /*states*/) override {}
   [[nodiscard]] bool is_recurrent() const override { return true; }
   std::vector<State> take_saved_states() override { return std::move(saved_); }
-  void restore_state(int32_t sequence, const State& state) override { states_[sequence] = state ? state->front() : 0; }
+  void restore_state(int32_t sequence, const State& state) override {
+    states_[sequence] = state ? state->checkpoint.front() : 0;
+  }
 
  private:
   Calls& calls_;

@@ -7,9 +7,11 @@
 #include <functional>
 
 #include "backend/cpu/decoder/attender.h"
+#include "backend/cpu/decoder/delta_net.h"
+#include "backend/cpu/decoder/experts.h"
+#include "backend/cpu/decoder/feed_forward.h"
 #include "backend/cpu/decoder/history_cache.h"
 #include "backend/cpu/decoder/kv_cache.h"
-#include "backend/cpu/decoder/projector.h"
 #include "base/error.h"
 
 namespace hexcast::cpu {
@@ -62,23 +64,20 @@ class GraphDecoder final : public CpuDecoder {
       : graph_(graph),
         threads_(threads),
         options_(options),
-        kernels_(options.kernels != nullptr ? *options.kernels : *best_kernels().kernels),
-        projector_(graph, threads, kernels_, options.arithmetic, options.resident_bytes),
+        pass_(graph, threads, options),
+        kernels_(pass_.kernels),
         attender_(threads, kernels_),
-        buffer_of_(assign_buffers(graph)),
-        vectors_(graph.values().size()) {
+        delta_nets_(options.caches ? options.caches->recurrent : std::make_shared<RecurrentStates>(graph)),
+        buffer_of_(assign_buffers(graph)) {
     for (size_t index = 0; index < graph.nodes().size(); ++index) {
       const Node& node = graph.nodes()[index];
       buffers_.resize(std::max(buffers_.size(), buffer_of_[static_cast<size_t>(node.output)] + 1));
-      for (const ValueId id : node.inputs) {
-        if (id == kAbsent || !graph.value(id).is_constant() || graph.value(id).shape.size() != 1) continue;
-        vectors_[static_cast<size_t>(id)] = graph.value(id).constant.to_floats();
-        graph.value(id).constant.values.release_pages();
-      }
+      if (node.op == Op::SelfAttention) attender_.allow_window(window_of(node.attributes));
       if (node.op == Op::RotaryAngles)
         rope_axes_[node.output] = rope_axes(node.attributes, graph.width(node.inputs[1]));
       const BlockState state = state_of(graph, node);
-      if (state.kind == BlockState::None) continue;
+      if (state.kind == BlockState::Borrowed) cache_of_[node.output] = cache_of_.at(node.inputs[attention::Source]);
+      if (state.width() == 0) continue;
       add_cache(node, state);
       tail_ = index + 1;
     }
@@ -94,6 +93,8 @@ class GraphDecoder final : public CpuDecoder {
       check_cell(std::max(pool.extent(), 1) - 1, cell_width_);
       for (const Row& row : rows) check_cell(row.cell, cell_width_);
     }
+    std::vector<Row> with_replays;
+    if (is_recurrent()) rows = with_replays = delta_nets_.states().with_replays(rows, pool);
     const size_t pass_rows = options_.observer != nullptr ? rows.size() : kPassRows;
     float* next_output = outputs.data();
     while (!rows.empty()) {
@@ -108,24 +109,27 @@ class GraphDecoder final : public CpuDecoder {
 
   void write_cell(int32_t cell, std::span<const float> states) override {
     check_cell(cell, std::ssize(states));
-    for (const auto& [cache, offset] : kv_caches_)
-      cache->write(cell, &states[offset], &states[offset + cache->width()]);
-    for (const auto& [cache, offset] : histories_) cache->write(cell, &states[offset]);
+    write_caches(cell, states);
+    delta_nets_.states().write_cell(cell, states);
   }
 
   void move_cells(std::span<const CellMove> moves) override {
-    const std::span states(inner_.reserve(cell_width_), static_cast<size_t>(cell_width_));
+    const std::span states(pass_.inner.reserve(cell_width_), static_cast<size_t>(cell_width_));
     for (const auto [from, to] : moves) {
-      read_cell(from, states);
-      write_cell(to, states);
+      read_caches(from, states);
+      write_caches(to, states);
     }
   }
 
   void read_cell(int32_t cell, std::span<float> states) const override {
     check_cell(cell, std::ssize(states));
-    for (const auto& [cache, offset] : kv_caches_) cache->read(cell, &states[offset], &states[offset + cache->width()]);
-    for (const auto& [cache, offset] : histories_) cache->read(cell, &states[offset]);
+    read_caches(cell, states);
+    delta_nets_.states().read_cell(cell, states);
   }
+
+  [[nodiscard]] bool is_recurrent() const override { return !delta_nets_.states().empty(); }
+  std::vector<State> take_saved_states() override { return delta_nets_.states().take_saved(); }
+  void restore_state(int32_t sequence, const State& state) override { delta_nets_.states().restore(sequence, state); }
 
  private:
   struct Buffer {
@@ -138,6 +142,17 @@ class GraphDecoder final : public CpuDecoder {
     int64_t offset;  // in a cell
   };
 
+  void write_caches(int32_t cell, std::span<const float> states) {
+    for (const auto& [cache, offset] : kv_caches_)
+      cache->write(cell, &states[offset], &states[offset + cache->width()]);
+    for (const auto& [cache, offset] : histories_) cache->write(cell, &states[offset]);
+  }
+
+  void read_caches(int32_t cell, std::span<float> states) const {
+    for (const auto& [cache, offset] : kv_caches_) cache->read(cell, &states[offset], &states[offset + cache->width()]);
+    for (const auto& [cache, offset] : histories_) cache->read(cell, &states[offset]);
+  }
+
   void add_cache(const Node& node, const BlockState& state) {
     const bool exact = options_.arithmetic == Arithmetic::Float;
     const std::optional<Caches>& given = options_.caches;
@@ -147,12 +162,12 @@ class GraphDecoder final : public CpuDecoder {
                  : std::make_shared<HistoryCache>(state.width(), options_.cells, exact ? DType::F32 : DType::I16),
            cell_width_});
       depth_ = std::max(depth_, state.depth);
-    } else {
+    } else if (state.kind == BlockState::KeysAndValues) {
       kv_caches_.push_back(
           {given ? given->keys_and_values.at(kv_caches_.size())
                  : make_cache(HeadLayout(node.attributes), options_.cells, exact ? DType::F32 : DType::F16, kernels_),
            cell_width_});
-      attender_.allow_window(window_of(node.attributes));
+      cache_of_[node.output] = kv_caches_.back().cache.get();
     }
     cell_width_ += state.width();
   }
@@ -169,35 +184,27 @@ class GraphDecoder final : public CpuDecoder {
     }
   }
 
-  [[nodiscard]] int64_t row_count() const { return std::ssize(rows_); }
-  [[nodiscard]] const Row& row_at(int64_t row) const { return rows_[static_cast<size_t>(row)]; }
+  [[nodiscard]] int64_t row_count() const { return std::ssize(pass_.rows); }
+  [[nodiscard]] const Row& row_at(int64_t row) const { return pass_.rows[static_cast<size_t>(row)]; }
   Buffer& buffer(ValueId id) { return buffers_[buffer_of_[static_cast<size_t>(id)]]; }
   const float* computed(const Node& node, size_t input) { return buffer(node.inputs[input]).values.data(); }
 
-  // A gain, a bias or the like; null if absent.
-  [[nodiscard]] const float* vector(const Node& node, size_t input) const {
-    const ValueId id = node.inputs[input];
-    return id == kAbsent ? nullptr : vectors_[static_cast<size_t>(id)].data();
-  }
-
-  void show(const Node& node, std::string_view name, const float* values, int64_t columns, int64_t rows) const {
-    if (options_.observer == nullptr) return;
-    options_.observer->see(static_cast<size_t>(&node - graph_.nodes().data()), name,
-                           {values, static_cast<size_t>(rows * columns)}, columns);
-  }
-
-  // Leaves rows_ holding the rows that wanted output.
+  // Leaves pass_.rows holding the rows that wanted output.
   void run_pass(std::span<const Row> rows, const CellPool& pool, float* outputs) {
-    rows_.assign(rows.begin(), rows.end());
+    pass_.rows.assign(rows.begin(), rows.end());
     if (!kv_caches_.empty()) attender_.plan(rows, pool);
     earlier_.reserve(row_count() * depth_);
     for (int64_t row = 0; row < row_count() && depth_ > 0; ++row) pool.find_earlier(row_at(row), earlier_cells(row));
-    next_kv_cache_ = next_history_ = 0;
+    delta_nets_.plan(rows);
+    next_history_ = 0;
     for (Buffer& each : buffers_) each.width = 0;
     const std::vector<Node>& nodes = graph_.nodes();
     run_to_buffers(std::span(nodes).first(tail_));
+    delta_nets_.finish();
     drop_unwanted_rows();
-    if (rows_.empty()) return;
+    if (pass_.rows.empty()) return;
+    // Layers that borrow a cache are still to come.
+    if (kv_caches_.size() < cache_of_.size() && pass_.rows.size() < rows.size()) attender_.plan(pass_.rows, pool);
     if (tail_ == nodes.size()) {
       const Buffer& result = buffer(graph_.output());
       std::copy_n(result.values.data(), row_count() * result.width, outputs);
@@ -245,7 +252,7 @@ class GraphDecoder final : public CpuDecoder {
       }
       ++kept;
     }
-    std::erase_if(rows_, [](const Row& row) { return !row.wants_output; });
+    std::erase_if(pass_.rows, [](const Row& row) { return !row.wants_output; });
   }
 
   void run_node(const Node& node, float* y) {
@@ -261,13 +268,23 @@ class GraphDecoder final : public CpuDecoder {
         for_each_row(threads_, row_count(), [&](int64_t row) { add_or_normalize(node, row * width, width, y); });
         break;
       case Op::Linear:
-        projector_.project(computed(node, 0), row_count(), {{node.inputs[1], y, vector(node, 2)}});
+        pass_.project(node, computed(node, 0), {{1, y, 2}});
         break;
       case Op::SelfAttention:
-        self_attention(node, *kv_caches_[next_kv_cache_++].cache, y);
+        self_attention(node, *cache_of_.at(node.output), y);
         break;
       case Op::GatedMlp:
-        gated_mlp(node, y);
+        run_gated_mlp(pass_, node, computed(node, mlp::X), y);
+        break;
+      case Op::DeltaNet:
+        delta_nets_.run(pass_, node, computed(node, delta_net::X), y);
+        break;
+      case Op::Experts:
+        run_experts(pass_, routing_, node, computed(node, experts::X), y);
+        break;
+      case Op::PerLayerInput:
+        run_per_layer_input(pass_, node, computed(node, per_layer::X), computed(node, per_layer::Embedded),
+                            computed(node, per_layer::Rows), y);
         break;
       case Op::ShortConv:
         gated_conv(node, *histories_[next_history_++].cache, y);
@@ -275,17 +292,21 @@ class GraphDecoder final : public CpuDecoder {
       default:
         throw Error(node.name + " is no part of a language model", "compile the model again");
     }
-    show(node, inner::kOutput, y, width, row_count());
+    pass_.show(node, inner::kOutput, y, width);
+    if (node.op == Op::Linear)
+      apply_softcap(softcap_of(node.attributes), {y, static_cast<size_t>(row_count() * width)});
   }
 
   void embed(const Node& node, float* y, int64_t width) {
     const Weight& table = *graph_.weight(node, 1);
+    const auto picture_token = static_cast<int32_t>(attribute_or(node.attributes, "picture_token", -1));
     for (int64_t row = 0; row < row_count(); ++row) {
-      if (const float* given = row_at(row).embedding) {
+      const float* given = row_at(row).embedding;
+      if (given != nullptr && picture_token < 0) {
         std::copy_n(given, width, y + row * width);
         continue;
       }
-      const int32_t token = row_at(row).token;
+      const int32_t token = given != nullptr ? picture_token : row_at(row).token;
       if (token < 0 || token >= table.values.rows()) {
         throw Error(fmt::format("token {} is outside the model's vocabulary of {}", token, table.values.rows()),
                     "check that the tokenizer belongs to this model");
@@ -297,7 +318,7 @@ class GraphDecoder final : public CpuDecoder {
   }
 
   void make_angles(const Node& node, float* y, int64_t width) {
-    const float* frequencies = vector(node, 1);
+    const float* frequencies = pass_.vector(node, 1);
     const std::vector<uint8_t>& axes = rope_axes_.at(node.output);
     for_each_row(threads_, row_count(), [&](int64_t row) {
       for (int64_t i = 0; i < width / 2; ++i) {
@@ -310,24 +331,27 @@ class GraphDecoder final : public CpuDecoder {
 
   void add_or_normalize(const Node& node, int64_t first, int64_t width, float* y) {
     const float* x = computed(node, 0) + first;
-    if (node.op == Op::RmsNorm) return kernels_.rms_norm(x, vector(node, 1), node.number("epsilon"), width, y + first);
+    if (node.op == Op::RmsNorm)
+      return kernels_.rms_norm(x, pass_.vector(node, 1), node.number("epsilon"), width, y + first);
     std::transform(x, x + width, computed(node, 1) + first, y + first, std::plus());
+    if (const float scale = scale_of_sum(node.attributes); scale != 1) {
+      for (float& value : std::span(y + first, width)) value *= scale;
+    }
     const float* additions = row_at(first / width).additions;
     if (const int64_t index = additions != nullptr ? addition_of(node.attributes) : -1; index >= 0)
       std::transform(y + first, y + first + width, additions + index * width, y + first, std::plus());
   }
 
-  void normalize_heads(const Node& node, size_t gain_input, std::string_view name, float* heads, int64_t width) {
-    const float* gain = vector(node, gain_input);
-    if (gain == nullptr) return;
-    const int64_t size = graph_.width(node.inputs[gain_input]);
+  // `gain` may be null.
+  void normalize_heads(const Node& node, const float* gain, std::string_view name, float* heads, int64_t width) {
+    const int64_t size = node.integer("head_size");
     const float epsilon = node.number("epsilon");
     for_each_row(threads_, row_count(), [&](int64_t row) {
       for (int64_t i = row * width; i < (row + 1) * width; i += size) {
         kernels_.rms_norm(heads + i, gain, epsilon, size, heads + i);
       }
     });
-    show(node, name, heads, width, row_count());
+    pass_.show(node, name, heads, width);
   }
 
   void self_attention(const Node& node, KvCache& cache, float* y) {
@@ -335,22 +359,24 @@ class GraphDecoder final : public CpuDecoder {
     const HeadLayout& layout = cache.layout();
     const int64_t rows = row_count();
     const int64_t q_width = layout.heads * layout.head_size;
-    const int64_t kv_width = cache.width();
-    float* q = inner_.reserve(2 * rows * (q_width + kv_width) + 2 * layout.heads);
+    const int64_t kv_width = node.inputs[Source] == kAbsent ? cache.width() : 0;
+    float* q = pass_.inner.reserve(rows * (3 * q_width + 2 * kv_width) + 2 * layout.heads);
     float* k = q + rows * q_width;
     float* v = k + rows * kv_width;
     float* context = v + rows * kv_width;
-    float* score_ranges = options_.observer != nullptr ? context + rows * q_width : nullptr;
+    float* gate = context + rows * q_width;
+    float* score_ranges = pass_.is_observed() ? gate + rows * q_width : nullptr;
 
-    projector_.project(computed(node, X), rows,
-                       {{node.inputs[Q], q, vector(node, QBias)},
-                        {node.inputs[K], k, vector(node, KBias)},
-                        {node.inputs[V], v, vector(node, VBias)}});
-    show(node, inner::kQ, q, q_width, rows);
-    show(node, inner::kK, k, kv_width, rows);
-    show(node, inner::kV, v, kv_width, rows);
-    normalize_heads(node, QGain, inner::kQNormed, q, q_width);
-    normalize_heads(node, KGain, inner::kKNormed, k, kv_width);
+    pass_.project(node, computed(node, X), {{Q, q, QBias}, {K, k, KBias}, {V, v, VBias}, {Gate, gate}});
+    pass_.show(node, inner::kQ, q, q_width);
+    if (const float* gain = pass_.vector(node, QGain)) normalize_heads(node, gain, inner::kQNormed, q, q_width);
+    if (kv_width > 0) {
+      const bool norms_values = node.flag("value_norm");
+      pass_.show(node, inner::kK, k, kv_width);
+      pass_.show(node, norms_values ? inner::kVProjected : inner::kV, v, kv_width);
+      if (const float* gain = pass_.vector(node, KGain)) normalize_heads(node, gain, inner::kKNormed, k, kv_width);
+      if (norms_values) normalize_heads(node, nullptr, inner::kV, v, kv_width);
+    }
 
     const float* angles = node.inputs[Angles] != kAbsent ? computed(node, Angles) : nullptr;
     for_each_row(threads_, rows, [&](int64_t row) {
@@ -358,34 +384,24 @@ class GraphDecoder final : public CpuDecoder {
         apply_rope(q + row * q_width, q_width, layout.head_size, angles + row * layout.head_size);
         apply_rope(k + row * kv_width, kv_width, layout.head_size, angles + row * layout.head_size);
       }
-      cache.write(row_at(row).cell, k + row * kv_width, v + row * kv_width);
+      if (kv_width > 0 && !row_at(row).is_replayed)
+        cache.write(row_at(row).cell, k + row * kv_width, v + row * kv_width);
     });
-    show(node, inner::kQRope, q, q_width, rows);
-    show(node, inner::kKRope, k, kv_width, rows);
+    pass_.show(node, inner::kQRope, q, q_width);
+    if (kv_width > 0) pass_.show(node, inner::kKRope, k, kv_width);
 
     attender_.attend(cache, q, node.number("score_scale"), window_of(node.attributes), context, score_ranges);
-    show(node, inner::kScores, score_ranges, layout.heads, 2);
-    show(node, inner::kContext, context, q_width, rows);
-    projector_.project(context, rows, {{node.inputs[Out], y, vector(node, OutBias)}});
-  }
-
-  void gated_mlp(const Node& node, float* y) {
-    const int64_t rows = row_count();
-    const int64_t width = graph_.width(node.inputs[mlp::Down]);
-    float* gate = inner_.reserve(2 * rows * width);
-    float* up = gate + rows * width;
-    projector_.project(computed(node, mlp::X), rows, {{node.inputs[mlp::Gate], gate}, {node.inputs[mlp::Up], up}});
-    show(node, inner::kGate, gate, width, rows);
-    show(node, inner::kUp, up, width, rows);
-    const Activation activation = activation_of(node.attributes);
+    pass_.show(node, inner::kScores, score_ranges, layout.heads, 2);
+    pass_.show(node, inner::kContext, context, q_width);
+    if (node.inputs[Gate] == kAbsent) return pass_.project(node, context, {{Out, y, OutBias}});
+    pass_.show(node, inner::kGate, gate, q_width);
     const auto open_gate = [&](int64_t row) {
-      const std::span values(gate + row * width, static_cast<size_t>(width));
-      if (activation == Activation::Silu) return kernels_.gate(values.data(), up + row * width, width);
-      activate(activation, values);
-      std::transform(values.begin(), values.end(), up + row * width, values.begin(), std::multiplies());
+      float* own = gate + row * q_width;
+      kernels_.sigmoid(own, q_width);
+      std::transform(own, own + q_width, context + row * q_width, own, std::multiplies());
     };
-    projector_.project(gate, rows, {{node.inputs[mlp::Down], y}}, std::cref(open_gate));
-    show(node, inner::kProduct, gate, width, rows);
+    pass_.project(node, gate, {{Out, y, OutBias}}, std::cref(open_gate));
+    pass_.show(node, inner::kProduct, gate, q_width);
   }
 
   // Earlier rows always come from the cache, so that a row's result does not depend on where its call began.
@@ -393,22 +409,22 @@ class GraphDecoder final : public CpuDecoder {
     using namespace short_conv;
     const int64_t rows = row_count();
     const int64_t width = cache.width();
-    float* b = inner_.reserve(3 * rows * width);
+    float* b = pass_.inner.reserve(3 * rows * width);
     float* c = b + rows * width;
     float* v = c + rows * width;
-    projector_.project(computed(node, X), rows, {{node.inputs[B], b}, {node.inputs[C], c}, {node.inputs[V], v}});
-    show(node, inner::kB, b, width, rows);
-    show(node, inner::kC, c, width, rows);
-    show(node, inner::kV, v, width, rows);
+    pass_.project(node, computed(node, X), {{B, b}, {C, c}, {V, v}});
+    pass_.show(node, inner::kB, b, width);
+    pass_.show(node, inner::kC, c, width);
+    pass_.show(node, inner::kV, v, width);
     for_each_row(threads_, rows, [&](int64_t row) {
       float* gated = b + row * width;
       std::transform(gated, gated + width, v + row * width, gated, std::multiplies());
       cache.write(row_at(row).cell, gated);
     });
-    show(node, inner::kGated, b, width, rows);
+    pass_.show(node, inner::kGated, b, width);
 
     const int64_t depth = graph_.width(node.inputs[Taps]) / width - 1;
-    const float* own_tap = vector(node, Taps) + depth * width;
+    const float* own_tap = pass_.vector(node, Taps) + depth * width;
     const auto convolve = [&](int64_t row) {
       float* sums = v + row * width;
       std::transform(own_tap, own_tap + width, b + row * width, sums, std::multiplies());
@@ -419,31 +435,30 @@ class GraphDecoder final : public CpuDecoder {
       }
       std::transform(sums, sums + width, c + row * width, c + row * width, std::multiplies());
     };
-    projector_.project(c, rows, {{node.inputs[Out], y}}, std::cref(convolve));
-    show(node, inner::kConvolved, v, width, rows);
-    show(node, inner::kProduct, c, width, rows);
+    pass_.project(node, c, {{Out, y}}, std::cref(convolve));
+    pass_.show(node, inner::kConvolved, v, width);
+    pass_.show(node, inner::kProduct, c, width);
   }
 
   const Graph& graph_;
   ThreadPool& threads_;
   Options options_;
+  Pass pass_;
   const Kernels& kernels_;
-  Projector projector_;
   Attender attender_;
-  std::vector<size_t> buffer_of_;            // by value
-  std::vector<std::vector<float>> vectors_;  // by value: the constants of rank 1
+  DeltaNets delta_nets_;
+  Routing routing_;
+  std::vector<size_t> buffer_of_;  // by value
   std::map<ValueId, std::vector<uint8_t>> rope_axes_;
   std::vector<Placed<KvCache>> kv_caches_;
+  std::map<ValueId, KvCache*> cache_of_;  // by the result of each node that attends
   std::vector<Placed<HistoryCache>> histories_;
   int64_t depth_ = 0;  // the longest history
   int64_t cell_width_ = 0;
   size_t tail_ = 0;  // the first node that runs only for rows that want output
 
-  std::vector<Row> rows_;
   std::vector<Buffer> buffers_;
-  Scratch<float> inner_;
   Scratch<int32_t> earlier_;  // [row][depth_]
-  size_t next_kv_cache_ = 0;
   size_t next_history_ = 0;
 };
 

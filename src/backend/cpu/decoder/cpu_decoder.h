@@ -10,6 +10,10 @@
 #include "base/thread_pool.h"
 #include "graph/graph.h"
 
+namespace hexcast {
+class RecurrentStates;
+}  // namespace hexcast
+
 namespace hexcast::cpu {
 
 struct Kernels;
@@ -37,6 +41,7 @@ inline constexpr int64_t kModestResidentBytes = 640'000'000;
 struct Caches {
   std::vector<std::shared_ptr<KvCache>> keys_and_values;
   std::vector<std::shared_ptr<HistoryCache>> histories;
+  std::shared_ptr<RecurrentStates> recurrent;  // one for all
 };
 
 struct Options {

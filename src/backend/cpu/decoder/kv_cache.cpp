@@ -97,8 +97,10 @@ int64_t cache_bytes(const HeadLayout& layout, int32_t cells, DType dtype) {
 }
 
 int64_t cache_bytes(const Layers& parts, int32_t cells) {
-  return std::ranges::count_if(parts.mixers, &Mixer::attends) * cache_bytes(parts.heads, cells, DType::F16) +
-         history_bytes(parts, cells);
+  int64_t bytes = history_bytes(parts, cells);
+  for (const Mixer& mixer : parts.mixers)
+    bytes += mixer.has_cache() ? cache_bytes(HeadLayout(mixer.node->attributes), cells, DType::F16) : 0;
+  return bytes;
 }
 
 }  // namespace hexcast::cpu

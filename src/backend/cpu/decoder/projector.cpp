@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "graph/adapters.h"
+
 namespace hexcast::cpu {
 
 std::vector<ValueId> multiplied_matrices(const Graph& graph) {
@@ -13,6 +15,11 @@ std::vector<ValueId> multiplied_matrices(const Graph& graph) {
       if (id == kAbsent || listed[id] || graph.value(id).constant.values.shape().size() != 2) continue;
       listed[id] = true;
       matrices.push_back(id);
+    }
+  }
+  for (const auto& [matrix, factors] : Adapters(graph).factors) {
+    for (const LowRank& each : factors) {
+      if (each.a != kAbsent) matrices.insert(matrices.end(), {each.a, each.b});
     }
   }
   return matrices;
@@ -38,8 +45,7 @@ Projector::Projector(const Graph& graph, ThreadPool& threads, const Kernels& ker
     layout.dtype = weight.values.dtype();
     const bool is_coarse = arithmetic == Arithmetic::Quick && (layout.dtype == DType::I4 || kernels.coarse_takes_i8);
     layout.kernels = is_coarse ? &kernels.coarse : &kernels.fine;
-    layout.outputs = weight.values.rows();
-    layout.blocks = blocks_in(layout.outputs, kOutputBlock);
+    layout.blocks = blocks_in(weight.values.rows(), kOutputBlock);
     layout.block_bytes =
         kOutputBlock * round_up(weight.values.columns(), kColumnBlock) * bits_of(layout.dtype) / 8 / kPlanes;
     layout.scales = weight.scales.to_floats();
@@ -79,9 +85,9 @@ PackedBlock Projector::packed_block(ValueId matrix, int64_t block, int worker) {
 }
 
 void Projector::project_packed(const IntegerKernels& kernels, const float* x, int64_t rows,
-                               std::initializer_list<Target> targets, const RowMaker& make_row) {
+                               std::span<const Target> targets, const RowMaker& make_row) {
   const auto blocks_of = [&](const Target& target) {
-    return packed(target.matrix).kernels == &kernels ? packed(target.matrix).blocks : 0;
+    return packed(target.matrix).kernels == &kernels ? blocks_in(outputs_of(target), kOutputBlock) : 0;
   };
   int64_t blocks = 0;
   for (const Target& target : targets) blocks += blocks_of(target);
@@ -99,25 +105,26 @@ void Projector::project_packed(const IntegerKernels& kernels, const float* x, in
   });
 
   threads_.for_each(blocks, [&](int64_t block, int worker) {
-    const Target* target = targets.begin();
+    const Target* target = targets.data();
     while (block >= blocks_of(*target)) block -= blocks_of(*target++);
     const Packed& layout = packed(target->matrix);
-    const int64_t first = block * kOutputBlock;
-    kernels.multiply({quantized, packed_block(target->matrix, block, worker), layout.dtype,
-                      layout.scales.data() + first, std::min(kOutputBlock, layout.outputs - first), target->y + first,
-                      layout.outputs});
+    const int64_t first = block * kOutputBlock, outputs = outputs_of(*target);
+    kernels.multiply({quantized, packed_block(target->matrix, target->first / kOutputBlock + block, worker),
+                      layout.dtype, layout.scales.data() + target->first + first,
+                      std::min(kOutputBlock, outputs - first), target->y + first, outputs});
   });
 }
 
-void Projector::project_floats(const float* x, int64_t rows, ValueId matrix, float* y) {
-  const Weight& weight = graph_.value(matrix).constant;
-  const int64_t outputs = weight.values.rows();
+void Projector::project_floats(const float* x, int64_t rows, const Target& target) {
+  const Weight& weight = graph_.value(target.matrix).constant;
+  const int64_t outputs = outputs_of(target);
+  float* y = target.y;
   const int64_t columns = weight.values.columns();
   if (!weight.values.is_derived()) {
-    const int64_t slice = resident_[matrix] ? outputs : 256 * kOutputBlock;
+    const int64_t slice = resident_[target.matrix] ? outputs : 256 * kOutputBlock;
     for (int64_t first = 0; first < outputs; first += slice) {
       if (first > 0) weight.values.release_pages();
-      const MatrixView w = rows_of(view_of(weight), first, slice);
+      const MatrixView w = rows_of(view_of(weight), target.first + first, std::min(slice, outputs - first));
       multiply_transposed(threads_, kernels_, {x, columns, rows, w, y + first, outputs});
     }
     return;
@@ -126,13 +133,14 @@ void Projector::project_floats(const float* x, int64_t rows, ValueId matrix, flo
   float* part = derived_rows_.reserve(kOutputsPerPass * columns);
   for (int64_t first = 0; first < outputs; first += kOutputsPerPass) {
     const int64_t count = std::min(kOutputsPerPass, outputs - first);
-    threads_.for_each(count, [&](int64_t row, int) { weight.read_row(first + row, part + row * columns); });
+    threads_.for_each(count,
+                      [&](int64_t row, int) { weight.read_row(target.first + first + row, part + row * columns); });
     const MatrixView w{part, DType::F32, count, columns, columns};
     multiply_transposed(threads_, kernels_, {x, columns, rows, w, y + first, outputs});
   }
 }
 
-void Projector::project(const float* x, int64_t rows, std::initializer_list<Target> targets, const RowMaker& make_row) {
+void Projector::project(const float* x, int64_t rows, std::span<const Target> targets, const RowMaker& make_row) {
   const IntegerKernels* first = packed(targets.begin()->matrix).kernels;
   if (first != nullptr) {
     project_packed(*first, x, rows, targets, make_row);
@@ -143,10 +151,10 @@ void Projector::project(const float* x, int64_t rows, std::initializer_list<Targ
     if (other != first) project_packed(*other, x, rows, targets, {});
   }
   for (const Target& target : targets) {
-    if (packed(target.matrix).blocks == 0) project_floats(x, rows, target.matrix, target.y);
+    if (packed(target.matrix).blocks == 0) project_floats(x, rows, target);
     if (!resident_[target.matrix]) graph_.value(target.matrix).constant.values.release_pages();
     if (target.bias == nullptr) continue;
-    const int64_t outputs = graph_.value(target.matrix).shape.front();
+    const int64_t outputs = outputs_of(target);
     for_each_row(threads_, rows, [&](int64_t row) {
       for (int64_t i = 0; i < outputs; ++i) target.y[row * outputs + i] += target.bias[i];
     });

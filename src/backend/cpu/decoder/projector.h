@@ -18,7 +18,7 @@ void for_each_row(ThreadPool& threads, int64_t rows, const Body& body) {
   });
 }
 
-// In the order of their first use.
+// In the order of their first use, and then the adapters'.
 std::vector<ValueId> multiplied_matrices(const Graph& graph);
 inline int64_t stored_bytes(const Weight& weight) { return weight.values.size() * bits_of(weight.values.dtype()) / 8; }
 
@@ -30,6 +30,8 @@ class Projector {
     ValueId matrix;
     float* y;  // dense, [rows, outputs]
     const float* bias = nullptr;
+    int64_t first = 0;  // of the matrix's rows; a multiple of kOutputBlock
+    int64_t count = 0;  // 0 for all
   };
 
   Projector(const Graph& graph, ThreadPool& threads, const Kernels& kernels, Arithmetic arithmetic,
@@ -38,14 +40,16 @@ class Projector {
   // Writes a row of x, just before it is quantized.
   using RowMaker = std::function<void(int64_t row)>;
   // Targets that read the same dense x share its quantization, and one parallel loop.
-  void project(const float* x, int64_t rows, std::initializer_list<Target> targets, const RowMaker& make_row = {});
+  void project(const float* x, int64_t rows, std::span<const Target> targets, const RowMaker& make_row = {});
+  void project(const float* x, int64_t rows, std::initializer_list<Target> targets, const RowMaker& make_row = {}) {
+    project(x, rows, std::span(targets), make_row);
+  }
 
  private:
   struct Packed {
     int64_t blocks = 0;       // none if the matrix is not packed
     int64_t block_bytes = 0;  // in each plane
     int64_t offset = 0;
-    int64_t outputs = 0;
     DType dtype = DType::I8;
     const IntegerKernels* kernels = nullptr;
     std::vector<float> scales;  // padded to whole blocks
@@ -56,9 +60,12 @@ class Projector {
   }
   void pack_block(ValueId matrix, int64_t block, PackedBlock into) const;
   PackedBlock packed_block(ValueId matrix, int64_t block, int worker);
-  void project_packed(const IntegerKernels& kernels, const float* x, int64_t rows,
-                      std::initializer_list<Target> targets, const RowMaker& make_row);
-  void project_floats(const float* x, int64_t rows, ValueId matrix, float* y);
+  void project_packed(const IntegerKernels& kernels, const float* x, int64_t rows, std::span<const Target> targets,
+                      const RowMaker& make_row);
+  void project_floats(const float* x, int64_t rows, const Target& target);
+  [[nodiscard]] int64_t outputs_of(const Target& target) const {
+    return target.count != 0 ? target.count : graph_.shape(target.matrix).front();
+  }
   [[nodiscard]] const Packed& packed(ValueId matrix) const { return packed_[static_cast<size_t>(matrix)]; }
 
   const Graph& graph_;

@@ -2,6 +2,7 @@
 
 #include "backend/cpu/kernels/attention_tile.h"
 #include "backend/cpu/kernels/byte_product.h"
+#include "backend/cpu/kernels/delta_chunk.h"
 #include "backend/cpu/kernels/elementwise.h"
 #include "backend/cpu/kernels/float_product.h"
 #include "backend/cpu/kernels/int16_gemm.h"
@@ -23,6 +24,7 @@ consteval Kernels kernels_for() {
       .to_int16 = Int16Kernels<Isa>::to_int16,
       .multiply_int16 = Int16Kernels<Isa>::multiply,
       .attend = AttentionKernels<Isa>::attend,
+      .delta_rule = DeltaKernels<Isa>::run,
       .rms_norm = ElementwiseKernels<Isa>::rms_norm,
       .gate = ElementwiseKernels<Isa>::gate,
       .narrow = ElementwiseKernels<Isa>::narrow,

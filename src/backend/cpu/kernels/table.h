@@ -117,6 +117,23 @@ struct AttentionTile {
   ScoreSummary* summaries;
 };
 
+// One value head of a DeltaNet, over some of the tokens since its matrix was last updated. The lists go by token.
+struct DeltaChunk {
+  int64_t key_size;
+  int64_t value_size;
+  const float* matrix;  // [key_size][value_size]; null for zeros
+  int first;            // the tokens before this one have their updates already
+  int end;
+  const float* keys[kPageCells];
+  const float* queries[kPageCells];
+  float* updates[kPageCells];                // of the new tokens; each holds its token's values at first
+  const float* earlier_updates[kPageCells];  // of all tokens, for those after them
+  float* results[kPageCells];
+  float decays[kPageCells];
+  float betas[kPageCells];
+  float* new_matrix;  // unless it is null; may be `matrix`
+};
+
 struct IntegerKernels {
   // Lays out up to kOutputBlock rows of an I8 or I4 matrix, padded with zeros.
   void (*pack)(const MatrixView& w, int64_t padded_columns, PackedBlock packed);
@@ -132,6 +149,7 @@ struct Kernels {
   void (*to_int16)(const float* x, int64_t columns, Int16Row& into);
   void (*multiply_int16)(const Int16Gemm& product);
   void (*attend)(const AttentionTile& tile);
+  void (*delta_rule)(const DeltaChunk& chunk);
 
   // `gain` may be null, and y may be x.
   void (*rms_norm)(const float* x, const float* gain, float epsilon, int64_t count, float* y);

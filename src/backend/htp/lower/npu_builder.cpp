@@ -105,6 +105,22 @@ TensorId NpuBuilder::conv(TensorId x, Filter filter, std::vector<float> bias, En
   return emit(pointwise_conv(), std::move(inputs), y, result);
 }
 
+TensorId NpuBuilder::depthwise(TensorId x, const Weight& taps, Encoding result) {
+  Shape y = shape(x);
+  const TensorId filter = add_tensor(
+      {.kind = Kind::Weights, .shape = {1, taps.values.columns(), 1, y.back()}, .filter = {{taps, 0, y.back()}}});
+  y[2] -= taps.values.columns() - 1;
+  return emit({QnnOpType::DepthWiseConv2d, {}, pointwise_conv().lists}, {x, filter}, y, result);
+}
+
+TensorId NpuBuilder::greatest(TensorId x, int64_t count) {
+  Shape y = shape(x);
+  y.back() = count;
+  const TensorId indices = emit({QnnOpType::TopK, {param::whole("k", count)}}, {x}, y, Encoding::integer());
+  add_result(indices, y, encoding(x));
+  return graph_.ops.back().outputs.front();
+}
+
 TensorId NpuBuilder::scalar(float value, Encoding encoding) { return constant({1, 1, 1, 1}, {value}, encoding); }
 
 TensorId NpuBuilder::channels(std::vector<float> values) {
@@ -201,8 +217,8 @@ std::vector<TensorId> NpuBuilder::split(TensorId x, int64_t parts, uint32_t axis
   return split_at(x, points, axis);
 }
 
-std::pair<TensorId, TensorId> NpuBuilder::split_off_last(TensorId x, uint32_t axis) {
-  const std::vector<TensorId> parts = split_at(x, {shape(x)[axis] - 1}, axis);
+std::pair<TensorId, TensorId> NpuBuilder::split_off_last(TensorId x, uint32_t axis, int64_t count) {
+  const std::vector<TensorId> parts = split_at(x, {shape(x)[axis] - count}, axis);
   return {parts[0], parts[1]};
 }
 

@@ -34,17 +34,22 @@ class NpuBuilder {
   void output(TensorId id, const Port& port);
 
   // From here to `apply`, and in `transpose` to `split_off_last`, tensors have rank 4.
+  TensorId constant(Shape shape, std::vector<float> values, Encoding encoding);
   TensorId scalar(float value, Encoding encoding);
   // A constant with a value for each channel.
   TensorId channels(std::vector<float> values);
 
   TensorId conv(TensorId x, Filter filter, std::vector<float> bias, Encoding result);
+  // Along axis 2, without padding. `taps` is [channels, taps].
+  TensorId depthwise(TensorId x, const Weight& taps, Encoding result);
   // Says that x, which only convolutions read, lacks a factor. They make it up in their scales, for nothing.
   void owe(TensorId x, float factor) { owed_[x] = factor; }
   TensorId matmul(TensorId a, TensorId b, Encoding result);
   TensorId norm(QnnOpType type, TensorId x, std::vector<float> gains, float epsilon, Encoding result);
   TensorId softmax(TensorId x, float factor);
   TensorId reduce_min(TensorId x);
+  // The `count` greatest values of each row.
+  TensorId greatest(TensorId x, int64_t count);
   // An op whose result has the shape of its inputs, with dimensions of 1 stretched.
   TensorId apply(QnnOpType type, std::vector<TensorId> inputs, Encoding result);
 
@@ -54,14 +59,13 @@ class NpuBuilder {
   TensorId transpose(TensorId x, const Shape& order);
   TensorId concat(std::vector<TensorId> parts, uint32_t axis);
   std::vector<TensorId> split(TensorId x, int64_t parts, uint32_t axis);
-  // All but the last of an axis that has two or more, and that last one.
-  std::pair<TensorId, TensorId> split_off_last(TensorId x, uint32_t axis);
+  // All but the last `count` of an axis that has more, and those.
+  std::pair<TensorId, TensorId> split_off_last(TensorId x, uint32_t axis, int64_t count = 1);
 
   // Its description is `wanted` with the ports filled in.
   NpuGraph finish(CompiledGraph wanted = {}) &&;
 
  private:
-  TensorId constant(Shape shape, std::vector<float> values, Encoding encoding);
   Port describe(TensorId id, const Port& port);
   std::vector<TensorId> split_at(TensorId x, const Shape& points, uint32_t axis);
 

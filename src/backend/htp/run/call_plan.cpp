@@ -18,7 +18,7 @@ double usual_cost(const CompiledGraph& graph) { return (128.0 + graph.tokens) * 
 
 }  // namespace
 
-CallPlan::CallPlan(std::span<const CompiledGraph> graphs) {
+CallPlan::CallPlan(std::span<const CompiledGraph> graphs, const Layers& parts) {
   std::map<std::pair<int32_t, int32_t>, std::vector<const CompiledGraph*>> sizes;
   for (const CompiledGraph& graph : graphs) {
     (is_head(graph) ? heads_ : sizes[{graph.tokens, past_cells(graph)}]).push_back(&graph);
@@ -27,12 +27,15 @@ CallPlan::CallPlan(std::span<const CompiledGraph> graphs) {
       std::ranges::all_of(graphs, [](const CompiledGraph& graph) { return graph.cycles.has_value(); });
   for (auto& [size, shards] : sizes) {
     std::ranges::sort(shards, {}, &CompiledGraph::shard);
-    if (std::ssize(shards) != shards.front()->shards) throw incomplete();
+    const int end = layers_of(*shards.back(), parts).second;
+    if (std::ssize(shards) != shards.back()->shard + 1 ||
+        end < (is_short(*shards[0]) ? parts.count() : parts.keeping_count()))
+      throw incomplete();
     double cost = 0;
     for (const CompiledGraph* shard : shards)
       cost += has_estimates ? static_cast<double>(*shard->cycles) : usual_cost(*shard);
     const int32_t blocks = DecoderVariant::from(shards.front()->variant).blocks;
-    chains_.push_back({size.first, size.second, std::move(shards), blocks, cost});
+    chains_.push_back({size.first, size.second, std::move(shards), blocks, cost, end == parts.count()});
   }
   std::ranges::sort(heads_, {}, &CompiledGraph::tokens);
   if (heads_.empty() || chains_.empty()) throw incomplete();
@@ -40,7 +43,7 @@ CallPlan::CallPlan(std::span<const CompiledGraph> graphs) {
 
 // Works back from the end, so the odd rows go first. Every later call is then full and has the shortest past that it
 // can, and the last one fits even when the prompt fills the context.
-CallPlan::Step CallPlan::next(int32_t remaining, int32_t filled) const {
+CallPlan::Step CallPlan::next(int32_t remaining, int32_t filled, bool wants_output) const {
   const int32_t longest = std::ranges::max(chains_, {}, &Chain::past).past;
   if (filled > longest) throw incomplete();
   std::vector<std::pair<double, Step>> best(remaining + 1,
@@ -50,11 +53,19 @@ CallPlan::Step CallPlan::next(int32_t remaining, int32_t filled) const {
     for (const Chain& chain : chains_) {
       const int32_t start = std::max(0, end - chain.tokens);
       const double cost = best[start].first + chain.cost;
-      if (chain.past < std::min(filled + start, longest) || cost >= best[end].first) continue;
+      if (chain.past < std::min(filled + start, longest) || cost >= best[end].first ||
+          (wants_output && !chain.gives_output))
+        continue;
       best[end] = {cost, start == 0 ? Step{&chain, end} : best[start].second};
     }
   }
   return best.back().second;
+}
+
+int32_t CallPlan::short_rows() const {
+  int32_t most = 0;
+  for (const Chain& chain : chains_) most = is_short(*chain.shards[0]) ? chain.tokens : most;
+  return most;
 }
 
 const Chain* CallPlan::at_once(int32_t rows, int32_t filled) const {

@@ -36,6 +36,10 @@ class HybridDecoder final : public Decoder {
 
   void write_cell(int32_t cell, std::span<const float> states) override { npu_->write_cell(cell, states); }
 
+  [[nodiscard]] bool is_recurrent() const override { return npu_->is_recurrent(); }
+  std::vector<State> take_saved_states() override { return npu_->take_saved_states(); }
+  void restore_state(int32_t sequence, const State& state) override { npu_->restore_state(sequence, state); }
+
   bool rescore(int32_t sequence, int32_t position, std::span<Candidate> candidates) override {
     return is_last_from_npu_ && npu_->rescore(sequence, position, candidates);
   }

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "backend/cpu/float_ops.h"
 #include "backend/htp/npu_graph.h"
 #include "backend/htp/run/overflow.h"
 #include "graph/coarse_head.h"
@@ -34,6 +35,7 @@ int64_t dot_product(std::span<const int16_t> x, const int8_t* weights) {
 LogitReader::LogitReader(const Graph& graph)
     : head_(*graph.weight(graph.nodes().back(), 1)),
       epsilon_(last_norm(graph).number("epsilon")),
+      softcap_(softcap_of(graph.nodes().back().attributes)),
       stream_(head_.values.columns()) {
   const std::optional<CoarseHead> coarse = coarse_head_of(graph);
   if (!coarse) return;
@@ -70,7 +72,9 @@ bool LogitReader::read(const HeadRow& row, int32_t sequence, int32_t position, s
                             uint16_t stored) { return scale * static_cast<float>(stored + offset) + shift; };
     next = std::ranges::transform(stored_logits(row, port), next, decode).out;
   }
-  if (!is_coarse) return !is_clipped(logits, row.head->outputs.front());
+  const bool is_whole = is_coarse || !is_clipped(logits, row.head->outputs.front());
+  cpu::apply_softcap(softcap_, logits);
+  if (!is_coarse) return is_whole;
 
   const std::span<Candidate> best = likeliest(row, CoarseHead::kRescored);
   const Encoding encoding = Encoding::of(row.head->outputs.front());
@@ -98,6 +102,7 @@ bool LogitReader::rescore(int32_t sequence, int32_t position, std::span<Candidat
     const int64_t sum = dot_product(input.steps, &head_.values.as<int8_t>()[token * input.steps.size()]);
     logit = static_cast<float>(sum) * input.scale * head_.scales.as<float>()[token] +
             (biases_.empty() ? 0 : biases_[token]);
+    cpu::apply_softcap(softcap_, {&logit, 1});
   }
   return true;
 }

@@ -45,6 +45,7 @@ class LogitReader {
 
   const Weight& head_;
   float epsilon_;
+  float softcap_;
   std::vector<float> gains_, biases_, mean_row_;  // each may be empty
   std::vector<float> stream_;
   std::map<int32_t, Input> inputs_;  // by sequence

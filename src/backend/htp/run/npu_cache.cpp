@@ -11,19 +11,18 @@ namespace hexcast::htp {
 
 constexpr int kZero = 128;
 
-NpuCache::NpuCache(const Layers& parts, int32_t capacity, Executor& executor)
-    : layout_(parts.heads), heads_(layout_.kv_heads), size_(layout_.head_size), length_(capacity) {
+NpuCache::NpuCache(const Layers& parts, int32_t capacity, Executor& executor) : length_(capacity) {
   for (int layer = 0; layer < parts.count(); ++layer) {
-    if (parts.mixers[layer].attends()) places_.emplace(layer, places_.size());
-  }
-  sides_.resize(2 * places_.size());
-  // The CPU reads whole pages and blocks.
-  const int64_t slack = cpu::kPageCells * size_ + cpu::kColumnBlock;
-  const int64_t bytes = heads_ * size_ * capacity + slack;
-  for (size_t i = 0; i < sides_.size(); ++i) {
-    sides_[i].keys = i % 2 == 0;
-    sides_[i].bytes = executor.allocate(bytes);
-    std::fill_n(sides_[i].bytes.get(), bytes, std::byte{kZero});
+    if (!parts.mixers[layer].has_cache()) continue;
+    places_.emplace(layer, places_.size());
+    const HeadLayout layout(parts.mixers[layer].node->attributes);
+    // The CPU reads whole pages and blocks.
+    const int64_t slack = cpu::kPageCells * layout.head_size + cpu::kColumnBlock;
+    const int64_t bytes = layout.kv_heads * layout.head_size * capacity + slack;
+    for (const bool keys : {true, false}) {
+      sides_.push_back({keys, layout, {}, executor.allocate(bytes)});
+      std::fill_n(sides_.back().bytes.get(), bytes, std::byte{kZero});
+    }
   }
 }
 
@@ -36,10 +35,10 @@ void NpuCache::adopt(const Port& port) { side(port).encoding = Encoding::of(port
 void NpuCache::set_length(int32_t length, int32_t filled) {
   if (length == length_) return;
   for (Side& side : sides_) {
-    const int64_t unit = cell_bytes(side);
-    for (int64_t step = 1; step < lines(side); ++step) {
+    const int64_t unit = side.cell_bytes();
+    for (int64_t step = 1; step < side.lines(); ++step) {
       // Growing starts from the last line and shrinking from the first, so no line is overwritten before it moves.
-      const int64_t line = length > length_ ? lines(side) - step : step;
+      const int64_t line = length > length_ ? side.lines() - step : step;
       std::memmove(&side.bytes[line * length * unit], &side.bytes[line * length_ * unit], filled * unit);
     }
   }
@@ -49,8 +48,10 @@ void NpuCache::set_length(int32_t length, int32_t filled) {
 // Rows in neighbouring cells go together, since a key is spread over a line for each channel.
 void NpuCache::store(const Port& port, const std::byte* output, std::span<const Row> rows) {
   Side& to = side(port);
-  const int64_t unit = cell_bytes(to), tokens = port.shape[to.keys ? 3 : 2], count = lines(to), stride = length_ * unit;
-  for (int64_t first = 0, end = 1; first < std::ssize(rows); first = end++) {
+  const int64_t unit = to.cell_bytes(), tokens = port.shape[to.keys ? 3 : 2], count = to.lines(),
+                stride = length_ * unit;
+  const int64_t replayed = std::ranges::count(rows, true, &Row::is_replayed);
+  for (int64_t first = replayed, end = first + 1; first < std::ssize(rows); first = end++) {
     while (end < std::ssize(rows) && rows[end].cell == rows[end - 1].cell + 1) ++end;
     const std::byte* from = output + first * unit;
     std::byte* into = &to.bytes[rows[first].cell * unit];
@@ -65,8 +66,8 @@ void NpuCache::store(const Port& port, const std::byte* output, std::span<const 
 
 void NpuCache::move_cells(std::span<const CellMove> moves) {
   for (Side& side : sides_) {
-    const int64_t unit = cell_bytes(side);
-    for (int64_t line = 0; line < lines(side); ++line) {
+    const int64_t unit = side.cell_bytes();
+    for (int64_t line = 0; line < side.lines(); ++line) {
       std::byte* cells = &side.bytes[line * length_ * unit];
       for (const auto [from, to] : moves) {
         if (side.keys) {
@@ -82,7 +83,10 @@ void NpuCache::move_cells(std::span<const CellMove> moves) {
 class NpuCache::Layer final : public cpu::KvCache {
  public:
   Layer(NpuCache& cache, size_t index)
-      : KvCache(cache.layout_), cache_(cache), keys_(cache.sides_[2 * index]), values_(cache.sides_[2 * index + 1]) {}
+      : KvCache(cache.sides_[2 * index].layout),
+        cache_(cache),
+        keys_(cache.sides_[2 * index]),
+        values_(cache.sides_[2 * index + 1]) {}
 
   void write(int32_t cell, const float* keys, const float* values) override {
     std::array<std::byte, 64> encoded{};
@@ -91,27 +95,31 @@ class NpuCache::Layer final : public cpu::KvCache {
       keys_.encoding.encode(std::span(keys + first, count), encoded.data());
       for (int64_t i = 0; i < count; ++i) *key(first + i, cell) = encoded[i];
     }
-    for (int64_t index = 0; index < cache_.heads_; ++index) {
-      values_.encoding.encode(std::span(values + index * cache_.size_, cache_.size_), value(index, cell));
+    for (int64_t index = 0; index < layout().kv_heads; ++index) {
+      values_.encoding.encode(std::span(values + index * layout().head_size, layout().head_size), value(index, cell));
     }
   }
 
   void read(int32_t cell, float* keys, float* values) const override {
     for (int64_t line = 0; line < width(); ++line) keys_.encoding.decode(key(line, cell), {keys + line, 1});
-    for (int64_t index = 0; index < cache_.heads_; ++index) {
-      values_.encoding.decode(value(index, cell), std::span(values + index * cache_.size_, cache_.size_));
+    for (int64_t index = 0; index < layout().kv_heads; ++index) {
+      values_.encoding.decode(value(index, cell), std::span(values + index * layout().head_size, layout().head_size));
     }
   }
 
   [[nodiscard]] cpu::CachedHead head(int64_t index) const override {
-    return {DType::U8,      key(index * cache_.size_, 0), value(index, 0),
-            cache_.length_, keys_.encoding.scale,         values_.encoding.scale};
+    return {DType::U8,
+            key(index * layout().head_size, 0),
+            value(index, 0),
+            cache_.length_,
+            keys_.encoding.scale,
+            values_.encoding.scale};
   }
 
  private:
   [[nodiscard]] std::byte* key(int64_t line, int32_t cell) const { return &keys_.bytes[line * cache_.length_ + cell]; }
   [[nodiscard]] std::byte* value(int64_t index, int32_t cell) const {
-    return &values_.bytes[(index * cache_.length_ + cell) * cache_.size_];
+    return &values_.bytes[(index * cache_.length_ + cell) * layout().head_size];
   }
 
   const NpuCache& cache_;
@@ -120,7 +128,7 @@ class NpuCache::Layer final : public cpu::KvCache {
 };
 
 void NpuCache::store(int layer, std::span<const float> keys_and_values, int32_t cell) {
-  Layer(*this, places_.at(layer)).write(cell, keys_and_values.data(), &keys_and_values[heads_ * size_]);
+  Layer(*this, places_.at(layer)).write(cell, keys_and_values.data(), &keys_and_values[keys_and_values.size() / 2]);
 }
 
 std::vector<std::shared_ptr<cpu::KvCache>> NpuCache::share() {

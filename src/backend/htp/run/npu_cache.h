@@ -28,13 +28,14 @@ class NpuCache {
   // Keeps the cells below `filled`.
   void set_length(int32_t length, int32_t filled);
 
-  // Copies the first tokens of a graph's output into these rows' cells, which lie below length().
+  // Copies the first tokens of a graph's output into these rows' cells, which lie below length(), unless they are
+  // replayed.
   void store(const Port& port, const std::byte* output, std::span<const Row> rows);
   void store(int layer, std::span<const float> keys_and_values, int32_t cell);
 
   void move_cells(std::span<const CellMove> moves);
 
-  // Each layer that attends, as the CPU uses it, for cells below length(). They must not outlive this.
+  // Each layer that has one, as the CPU uses it, for cells below length(). They must not outlive this.
   std::vector<std::shared_ptr<cpu::KvCache>> share();
 
  private:
@@ -42,20 +43,19 @@ class NpuCache {
   // One layer's keys, [heads * size][length], or its values, [heads][length][size].
   struct Side {
     bool keys = false;
+    HeadLayout layout;
     Encoding encoding;
     Buffer bytes;
+
+    [[nodiscard]] int64_t lines() const { return layout.kv_heads * (keys ? layout.head_size : 1); }
+    [[nodiscard]] int64_t cell_bytes() const { return keys ? 1 : layout.head_size; }
   };
 
   Side& side(const Port& port);
-  [[nodiscard]] int64_t lines(const Side& side) const { return side.keys ? heads_ * size_ : heads_; }
-  [[nodiscard]] int64_t cell_bytes(const Side& side) const { return side.keys ? 1 : size_; }
 
-  HeadLayout layout_;
-  int64_t heads_;
-  int64_t size_;
   int32_t length_;
   std::vector<Side> sides_;
-  std::map<int, size_t> places_;  // by layer: how many before it attend
+  std::map<int, size_t> places_;  // by layer: how many before it have a cache
 };
 
 }  // namespace hexcast::htp

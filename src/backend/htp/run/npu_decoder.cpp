@@ -9,8 +9,10 @@
 #include "backend/htp/npu_graph.h"
 #include "backend/htp/run/call_plan.h"
 #include "backend/htp/run/logit_reader.h"
+#include "backend/htp/run/npu_adapters.h"
 #include "backend/htp/run/npu_cache.h"
 #include "backend/htp/run/npu_histories.h"
+#include "backend/htp/run/npu_recurrence.h"
 #include "backend/htp/run/row_inputs.h"
 
 namespace hexcast::htp {
@@ -27,11 +29,13 @@ class ChainDecoder final : public NpuDecoder {
         row_inputs_(graph, parts_),
         logits_(graph),
         compiled_(std::move(compiled)),
-        plan_(compiled_),
+        plan_(compiled_, parts_),
         executor_(std::move(executor)),
         recompute_(std::move(recompute)),
         cache_(parts_, cells, *executor_),
         histories_(parts_, cells),
+        recurrence_(graph, parts_),
+        adapters_(graph, *executor_),
         pending_(cells) {
     for (const CompiledGraph& part : compiled_) {
       for (const Port& port : part.inputs) {
@@ -56,21 +60,13 @@ class ChainDecoder final : public NpuDecoder {
     while (filled_ > 0 && pending_[filled_ - 1]) --filled_;
 
     for (rows = rows.first(count); !rows.empty();) {
-      const CallPlan::Step step = next_step(rows);
-      const size_t sound = step.chain != nullptr ? run_call(*step.chain, rows.first(step.rows), pool, outputs) : 0;
-      outputs = outputs.subspan(output_size(rows.first(sound)));
-      rows = rows.subspan(sound);
-      if (std::cmp_equal(sound, step.rows)) continue;
-
-      const std::span<const Row> again =
-          rows.first(rows[0].sees_ahead > 0 ? step.rows : rows_to_recompute(overflows_, sound));
-      if (!recompute_) throw Error("no graph of this chip holds a whole picture", "use --device cpu or sim");
-      occupy_cells(again);
-      deferred_.clear();
-      for (const Row& row : again) logits_.forget(row.sequence);
-      recompute_(*this, again, pool, outputs);
-      outputs = outputs.subspan(output_size(again));
-      rows = rows.subspan(again.size());
+      const std::span<const Row> run(rows.begin(), std::ranges::find_if(rows, [&](const Row& row) {
+                                       return row.adapter != rows[0].adapter ||
+                                              (is_recurrent() && row.sequence != rows[0].sequence);
+                                     }));
+      is_recurrent() ? run_with_replays(run, pool, outputs) : run_in_calls(run, pool, outputs);
+      outputs = outputs.subspan(output_size(run));
+      rows = rows.subspan(run.size());
     }
   }
 
@@ -78,10 +74,15 @@ class ChainDecoder final : public NpuDecoder {
     make_room(cell + 1);
     for (int layer = 0; layer < parts_.count(); ++layer) {
       const Mixer& mixer = parts_.mixers[layer];
-      const std::span<const float> state = mixer.part_of(states);
-      mixer.attends() ? cache_.store(layer, state, cell) : histories_.store(layer, state, cell);
+      if (mixer.has_cache()) cache_.store(layer, mixer.part_of(states), cell);
+      if (mixer.state.kind == BlockState::History) histories_.store(layer, mixer.part_of(states), cell);
     }
+    recurrence_.states()->write_cell(cell, states);
   }
+
+  [[nodiscard]] bool is_recurrent() const override { return !recurrence_.states()->empty(); }
+  std::vector<State> take_saved_states() override { return recurrence_.states()->take_saved(); }
+  void restore_state(int32_t sequence, const State& state) override { recurrence_.states()->restore(sequence, state); }
 
   void move_cells(std::span<const CellMove> moves) override { cache_.move_cells(moves); }
 
@@ -101,7 +102,7 @@ class ChainDecoder final : public NpuDecoder {
     return logits_.rescore(sequence, position, candidates);
   }
 
-  cpu::Caches share_cache() override { return {cache_.share(), histories_.share()}; }
+  cpu::Caches share_cache() override { return {cache_.share(), histories_.share(), recurrence_.states()}; }
 
   void expect_writes(const CellPool& pool) override {
     filled_ = std::min(filled_, pool.extent());
@@ -109,20 +110,63 @@ class ChainDecoder final : public NpuDecoder {
   }
 
  private:
+  // Drafts past the end of a short call are not run, and so give no logits.
+  void run_with_replays(std::span<const Row> rows, const CellPool& pool, std::span<float> outputs) {
+    RecurrentStates& states = *recurrence_.states();
+    const std::vector<Row> all = states.with_replays(rows, pool);
+    for (const Row& row : all) pending_[row.cell] = true;
+    size_t count = all.size();
+    while (std::cmp_greater(count, plan_.short_rows()) && all[count - 1].is_draft() && !all[count - 1].wants_output)
+      --count;
+    run_in_calls(std::span(all).first(count), pool, outputs);
+    for (const Row& row : std::span(all).subspan(count)) states.advance(RecurrentState{states.before(row), row});
+  }
+
+  void run_in_calls(std::span<const Row> rows, const CellPool& pool, std::span<float> outputs) {
+    while (!rows.empty()) {
+      const CallPlan::Step step = next_step(rows);
+      const bool is_last = std::cmp_equal(step.rows, rows.size());
+      const size_t sound =
+          step.chain != nullptr ? run_call(*step.chain, rows.first(step.rows), is_last, pool, outputs) : 0;
+      outputs = outputs.subspan(output_size(rows.first(sound)));
+      rows = rows.subspan(sound);
+      if (std::cmp_equal(sound, step.rows)) continue;
+
+      const std::span<const Row> again =
+          rows.first(rows[0].sees_ahead > 0 ? step.rows : rows_to_recompute(overflows_, sound));
+      if (!recompute_) throw Error("no graph of this chip holds a whole picture", "use --device cpu or sim");
+      occupy_cells(again);
+      deferred_.clear();
+      for (const Row& row : again) logits_.forget(row.sequence);
+      recompute_(*this, again, pool, outputs);
+      outputs = outputs.subspan(output_size(again));
+      rows = rows.subspan(again.size());
+    }
+  }
+
   // A picture whose rows see each other has a call to itself. Without a chain that large it goes to the CPU.
   [[nodiscard]] CallPlan::Step next_step(std::span<const Row> rows) const {
     if (const int32_t ahead = rows[0].sees_ahead; ahead > 0) return {plan_.at_once(ahead + 1, filled_), ahead + 1};
     const auto picture = std::ranges::find_if(rows, [](const Row& row) { return row.sees_ahead > 0; });
-    return plan_.next(static_cast<int32_t>(picture - rows.begin()), filled_);
+    const auto count = static_cast<int32_t>(picture - rows.begin());
+    if (parts_.keeping_count() == parts_.count()) return plan_.next(count, filled_);
+    const auto silent = static_cast<int32_t>(
+        std::find_if(rows.begin(), picture, [](const Row& row) { return row.wants_output || row.is_draft(); }) -
+        rows.begin());
+    if (silent >= std::min(count, plan_.short_rows())) return plan_.next(silent, filled_);
+    return plan_.next(std::min(count, plan_.short_rows()), filled_, true);
   }
 
   // Returns how many rows are done. Those after one that overflows saw its wrong cell, and in a picture all did.
-  size_t run_call(const Chain& chain, std::span<const Row> call, const CellPool& pool, std::span<float> outputs) {
+  size_t run_call(const Chain& chain, std::span<const Row> call, bool is_last, const CellPool& pool,
+                  std::span<float> outputs) {
+    recurrence_.begin(call, !is_last || std::ssize(call) >= std::min(chain.tokens, plan_.short_rows()));
     const std::byte* hidden = run_layers(chain, call, pool);
     set_drafts_aside(call);
     run_head(call.first(sound_rows()), hidden, outputs);
     const size_t sound = sound_rows() < call.size() && call[0].sees_ahead > 0 ? 0 : sound_rows();
     keep_new_cells(chain, call.first(sound));
+    recurrence_.end(sound);
     return sound;
   }
 
@@ -133,7 +177,7 @@ class ChainDecoder final : public NpuDecoder {
     for (const CompiledGraph& part : compiled_) {
       for (const std::vector<Port>* ports : {&part.inputs, &part.outputs}) {
         for (const Port& port : *ports) {
-          if (is_cache(port) && ports == &part.inputs) continue;
+          if ((is_cache(port) && ports == &part.inputs) || NpuAdapters::carries_factor(port)) continue;
           size_t& size = port.role == role::kHidden ? stream : sizes[port.name];
           size = std::max(size, bytes_of(port));
         }
@@ -185,33 +229,42 @@ class ChainDecoder final : public NpuDecoder {
     std::byte* next_hidden = next_stream_.get();
     overflows_.assign(rows.size(), false);
     row_inputs_.write_embeddings(stream, rows, hidden, overflows_);
+    row_inputs_.begin_call();
     histories_.plan(rows, pool, pending_);
     std::set<std::string_view> written;
     for (const CompiledGraph* shard : chain.shards) {
       for (const Port& port : shard->inputs) {
-        if (is_cache(port) || !written.insert(port.name).second) continue;
+        if (is_cache(port) || NpuAdapters::carries_factor(port) || !written.insert(port.name).second) continue;
         if (is_angles(port)) row_inputs_.write_angles(port, rows, buffer(port));
         if (port.role == role::kMask)
           row_inputs_.write_mask(port, chain, rows, {pool, filled_, pending_}, buffer(port));
         if (port.role == role::kAdditions) row_inputs_.write_additions(port, rows, buffer(port), overflows_);
         if (port.role == role::kContinues) histories_.write_continuations(port, buffer(port));
         if (port.role == role::kHistory) histories_.write_past(port, buffer(port), overflows_);
+        if (port.role == role::kEmbedded) row_inputs_.write_embeddings(port, rows, buffer(port), overflows_);
+        if (port.role == role::kLayerRows) row_inputs_.write_layer_rows(port, rows, buffer(port));
+        if (port.role == role::kReal) RowInputs::write_real_rows(port, rows.size(), buffer(port));
+        if (NpuRecurrence::carries_state(port)) recurrence_.write(port, buffer(port), overflows_);
       }
-      execute(*shard, hidden, next_hidden);
+      execute(*shard, hidden, next_hidden, rows[0].adapter);
       std::swap(hidden, next_hidden);
       for (const Port& port : shard->outputs) {
         if (port.role == role::kOverflow) flag_overflows(port, buffer(port), overflows_);
         if (port.role == role::kHistory) NpuHistories::flag_clipped(port, buffer(port), overflows_);
+        if (NpuRecurrence::carries_state(port)) recurrence_.check(port, buffer(port), overflows_);
       }
     }
     return hidden;
   }
 
-  void execute(const CompiledGraph& graph, std::byte* hidden_in, std::byte* hidden_out) {
+  void execute(const CompiledGraph& graph, std::byte* hidden_in, std::byte* hidden_out, int32_t adapter = 0) {
     inputs_.clear();
     outputs_.clear();
     for (const Port& port : graph.inputs) {
-      inputs_.push_back(port.role == role::kHidden ? hidden_in : is_cache(port) ? cache_.buffer(port) : buffer(port));
+      inputs_.push_back(port.role == role::kHidden          ? hidden_in
+                        : is_cache(port)                    ? cache_.buffer(port)
+                        : NpuAdapters::carries_factor(port) ? adapters_.buffer(port, adapter)
+                                                            : buffer(port));
     }
     for (const Port& port : graph.outputs) outputs_.push_back(port.role == role::kHidden ? hidden_out : buffer(port));
     executor_->execute(graph, inputs_, outputs_);
@@ -266,6 +319,8 @@ class ChainDecoder final : public NpuDecoder {
   Recompute recompute_;
   NpuCache cache_;
   NpuHistories histories_;
+  NpuRecurrence recurrence_;
+  NpuAdapters adapters_;
   int32_t filled_ = 0;           // one past the last cell that holds anything
   std::vector<bool> pending_;    // cells that the pool has given out, but whose rows have not run yet
   std::vector<bool> overflows_;  // by row of the last call

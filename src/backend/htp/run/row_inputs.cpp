@@ -21,8 +21,11 @@ bool is_outside(Encoding encoding, std::span<const float> values) {
 
 }  // namespace
 
-RowInputs::RowInputs(const Graph& graph, const Layers& parts)
-    : graph_(graph), parts_(parts), floats_(std::max(parts.width, parts.heads.head_size)) {}
+RowInputs::RowInputs(const Graph& graph, const Layers& parts) : graph_(graph), parts_(parts), floats_(parts.width) {
+  for (const Node& node : graph.nodes()) {
+    if (node.op == Op::RotaryAngles) floats_.resize(std::max<size_t>(floats_.size(), graph.width(node.output)));
+  }
+}
 
 void RowInputs::write_embeddings(const Port& port, std::span<const Row> rows, std::byte* out,
                                  std::vector<bool>& overflows) {
@@ -48,6 +51,30 @@ void RowInputs::write_additions(const Port& port, std::span<const Row> rows, std
     if (is_outside(encoding, values)) overflows[r] = true;
     encoding.encode(values, out + r * parts_.width * encoding.bytes());
   }
+}
+
+void RowInputs::write_layer_rows(const Port& port, std::span<const Row> rows, std::byte* out) {
+  const NodeSpan layer = parts_.layers.at(port.layer);
+  const Node& reader = *std::ranges::find(std::span(graph_.nodes()).subspan(layer.first), Op::PerLayerInput, &Node::op);
+  const Node& lookup = graph_.producer(reader.inputs[per_layer::Rows]);
+  const Weight& table = *graph_.weight(lookup, 1);
+  const int64_t stride = table.values.columns(), width = port.shape.back(), first = reader.integer("first");
+  if (layer_rows_.empty()) {
+    layer_rows_.resize(rows.size() * stride);
+    for (size_t r = 0; r < rows.size(); ++r)
+      table.read_row(rows[r].embedding != nullptr ? lookup.integer("picture_token") : rows[r].token,
+                     &layer_rows_[r * stride]);
+    table.values.release_pages();
+  }
+  const Encoding encoding = Encoding::of(port);
+  for (size_t r = 0; r < rows.size(); ++r)
+    encoding.encode(std::span(layer_rows_).subspan(r * stride + first, width), out + r * width * encoding.bytes());
+}
+
+void RowInputs::write_real_rows(const Port& port, size_t count, std::byte* out) {
+  std::vector<float> flags(count, 1);
+  flags.resize(element_count(port.shape));
+  Encoding::of(port).encode(flags, out);
 }
 
 std::vector<uint16_t> RowInputs::angles_of(const Port& port, const Row& row) {

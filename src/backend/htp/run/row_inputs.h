@@ -19,6 +19,10 @@ class RowInputs {
   // Flags each row whose own embedding does not fit the port.
   void write_embeddings(const Port& port, std::span<const Row> rows, std::byte* out, std::vector<bool>& overflows);
   void write_additions(const Port& port, std::span<const Row> rows, std::byte* out, std::vector<bool>& overflows);
+  // The rows must stay the same from one `begin_call` to the next.
+  void begin_call() { layer_rows_.clear(); }
+  void write_layer_rows(const Port& port, std::span<const Row> rows, std::byte* out);
+  static void write_real_rows(const Port& port, size_t count, std::byte* out);
   void write_angles(const Port& port, std::span<const Row> rows, std::byte* out);
 
   // Which cells of the past hold anything: those below `filled` that are not `pending`.
@@ -37,6 +41,7 @@ class RowInputs {
   const Graph& graph_;
   const Layers& parts_;
   std::vector<float> floats_;
+  std::vector<float> layer_rows_;  // per_layer::Rows
   std::map<std::string, std::vector<std::vector<uint16_t>>>
       angles_;  // by port and position: one head's, once it was needed
 };

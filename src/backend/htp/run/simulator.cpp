@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cfloat>
 #include <cmath>
 #include <functional>
 #include <map>
@@ -138,6 +139,11 @@ class Run {
     });
   }
 
+  template <class Function>
+  void change_values(const NpuOp& op, Function function) {
+    change_rows(op, [&](std::span<float> row) { std::ranges::transform(row, row.begin(), function); });
+  }
+
   template <class Combine>
   void combine(const NpuOp& op, Combine function) {
     const Shape& result = shape(op.outputs[0]);
@@ -192,25 +198,43 @@ class Run {
     });
   }
 
-  // The second input is one matrix, [1, 1, k, n]; the heads that share it find it already transposed.
-  // It is taken in whole steps, so that sums over cells are exact as the NPU's are, and no order of cells changes them.
+  void convolve_depthwise(const NpuOp& op) {
+    const Weight& filter = graph_.tensor(op.inputs[1]).filter.front().weight;
+    const Floats taps = filter.to_floats();
+    const int64_t count = filter.values.columns(), columns = shape(op.outputs[0])[2];
+    each_row(op, [&](int64_t index, std::span<float> row) {
+      const int64_t width = std::ssize(row);
+      const float* x = at(op.inputs[0]).data() + (index + index / columns * (count - 1)) * width;
+      for (int64_t c = 0; c < width; ++c) {
+        row[c] = 0;
+        for (int64_t tap = 0; tap < count; ++tap) row[c] += taps[c * count + tap] * x[tap * width + c];
+      }
+    });
+  }
+
+  // The second input is one matrix, [1, 1, k, n], or one for each of the first's. The heads that share it find it
+  // already transposed. It is taken in whole steps, so that sums over cells are exact as the NPU's are, and no order of
+  // cells changes them.
   void multiply(const NpuOp& op) {
-    const int64_t depth = shape(op.inputs[1])[2];
-    const int64_t width = shape(op.inputs[1])[3];
+    const int64_t count = shape(op.inputs[1])[1], depth = shape(op.inputs[1])[2], width = shape(op.inputs[1])[3];
     const float step = graph_.tensor(op.inputs[1]).encoding.scale;
     Transposed& b = transposed_[depth > width ? 1 : 0];
     if (b.of != op.inputs[1]) {
       b.of = op.inputs[1];
-      b.values.resize(depth * width);
-      const float* source = at(b.of).data();
-      for (int64_t n = 0; n < width; ++n) {
-        for (int64_t k = 0; k < depth; ++k) b.values[n * depth + k] = source[k * width + n] / step;
+      b.values.resize(count * depth * width);
+      for (int64_t n = 0; n < count * width; ++n) {
+        const float* source = at(b.of).data() + n / width * depth * width + n % width;
+        for (int64_t k = 0; k < depth; ++k) b.values[n * depth + k] = source[k * width] / step;
       }
       cpu::round_to_grid(b.values, 1, INT16_MIN, INT16_MAX);
     }
     const std::span<const float> a = at(op.inputs[0]);
-    cpu::multiply_transposed(threads_, a.data(), depth, static_cast<int64_t>(a.size()) / depth,
-                             {b.values.data(), DType::F32, width, depth, depth}, at(op.outputs[0]).data(), width);
+    const int64_t rows = std::ssize(a) / depth / count;
+    for (int64_t i = 0; i < count; ++i) {
+      cpu::multiply_transposed(threads_, &a[i * rows * depth], depth, rows,
+                               {&b.values[i * width * depth], DType::F32, width, depth, depth},
+                               &at(op.outputs[0])[i * rows * width], width);
+    }
     each_row(op, [step](int64_t /*index*/, std::span<float> row) {
       for (float& value : row) value *= step;
     });
@@ -296,9 +320,25 @@ class Run {
       case QnnOpType::ElementWiseSelect:
         return select(op);
       case QnnOpType::ElementWiseRsqrt:
-        return change_rows(op, [](std::span<float> row) {
-          for (float& value : row) value = 1 / std::sqrt(std::max(value, std::numeric_limits<float>::min()));
+        return change_values(op, [](float x) { return 1 / std::sqrt(std::max(x, FLT_MIN)); });
+      case QnnOpType::ElementWiseExp:
+        return change_values(op, [](float x) { return std::exp(x); });
+      case QnnOpType::Relu:
+        return change_values(op, [](float x) { return std::max(x, 0.F); });
+      case QnnOpType::ElementWiseNeuron:
+        return change_values(op, [](float x) { return std::log1p(std::exp(x)); });
+      case QnnOpType::ElementWiseSubtract:
+        return combine(op, std::minus());
+      case QnnOpType::ElementWiseDivide:
+        return combine(op, [](float a, float b) { return a / std::max(b, FLT_MIN); });
+      case QnnOpType::ElementWiseLess:
+        return combine(op, [](float a, float b) { return a < b ? 1.0F : 0.0F; });
+      case QnnOpType::TopK:
+        return each_row(op, [&, width = shape(op.inputs[0]).back()](int64_t index, std::span<float> row) {
+          std::ranges::partial_sort_copy(at(op.inputs[0]).subspan(index * width, width), row, std::greater());
         });
+      case QnnOpType::DepthWiseConv2d:
+        return convolve_depthwise(op);
       case QnnOpType::Sigmoid:
         return change_rows(op, cpu::sigmoid);
       case QnnOpType::Gelu:

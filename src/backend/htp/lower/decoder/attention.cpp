@@ -22,13 +22,23 @@ class AttentionLowering {
   TensorId run() {
     using namespace attention;
     const TensorId x = l_.input(node_, X);
-    const Encoding projected = l_.with_headroom(joined(range_of(node_, inner::kQ), range_of(node_, inner::kK)));
-    const TensorId q_and_k = l_.project(x, {{weight(Q), weight(QBias)}, {weight(K), weight(KBias)}}, projected);
-    const TensorId v = l_.project(x, {{weight(V), weight(VBias)}}, l_.encoding_of(node_, inner::kV));
+    const Encoding projected = l_.with_headroom(range_of_both(inner::kQ, inner::kK));
+    const TensorId q_and_k = borrows() ? l_.project(node_, x, {{Q, QBias}}, projected)
+                                       : l_.project(node_, x, {{Q, QBias}, {K, KBias}}, projected);
+    const bool norms_values = node_.flag("value_norm");
+    const TensorId v = borrows() ? x
+                                 : l_.project(node_, x, {{V, VBias}},
+                                              l_.encoding_of(node_, norms_values ? inner::kVProjected : inner::kV));
 
     const Tensors placed = heads_with_rope(normalize(q_and_k));
-    const std::vector<Tensors> keys = extend_keys(Tensors(placed.begin() + heads_.heads, placed.end()));
-    const std::vector<Tensors> values = extend_values(v);
+    const int source = l_.parts.mixers[layer_].source;
+    if (!borrows()) {
+      l_.cells[source].keys = extend_keys(Tensors(placed.begin() + heads_.heads, placed.end()));
+      l_.cells[source].values = extend_values(v, norms_values);
+    } else if (!l_.cells.contains(source)) {
+      l_.cells[source] = {borrow(role::kKeys, inner::kKRope, 3), borrow(role::kValues, inner::kV, 2)};
+    }
+    const auto& [keys, values] = l_.cells.at(source);
 
     const int64_t group = heads_.heads / heads_.kv_heads;
     Tensors contexts;
@@ -37,20 +47,27 @@ class AttentionLowering {
           attend_in_blocks({&placed[first], static_cast<size_t>(stack())}, keys[first / group], values[first / group]);
       contexts.insert(contexts.end(), stacked.begin(), stacked.end());
     }
-    return l_.project(npu_.concat(contexts, kChannelAxis), {{weight(Out), weight(OutBias)}},
-                      l_.encoding_of(node_, inner::kOutput));
+    TensorId context = npu_.concat(contexts, kChannelAxis);
+    if (weight(Gate) != nullptr) {
+      const TensorId gate = l_.project(node_, x, {{Gate}}, l_.encoding_of(node_, inner::kGate));
+      context = npu_.apply(QnnOpType::ElementWiseMultiply,
+                           {context, npu_.apply(QnnOpType::Sigmoid, {gate}, Encoding::unit())}, npu_.encoding(context));
+    }
+    return l_.project(node_, context, {{Out, OutBias}}, l_.encoding_of(node_, inner::kOutput));
   }
 
  private:
   [[nodiscard]] const Weight* weight(size_t input) const { return l_.graph.weight(node_, input); }
-  [[nodiscard]] int64_t all_heads() const { return heads_.heads + heads_.kv_heads; }
+  [[nodiscard]] bool borrows() const { return node_.inputs[attention::Source] != kAbsent; }
+  [[nodiscard]] int64_t all_heads() const { return heads_.heads + (borrows() ? 0 : heads_.kv_heads); }
+  [[nodiscard]] Range range_of_both(std::string_view queries, std::string_view keys) const {
+    return joined(range_of(node_, queries), range_of(node_, borrows() ? queries : keys));
+  }
   [[nodiscard]] int64_t stack() const {
     return l_.variant.heads == DecoderVariant::kStackedHeads ? heads_.heads / heads_.kv_heads : 1;
   }
   // Covers Q and K before and after RoPE.
-  [[nodiscard]] Encoding rope_encoding() const {
-    return l_.with_headroom(joined(range_of(node_, inner::kQRope), range_of(node_, inner::kKRope)));
-  }
+  [[nodiscard]] Encoding rope_encoding() const { return l_.with_headroom(range_of_both(inner::kQRope, inner::kKRope)); }
 
   template <class Alike>
   [[nodiscard]] int first_layer_that(Alike is_alike) const {
@@ -83,8 +100,8 @@ class AttentionLowering {
   }
 
   TensorId times_table(TensorId x, std::string_view role) {
-    const TensorId table =
-        l_.common_input(role, angles_layer(), npu_.shape(x), [] { return Encoding::symmetric(1, 16); });
+    const TensorId table = l_.common_input(
+        role, angles_layer(), npu_.shape(x), [] { return Encoding::symmetric(1, 16); }, borrows() ? "_of_queries" : "");
     return npu_.apply(QnnOpType::ElementWiseMultiply, {x, table}, rope_encoding());
   }
 
@@ -127,9 +144,19 @@ class AttentionLowering {
     return heads;
   }
 
+  [[nodiscard]] Encoding cache_encoding(std::string_view inner_name) const {
+    return Encoding::symmetric(range_of(*l_.parts.mixers[l_.parts.mixers[layer_].source].node, inner_name).magnitude(),
+                               8);
+  }
+
+  [[nodiscard]] Port cache_port(std::string_view age, std::string_view role) const {
+    const int source = l_.parts.mixers[layer_].source;
+    return {fmt::format("{}_{}_{}", age, role, source), std::string(role), source};
+  }
+
   // New cells as the cache holds them, [1, heads, ...] in 8 bits; `order` arranges [1, heads, tokens, size].
   TensorId narrow(Tensors heads, std::string_view inner_name, const Shape& order) {
-    const Encoding cached = Encoding::symmetric(range_of(node_, inner_name).magnitude(), 8);
+    const Encoding cached = cache_encoding(inner_name);
     const auto arrange = [&](TensorId x, int64_t count) {
       return npu_.transpose(npu_.reshape(npu_.convert(x, cached), {1, count, l_.tokens, heads_.head_size}), order);
     };
@@ -142,14 +169,12 @@ class AttentionLowering {
   // Gives out the new cells, and returns for each head and block the past cells followed by the new ones that it can
   // see.
   std::vector<Tensors> extend(TensorId fresh, std::string_view role, uint32_t cell_axis) {
-    const auto port = [&](std::string_view age) {
-      return Port{fmt::format("{}_{}_{}", age, role, layer_), std::string(role), layer_};
-    };
     Shape shape = npu_.shape(fresh);
     shape[cell_axis] = l_.past;
-    const Tensors heads = npu_.split(npu_.input(port("past"), shape, npu_.encoding(fresh)), heads_.kv_heads, kRowAxis);
+    const Tensors heads =
+        npu_.split(npu_.input(cache_port("past", role), shape, npu_.encoding(fresh)), heads_.kv_heads, kRowAxis);
     const Tensors fresh_heads = npu_.split(fresh, heads_.kv_heads, kRowAxis);
-    npu_.output(fresh, port("new"));
+    if (!borrows()) npu_.output(fresh, cache_port("new", role));
     std::vector<Tensors> extended(heads.size());
     for (size_t i = 0; i < heads.size(); ++i) {
       Tensors seen{heads[i]};
@@ -165,8 +190,22 @@ class AttentionLowering {
     return extend(narrow(std::move(keys), inner::kKRope, {0, 1, 3, 2}), role::kKeys, 3);
   }
 
-  std::vector<Tensors> extend_values(TensorId v) {
-    return extend(narrow(npu_.split(v, heads_.kv_heads, kChannelAxis), inner::kV, {0, 1, 2, 3}), role::kValues, 2);
+  std::vector<Tensors> extend_values(TensorId v, bool norms_them) {
+    Tensors heads = npu_.split(v, heads_.kv_heads, kChannelAxis);
+    for (TensorId& head : norms_them ? std::span(heads) : std::span<TensorId>()) {
+      head = norm_with_gains(l_, head, std::vector<float>(heads_.head_size, 1), node_.number("epsilon"),
+                             l_.encoding_of(node_, inner::kV));
+    }
+    return extend(narrow(std::move(heads), inner::kV, {0, 1, 2, 3}), role::kValues, 2);
+  }
+
+  // The cells of a layer in an earlier shard.
+  std::vector<Tensors> borrow(std::string_view role, std::string_view inner_name, uint32_t cell_axis) {
+    Port port = cache_port("new", role);
+    port.role = role::kNewCells;
+    Shape shape{1, heads_.kv_heads, heads_.head_size, heads_.head_size};
+    shape[cell_axis] = l_.tokens;
+    return extend(npu_.input(port, shape, cache_encoding(inner_name)), role, cell_axis);
   }
 
   // Scores are not yet scaled, so neither are the ranges here.

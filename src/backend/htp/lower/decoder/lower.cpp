@@ -17,16 +17,6 @@ constexpr int64_t kLogitsPerPort = 8192;
 // The least values that the activations give.
 constexpr float kLeastSilu = -0.28F, kLeastGelu = -0.18F;
 
-TensorId activate(NpuBuilder& npu, Activation activation, TensorId gate) {
-  const float greatest = npu.encoding(gate).range().high;
-  // GELU's tanh variant lies within 0.0005 of the exact one.
-  if (activation == Activation::TanhGelu) {
-    return npu.apply(QnnOpType::Gelu, {gate}, Encoding::covering({kLeastGelu, greatest}));
-  }
-  const TensorId opening = npu.apply(QnnOpType::Sigmoid, {gate}, Encoding::unit());
-  return npu.apply(QnnOpType::ElementWiseMultiply, {gate, opening}, Encoding::covering({kLeastSilu, greatest}));
-}
-
 const Node* sum_reading(const Graph& graph, const Node& branch) {
   const auto found = std::ranges::find_if(graph.nodes(), [&](const Node& node) {
     return node.op == Op::Add && std::ranges::count(node.inputs, branch.output) != 0;
@@ -38,7 +28,7 @@ const Node* sum_reading(const Graph& graph, const Node& branch) {
 Range branch_range(const Graph& graph, const Node& branch) {
   const Range own = range_of(branch, inner::kOutput);
   const Node* sum = sum_reading(graph, branch);
-  return sum != nullptr ? joined(own, range_of(*sum, inner::kOutput)) : own;
+  return sum != nullptr ? joined(own, range_of(*sum, inner::kOutput).times(1 / scale_of_sum(sum->attributes))) : own;
 }
 
 TensorId lower_norm(Lowering& l, const Node& node) {
@@ -51,8 +41,10 @@ TensorId lower_gated_mlp(Lowering& l, const Node& node) {
   const int64_t width = l.graph.width(node.inputs[mlp::Down]) / l.variant.slices;
   const auto slice = [&](int64_t first) {
     const auto project = [&](size_t weight, std::string_view inner_name) {
-      return l.npu.conv(l.input(node, mlp::X), {{*l.graph.weight(node, weight), first, width}}, {},
-                        l.encoding_of(node, inner_name));
+      const TensorId x = l.input(node, mlp::X);
+      return l.with_adapter(
+          node, x, {{weight}},
+          l.npu.conv(x, {{*l.graph.weight(node, weight), first, width}}, {}, l.encoding_of(node, inner_name)));
     };
     const TensorId gate = project(mlp::Gate, inner::kGate);
     const TensorId up = project(mlp::Up, inner::kUp);
@@ -64,10 +56,35 @@ TensorId lower_gated_mlp(Lowering& l, const Node& node) {
   return sum;
 }
 
+TensorId lower_per_layer_input(Lowering& l, const Node& node, int layer) {
+  using namespace per_layer;
+  const TensorId embedded = l.common_input(role::kEmbedded, -1, l.rows_of(l.parts.width),
+                                           [&] { return l.encoding_of(*l.parts.embedding, inner::kOutput); });
+  const TensorId projected =
+      l.project(node, embedded, {{per_layer::Projection}}, l.encoding_of(node, inner::kProjected));
+  const std::vector<float> gains = l.graph.weight(node, Gain)->to_floats();
+  const TensorId normed =
+      norm_with_gains(l, projected, gains, node.number("epsilon"), l.encoding_of(node, inner::kNormed));
+  // Any token may come.
+  const float largest = largest_of(*l.graph.weight(l.graph.producer(node.inputs[Rows]), 1));
+  const TensorId rows =
+      l.common_input(role::kLayerRows, layer, l.npu.shape(normed), [&] { return Encoding::symmetric(largest, 16); });
+  const TensorId up = l.npu.apply(QnnOpType::ElementWiseAdd, {normed, rows},
+                                  Encoding::symmetric(largest + l.npu.encoding(normed).range().magnitude(), 16));
+  const TensorId gate = l.project(node, l.input(node, X), {{Gate}}, l.encoding_of(node, inner::kGate));
+  return project_product(l, node, activate(l.npu, Activation::TanhGelu, gate), up, {gate});
+}
+
 TensorId lower_sum(Lowering& l, const Node& node) {
   const std::vector terms{l.input(node, 0), l.input(node, 1)};
   const Encoding result = l.encoding_of(node, inner::kOutput);
   const auto index = static_cast<int>(addition_of(node.attributes));
+  if (const float scale = scale_of_sum(node.attributes); scale != 1) {
+    const TensorId sum =
+        l.npu.apply(QnnOpType::ElementWiseAdd, terms, Encoding::covering(result.range().times(1 / scale)));
+    return l.npu.apply(QnnOpType::ElementWiseMultiply, {sum, l.npu.scalar(scale, Encoding::covering({0, scale}))},
+                       result);
+  }
   if (index < 0) return l.npu.apply(QnnOpType::ElementWiseAdd, terms, result);
   // Calibration sees only the whole sum.
   const float reach = l.npu.encoding(terms[0]).range().magnitude() + l.npu.encoding(terms[1]).range().magnitude();
@@ -88,6 +105,12 @@ TensorId lower_node(Lowering& l, const Node& node, int layer) {
       return lower_gated_mlp(l, node);
     case Op::ShortConv:
       return lower_short_conv(l, node, layer);
+    case Op::DeltaNet:
+      return lower_delta_net(l, node, layer);
+    case Op::Experts:
+      return lower_experts(l, node);
+    case Op::PerLayerInput:
+      return lower_per_layer_input(l, node, layer);
     case Op::Add:
       return lower_sum(l, node);
     default:
@@ -140,13 +163,30 @@ void lower_head(Lowering& l, const Layers& parts) {
 
 }  // namespace
 
+TensorId activate(NpuBuilder& npu, Activation activation, TensorId gate) {
+  const float greatest = npu.encoding(gate).range().high;
+  // GELU's tanh variant lies within 0.0005 of the exact one.
+  if (activation == Activation::TanhGelu) {
+    return npu.apply(QnnOpType::Gelu, {gate}, Encoding::covering({kLeastGelu, greatest}));
+  }
+  const TensorId opening = npu.apply(QnnOpType::Sigmoid, {gate}, Encoding::unit());
+  return npu.apply(QnnOpType::ElementWiseMultiply, {gate, opening}, Encoding::covering({kLeastSilu, greatest}));
+}
+
+Encoding branch_encoding(const Lowering& lowering, const Node& block) {
+  return lowering.with_headroom(branch_range(lowering.graph, block));
+}
+
 TensorId project_product(Lowering& lowering, const Node& node, TensorId a, TensorId b,
                          std::vector<TensorId> projections, int64_t first_channel) {
   const Range products = range_of(node, inner::kProduct).mirrored().times(kProductHeadroom);
   const TensorId product = lowering.npu.apply(QnnOpType::ElementWiseMultiply, {a, b}, Encoding::covering(products));
-  const Weight& writer = *lowering.graph.weight(node, block_of(node).writer.weight);
-  const TensorId output = lowering.npu.conv(product, {{writer, 0, writer.values.rows(), 1, first_channel}}, {},
-                                            lowering.with_headroom(branch_range(lowering.graph, node)));
+  const Projection& writer = block_of(node).writer;
+  const Weight& weight = *lowering.graph.weight(node, writer.weight);
+  const TensorId output =
+      lowering.with_adapter(node, product, {writer},
+                            lowering.npu.conv(product, {{weight, 0, weight.values.rows(), 1, first_channel}}, {},
+                                              branch_encoding(lowering, node)));
   probe_gated_block(lowering, node, {std::move(projections), product, output, first_channel});
   return output;
 }
@@ -163,20 +203,21 @@ bool suits(const DecoderVariant& variant, const Graph& graph, const Soc& soc, in
   const bool has_whole_blocks =
       variant.blocks == 1 || (soc.arch != 69 && tokens % (kBlockStep * variant.blocks) == 0 && mutual_rows(graph) == 0);
   return tokens % variant.token_rows == 0 && variant.token_rows % variant.blocks == 0 && has_whole_blocks &&
-         std::ranges::all_of(graph.nodes(), can_be_sliced);
+         std::ranges::all_of(graph.nodes(), can_be_sliced) && (variant.slices == 1 || Adapters(graph).names.empty());
 }
 
 NpuGraph lower(const Graph& graph, const Soc& soc, const CompiledGraph& wanted) {
   const Layers parts(graph);
   Lowering lowering{graph, parts, soc, DecoderVariant::from(wanted.variant), wanted.tokens, past_cells(wanted)};
-  if (!suits(lowering.variant, graph, soc, wanted.tokens) || wanted.shards > parts.count()) {
+  if (!suits(lowering.variant, graph, soc, wanted.tokens) || wanted.shards > parts.count() ||
+      (!is_head(wanted) && !has_layers(wanted, parts))) {
     throw Error(fmt::format("the graph {} does not suit the model", wanted.name), "compile the model again");
   }
   if (is_head(wanted)) {
     lower_head(lowering, parts);
   } else {
-    lower_layers(lowering, parts, first_layer(wanted.shard, wanted.shards, parts.count()),
-                 first_layer(wanted.shard + 1, wanted.shards, parts.count()));
+    const auto [first, end] = layers_of(wanted, parts);
+    lower_layers(lowering, parts, first, end);
   }
   NpuGraph lowered = std::move(lowering.npu).finish(wanted);
   lowered.schedule = lowering.variant.schedule;

@@ -1,8 +1,11 @@
 #pragma once
 
+#include <algorithm>
+#include <utility>
+
 #include "backend/htp/lower/decoder/variant.h"
 #include "backend/htp/npu_graph.h"
-#include "graph/graph.h"
+#include "graph/layers.h"
 #include "soc/soc.h"
 
 namespace hexcast::htp {
@@ -19,6 +22,18 @@ inline bool is_head(const CompiledGraph& graph) { return graph.context == 0; }
 
 // The first of a shard's layers; shards differ in size by at most one.
 inline int first_layer(int shard, int shards, int layers) { return (shard * layers + shards - 1) / shards; }
+
+// The first of a graph's layers, and their end. Only short calls give output where the last layers keep nothing, so
+// that the others can leave those out.
+inline std::pair<int, int> layers_of(const CompiledGraph& graph, const Layers& parts) {
+  const int end = first_layer(graph.shard + 1, graph.shards, parts.count());
+  return {first_layer(graph.shard, graph.shards, parts.count()),
+          is_short(graph) ? end : std::min(end, parts.keeping_count())};
+}
+inline bool has_layers(const CompiledGraph& graph, const Layers& parts) {
+  const auto [first, end] = layers_of(graph, parts);
+  return first < end;
+}
 
 // Whether the variant's sizes divide the model's and the call's, and the chip computes it rightly.
 bool suits(const DecoderVariant& variant, const Graph& graph, const Soc& soc, int32_t tokens);

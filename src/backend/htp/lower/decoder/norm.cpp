@@ -69,7 +69,9 @@ TensorId lower_rms_norm(Lowering& lowering, const Node& node) {
 
   // A variant that would lose accuracy on this node's values gives way to QNN's own op.
   const int variant = lowering.variant.norm;
-  const bool by_length = variant == DecoderVariant::kLengthNorm && epsilon < kNegligibleEpsilon * mean_square.low;
+  // Only a convolution can make up for a factor that is owed, and an adapter is none.
+  const bool by_length = variant == DecoderVariant::kLengthNorm && lowering.adapters.names.empty() &&
+                         epsilon < kNegligibleEpsilon * mean_square.low;
   if (const Weight* weight = lowering.graph.weight(node, 1)) {
     // Gains are left only where the stream is not rotated, and there its outliers would drown the other squares.
     std::vector<float> gains = weight->to_floats();

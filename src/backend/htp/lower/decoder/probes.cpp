@@ -100,7 +100,7 @@ void probe_gated_block(Lowering& lowering, const Node& node, const GatedTensors&
   // A clipped factor can hide from the product. The rows with the largest weights can reach furthest.
   if (tensors.first_channel == 0) {
     ProbeFilter factors;
-    const int64_t readers = std::ssize(block.readers);
+    const int64_t readers = std::ssize(tensors.projections);
     for (int64_t i = 0; i < readers; ++i) {
       const Weight& weight = *lowering.graph.weight(node, block.readers[i].weight);
       factors.copy_rows(weight, largest_first(weight.scales.as<float>()), (kTileChannels + i) / readers,
@@ -120,6 +120,13 @@ void probe_gated_block(Lowering& lowering, const Node& node, const GatedTensors&
   products.copy_rows(*lowering.graph.weight(node, block.writer.weight), loudest_channels(node, inner::kOutput),
                      kDownProbes, bound(tensors.output), tensors.first_channel, std::ssize(channels));
   lowering.probes.push_back(products.apply(npu, tensors.product));
+}
+
+TensorId probe_product(Lowering& lowering, const Node& node, TensorId product) {
+  ProbeFilter sums;
+  sums.add_sums(loudest_channels(node, inner::kProduct), kTileChannels,
+                kProductLimit * lowering.npu.encoding(product).range().magnitude());
+  return sums.apply(lowering.npu, product);
 }
 
 void probe_post_norm(Lowering& lowering, const Node& node, TensorId result) {

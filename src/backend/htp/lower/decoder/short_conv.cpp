@@ -72,7 +72,7 @@ TensorId convolve_tokens(Lowering& l, const Node& node, TensorId gated, int laye
 
 TensorId lower_short_conv(Lowering& lowering, const Node& node, int layer) {
   const auto project = [&](size_t weight, std::string_view inner_name) {
-    return lowering.project(lowering.input(node, short_conv::X), {{lowering.graph.weight(node, weight), nullptr}},
+    return lowering.project(node, lowering.input(node, short_conv::X), {{weight}},
                             lowering.encoding_of(node, inner_name));
   };
   const TensorId b = project(short_conv::B, inner::kB);
