@@ -51,15 +51,25 @@ def test_a_restart_at_each_call_in_turn_changes_nothing(hexcast, ask, chip, chip
         list(pool.map(disturb, range(last + 1)))
 
 
+def heap_growth(sizes):
+    """The heap swings with the graph that was interrupted, so the peaks of the first and last fifths are compared."""
+    first, *_, last = np.array_split(sizes, 5)
+    return last.max() - first.max()
+
+
 def test_a_hundred_restarts_leak_nothing(hexcast, ask, chip):
     command = (*ask[:4], "Hello", *ask[5:], "-n", 36, "--no-guess", "--device", "htp")
-    assert tokens_of(chip(hexcast, *command)) == tokens_of(chip(hexcast, *command, FAULT_RESTART_EVERY=2))
+    seldom = tokens_of(chip(hexcast, *command, FAULT_RESTART_EVERY=5))
+    # An answer takes some memory for each token, so only two of one length compare.
+    few = np.array(chip.seen("held"), dtype=np.int64)[:, 2]
+    assert tokens_of(chip(hexcast, *command)) == seldom == tokens_of(chip(hexcast, *command, FAULT_RESTART_EVERY=2))
     assert len(chip.seen("restart")) >= 100
     assert_all_is_freed(chip)
     descriptors, threads, heap = np.array(chip.seen("held"), dtype=np.int64)[10:].T
     assert len(set(descriptors)) == 1 and threads.max() <= threads[:10].max() + 1
-    # It swings with the graph that was interrupted.
-    assert heap[-20:].max() - heap[:20].max() < 100 * len(heap)
+    growth, of_tokens = (heap_growth(each) for each in (heap, few[len(few) // 10 :]))
+    assert 0
+    assert growth - of_tokens < 100 * (len(heap) - len(few))
 
 
 def test_two_models_on_the_npu_recover_together(hexcast, ask, chip, sharded_bundle):
