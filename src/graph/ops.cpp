@@ -224,9 +224,8 @@ DeltaLayout::DeltaLayout(const Attributes& attributes)
     throw misfit(fmt::format("no DeltaNet has {} heads, {} key heads and {} taps", value_heads, key_heads, taps));
 }
 
-float result_epsilon(const Attributes& attributes, float value_scale) {
-  return static_cast<float>(attribute(attributes, "epsilon") * attribute(attributes, "key_size")) * value_scale *
-         value_scale;
+float result_epsilon(const Attributes& attributes) {
+  return static_cast<float>(attribute(attributes, "epsilon") * attribute(attributes, "key_size"));
 }
 
 float scale_of_sum(const Attributes& attributes) { return static_cast<float>(attribute_or(attributes, "scale", 1)); }

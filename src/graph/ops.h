@@ -118,10 +118,11 @@ inline constexpr int64_t kFewestTaps = 2, kMostTaps = 8;
 }  // namespace short_conv
 
 namespace delta_net {
-// Gated DeltaNet (Yang et al. 2024). Q x, K x and V x each pass a causal depthwise convolution and SiLU. Each head's q
-// and k are scaled to length 1, and its v by its ValueScale. Its matrix S then decays by
-// exp(-DecayRate * softplus(Decay x + DecayBias)), and gains k u', where u = sigmoid(Beta x) * (v - S'k). The result
-// S'q is normed with Gain, multiplied by silu(Z x), and projected by Out. The taps lie as short_conv's do.
+// Gated DeltaNet (Yang et al. 2024). Q x, K x and V x each pass a causal depthwise convolution and SiLU, and each
+// head's q and k are scaled to length 1. Its matrix S then decays by exp(-DecayRate * softplus(Decay x + DecayBias)),
+// and gains k u', where u = sigmoid(Beta x) * (v - S'k). The result S'q is normed with Gain, multiplied by silu(Z x),
+// and projected by Out. The taps lie as short_conv's do. ValueScale multiplies v and divides the result, to even out
+// S's columns.
 // clang-format off
 enum Input : uint8_t {
   X, Q, K, V, Z, Decay, Beta, Out, QTaps, KTaps, VTaps, DecayBias, DecayRate, ValueScale, Gain, InputCount
@@ -163,7 +164,7 @@ inline constexpr std::string_view kB = "b", kC = "c", kGated = "gated", kConvolv
 // SelfAttention with value_norm: V x before it.
 inline constexpr std::string_view kVProjected = "v_projected";
 // DeltaNet: kQ, kK and kV after their convolutions; v as the recurrence takes it; softplus's argument; sigmoid's; u;
-// and each head's decay. Z x is kGate, k is kKNormed, and the normed result is kUp.
+// and each head's decay. Z x is kGate, k is kKNormed, and the result is kContext, and normed kUp.
 inline constexpr std::string_view kQConvolved = "q_convolved", kKConvolved = "k_convolved", kVConvolved = "v_convolved";
 inline constexpr std::string_view kVScaled = "v_scaled", kDecayInput = "decay_input", kBetaInput = "beta_input";
 inline constexpr std::string_view kUpdates = "updates", kDecays = "decays";
@@ -219,8 +220,8 @@ struct DeltaLayout {
 
   int64_t key_heads, value_heads, key_size, value_size, taps;
 };
-// The epsilon that norms a head's S'q as the model norms that of its own q and v.
-float result_epsilon(const Attributes& attributes, float value_scale);
+// The epsilon that norms a head's S'q as the model does, whose q is shorter by the root of its size.
+float result_epsilon(const Attributes& attributes);
 
 // Of an Add node, and 1 for most.
 float scale_of_sum(const Attributes& attributes);

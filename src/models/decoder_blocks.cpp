@@ -117,7 +117,7 @@ ValueId DecoderBlocks::gated_delta(std::string name, int64_t layer, ValueId x) {
       weights_.take(weight_name(saved(names_.delta_norm)), {own.value_size}).to_floats();
   for (int64_t head = 0; head < heads; ++head) gains.insert(gains.end(), of_a_head.begin(), of_a_head.end());
   in.insert(in.end(), {constant(saved(names_.delta_bias), {heads}, 1), list(name + ".rates", std::move(rates)),
-                       list(name + ".value_scales", std::vector<float>(heads, 1)),
+                       list(name + ".value_scales", std::vector<float>(values, 1)),
                        list(weight_name(saved(names_.delta_norm)), std::move(gains))});
   return graph_.add_node(Op::DeltaNet, std::move(name), std::move(in), attributes);
 }

@@ -120,9 +120,9 @@ Streams npu_streams(const Graph& graph, AttentionSinks attention_sinks, std::spa
                                    std::make_unique<StreamTap>(std::move(executor), streams, rows, progress), nullptr);
   Session session(graph, std::move(decoder), widest.context, std::move(attention_sinks));
   session.feed({text.first(1), 0});
-  // One call at a time, with the odd rows first as in a prompt.
+  // One call at a time, with the odd rows first as in a prompt; but a short call that is not full may be replayed.
   for (text = text.subspan(1); !text.empty(); text = text.subspan(rows)) {
-    rows = (text.size() - 1) % widest.tokens + 1;
+    rows = htp::is_short(widest) ? std::min<size_t>(text.size(), widest.tokens) : (text.size() - 1) % widest.tokens + 1;
     session.feed({text.first(rows), 0});
   }
   return streams;

@@ -197,7 +197,7 @@ Floats gated_delta(Inputs in, const Attributes& attributes) {
   };
   const Floats q = of_unit_length(convolved(0)), k = of_unit_length(convolved(1)), v = convolved(2);
   const Floats decays = project(x, *in[Decay], in[DecayBias]), betas = project(x, *in[Beta]), z = project(x, *in[Z]);
-  const Floats rates = in[DecayRate]->to_floats(), scales = in[ValueScale]->to_floats(), gains = in[Gain]->to_floats();
+  const Floats rates = in[DecayRate]->to_floats(), gains = in[Gain]->to_floats();
 
   Floats matrices(heads * size * keys), product;
   for (size_t place = 0; place < betas.size(); ++place) {
@@ -207,12 +207,11 @@ Floats gated_delta(Inputs in, const Attributes& attributes) {
     Floats result(size);
     for (size_t c = 0; c < size; ++c) {
       float* column = &matrices[(head * size + c) * keys];
-      const double update =
-          logistic(betas[place]) * (scales[head] * v[place * size + c] - decay * dot(column, key, keys));
+      const double update = logistic(betas[place]) * (v[place * size + c] - decay * dot(column, key, keys));
       for (size_t i = 0; i < keys; ++i) column[i] = static_cast<float>(decay * column[i] + key[i] * update);
       result[c] = static_cast<float>(dot(column, &q[place / group * keys], keys));
     }
-    result = normalize(std::move(result), size, nullptr, result_epsilon(attributes, scales[head]));
+    result = normalize(std::move(result), size, nullptr, result_epsilon(attributes));
     for (size_t c = 0; c < size; ++c)
       product.push_back(result[c] * gains[head * size + c] * activate(Activation::Silu, z[place * size + c]));
   }

@@ -87,8 +87,8 @@ Shape gated_delta(Shapes in, const Attributes& attributes) {
   }
   expect(in[Z], {values, width}, "the gate weight");
   for (const Input each : {Decay, Beta}) expect(in[each], {layout.value_heads, width}, "a weight with a row per head");
-  for (const Input each : {DecayBias, DecayRate, ValueScale}) expect(in[each], {layout.value_heads}, "a list by head");
-  expect(in[Gain], {values}, "the gain");
+  for (const Input each : {DecayBias, DecayRate}) expect(in[each], {layout.value_heads}, "a list by head");
+  for (const Input each : {ValueScale, Gain}) expect(in[each], {values}, "a list by channel");
   expect(in[Out], {width, values}, "the output weight");
   return *in[X];
 }

@@ -99,12 +99,10 @@ void smooth_keys_and_values(PreparedModel& model, const Graph& graph, const Node
   for (const Node* reader : readers) model.scale_rows(reader->inputs[QBias], queries);
 }
 
-// Each head's result is normed, so all of them may have values of one size.
-void smooth_delta_heads(PreparedModel& model, const Node& node) {
-  const DeltaLayout layout(node.attributes);
-  const auto head_of = [&](int64_t column) { return column / layout.value_size; };
+void smooth_delta_values(PreparedModel& model, const Node& node) {
+  const int64_t channels = DeltaLayout(node.attributes).widths().back();
   model.scale_rows(node.inputs[delta_net::ValueScale],
-                   evening_factors(magnitudes(node, inner::kVScaled, layout.value_heads, head_of), 1));
+                   evening_factors(magnitudes(node, inner::kVScaled, channels, std::identity()), kRowsStrength));
 }
 
 void smooth_inner(PreparedModel& model, const Node& node, const Rescaling& rescaling) {
@@ -139,7 +137,7 @@ void smooth(PreparedModel& model, const Graph& calibrated) {
     if (block == nullptr) continue;
     if (!model.keeps_grid()) smooth_input(model, calibrated, node, block->readers);
     if (state_of(calibrated, node).kind == BlockState::KeysAndValues) smooth_keys_and_values(model, calibrated, node);
-    if (node.op == Op::DeltaNet) smooth_delta_heads(model, node);
+    if (node.op == Op::DeltaNet) smooth_delta_values(model, node);
     for (const Rescaling& rescaling : block->rescalings) smooth_inner(model, node, rescaling);
   }
 }

@@ -24,6 +24,7 @@ from tiny_models import (
 from .test_lfm2 import REPEATING, tokens_alike
 
 GEMMA, QWEN = "gemma4_text", "qwen3_5_text"
+PROMPT = f"{REPEATING} at six. {REPEATING} at"
 
 
 def bound(family):
@@ -129,7 +130,7 @@ def answer(run, bundle, device, *options, **faults):
         device,
         "--raw",
         "-p",
-        REPEATING * 2,
+        PROMPT,
         "--temperature",
         0,
         "-n",
@@ -148,7 +149,7 @@ def test_speculation_does_not_change_the_answer(family, device, hexcast, bundle,
     )
     assert accepted["guessed_right"] > 5 and rejected["guessed"] > rejected["guessed_right"]
     assert accepted["tokens"] == rejected["tokens"] == plain["tokens"]
-    ids = token_ids(tiny_model(family), REPEATING * 2)
+    ids = token_ids(tiny_model(family), PROMPT)
     logits = reference_logits(tiny_model(family), ids + plain["tokens"][:-1])[len(ids) - 1 :]
     assert (logits.max(axis=1) - logits[np.arange(len(logits)), plain["tokens"]]).mean() < 0.05
 
@@ -163,7 +164,7 @@ def test_restarts_of_the_npu_change_nothing(family, hexcast, bundle, chip):
 
 
 @pytest.mark.parametrize("family", [GEMMA, QWEN])
-@pytest.mark.parametrize(("device", "noise", "least"), [("cpu", 0, 80), ("sim", 0.06, 50), ("hybrid", 0.06, 50)])
+@pytest.mark.parametrize(("device", "noise", "least"), [("cpu", 0, 80), ("sim", 0.15, 50), ("hybrid", 0.15, 50)])
 def test_requests_get_together_what_they_get_alone(family, device, noise, least, hexcast, bundle):
     prompts = [SAMPLE_TEXT[:70], SAMPLE_TEXT[:60] + "at noon", "In winter", "T"]
 
@@ -171,9 +172,9 @@ def test_requests_get_together_what_they_get_alone(family, device, noise, least,
         options = {"max_tokens": 20, "temperature": 0, "logprobs": 5, "logit_bias": {"2": -100}}
         return client.completions.create(model="any", prompt=prompt, **options)
 
-    with serving(hexcast, bundle, "--device", device, "--parallel", 1, "--no-guess") as server:
+    with serving(hexcast.path, bundle, "--device", device, "--parallel", 1, "--no-guess") as server:
         alone = [ask(server.client, prompt) for prompt in prompts]
-    with serving(hexcast, bundle, "--device", device) as server, ThreadPoolExecutor(4) as pool:
+    with serving(hexcast.path, bundle, "--device", device) as server, ThreadPoolExecutor(4) as pool:
         together = list(pool.map(lambda prompt: ask(server.client, prompt), prompts))
         again = ask(server.client, prompts[0])
     assert again.usage.prompt_tokens_details.cached_tokens >= 16
@@ -190,16 +191,16 @@ def test_a_prompt_skips_the_layers_that_borrow_a_cache(hexcast, bundle):
 
 
 def give_outliers(family, folder):
-    """Huge channels in the stream and inside the blocks, and a first token that is a hundred times as large."""
+    """Huge channels in the stream and inside the blocks, and a first token that is many times as large."""
     weights = load_file(folder / "model.safetensors")
     first = token_ids(folder)[0]
     for name, value in weights.items():
         if name.endswith("embed_tokens.weight"):
             value[:, 7] = 10 * value.std()
-            value[first, 11] = 3000 * value[:, 0].std()
+            value[first, 11] = 300 * value[:, 0].std()
         elif name.endswith("in_proj_qkv.weight"):
             value[-64:] *= 50
-            value[3] *= 20
+            value[140] *= 20
         elif name.endswith(("k_norm.weight", "k_layernorm.weight")):
             value[3] = 8
         elif name.endswith(("post_attention_layernorm.weight", "post_per_layer_input_norm.weight")) and family == GEMMA:

@@ -85,15 +85,16 @@ void DeltaNets::prepare_heads(Pass& pass, const Work& work) {
   const float* rates = pass.vector(work.node, delta_net::DecayRate);
   for_each_row(pass.threads, pass.row_count(), [&](int64_t row) {
     for (size_t part = 0; part < 3; ++part) {
-      const int64_t width = layout.widths()[part], head_size = part < 2 ? layout.key_size : layout.value_size;
-      const std::span values(work.convolved[part] + row * width, static_cast<size_t>(width));
-      activate(Activation::Silu, values);
-      for (int64_t head = 0; head * head_size < width; ++head) {
-        const std::span own = values.subspan(head * head_size, head_size);
-        if (part < 2)
-          pass.kernels.rms_norm(own.data(), nullptr, delta_net::kLengthEpsilon / size, head_size, own.data());
-        for (const float factor = part < 2 ? 1 / std::sqrt(size) : scales[head]; float& value : own) value *= factor;
+      const int64_t width = layout.widths()[part];
+      float* values = work.convolved[part] + row * width;
+      if (part == 2) {
+        pass.kernels.gate(values, scales, width);
+        continue;
       }
+      activate(Activation::Silu, {values, static_cast<size_t>(width)});
+      for (float* head = values; head < values + width; head += layout.key_size)
+        pass.kernels.rms_norm(head, nullptr, delta_net::kLengthEpsilon / size, layout.key_size, head);
+      for (const float factor = 1 / std::sqrt(size); float& value : std::span(values, width)) value *= factor;
     }
     float* decays = work.decays + row * layout.value_heads;
     for (int64_t head = 0; head < layout.value_heads; ++head)
@@ -164,7 +165,7 @@ void DeltaNets::run(Pass& pass, const Node& node, const float* x, float* y) {
   const RecurrentLayer& layer = states_->layers().at(next_layer_++);
   const DeltaLayout& layout = layer.layout;
   const int64_t heads = layout.value_heads;
-  const auto [queries, keys, values] = layout.widths();
+  const int64_t queries = layout.widths()[0], keys = layout.widths()[1], values = layout.widths()[2];
   float* free = pass.inner.reserve(2 * pass.row_count() * (layout.channels() + values + heads));
   const auto take = [&](int64_t width) { return std::exchange(free, free + pass.row_count() * width); };
   const Work work{node,
@@ -197,21 +198,23 @@ void DeltaNets::run(Pass& pass, const Node& node, const float* x, float* y) {
 
   float* scratch = matrices_.reserve(pass.threads.threads() * layout.matrix_size());
   pass.threads.for_each(std::ssize(runs_) * heads, [&](int64_t task, int worker) {
-    const Run& own = runs_[task / heads];
-    const int64_t head = task % heads, first = head * layout.value_size;
-    apply_delta_rule(pass, work, own, head, scratch + worker * layout.matrix_size());
-    const float epsilon = result_epsilon(node.attributes, pass.vector(node, ValueScale)[head]);
-    for (int64_t row = own.first; row < own.end; ++row) {
-      float* result = work.results + row * values + first;
-      pass.kernels.rms_norm(result, pass.vector(node, Gain) + first, epsilon, layout.value_size, result);
-    }
+    apply_delta_rule(pass, work, runs_[task / heads], task % heads, scratch + worker * layout.matrix_size());
   });
   keep(work);
-  pass.show(node, inner::kUp, work.results, values);
-  const auto open_gate = [&](int64_t row) {
-    pass.kernels.gate(work.gates + row * values, work.results + row * values, values);
+  for_each_row(pass.threads, pass.row_count(), [&](int64_t row) {
+    float* result = work.results + row * values;
+    std::transform(result, result + values, pass.vector(node, ValueScale), result, std::divides());
+  });
+  pass.show(node, inner::kContext, work.results, values);
+  const auto open_gate = [&, epsilon = result_epsilon(node.attributes)](int64_t row) {
+    float* result = work.results + row * values;
+    for (int64_t first = 0; first < values; first += layout.value_size)
+      pass.kernels.rms_norm(result + first, pass.vector(node, Gain) + first, epsilon, layout.value_size,
+                            result + first);
+    pass.kernels.gate(work.gates + row * values, result, values);
   };
   pass.project(node, work.gates, {{Out, y}}, std::cref(open_gate));
+  pass.show(node, inner::kUp, work.results, values);
   pass.show(node, inner::kProduct, work.gates, values);
 }
 

@@ -8,6 +8,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numbers>
 
 #include "backend/htp/lower/decoder/lowering.h"
 
@@ -66,9 +67,9 @@ class DeltaLowering {
         values_(Encoding::symmetric(kProductHeadroom * range_of(node, inner::kVScaled).magnitude(), 16)) {}
 
   TensorId run() {
-    const Tensors q = chunks_of(convolve(0, inner::kQ, inner::kQConvolved));
-    const Tensors k = chunks_of(convolve(1, inner::kK, inner::kKConvolved));
-    const Tensors v = chunks_of(scale_values(convolve(2, inner::kV, inner::kVConvolved)));
+    const Tensors q = chunks_of(queries_or_keys(0, inner::kQ, inner::kQConvolved));
+    const Tensors k = chunks_of(queries_or_keys(1, inner::kK, inner::kKConvolved));
+    const Tensors v = chunks_of(scaled_values());
     const TensorId beta = project(delta_net::Beta, l_.encoding_of(node_, inner::kBetaInput));
     const Tensors betas = chunks_of(without_padding(npu_.apply(QnnOpType::Sigmoid, {beta}, Encoding::unit())));
     const Tensors decays = chunks_of(without_padding(log_decays()));
@@ -100,7 +101,7 @@ class DeltaLowering {
   TensorId plus(TensorId a, TensorId b) { return npu_.apply(QnnOpType::ElementWiseAdd, {a, b}, npu_.encoding(a)); }
 
   // Each row of tokens gets the end of the row above in front of it.
-  TensorId convolve(size_t part, std::string_view projected_name, std::string_view convolved_name) {
+  TensorId project_with_past(size_t part, std::string_view projected_name) {
     const int64_t width = layout_.widths()[part], depth = layout_.taps - 1;
     const TensorId x = projections_.emplace_back(project(
         delta_net::Q + part, Encoding::symmetric(kProductHeadroom * range_of(node_, projected_name).magnitude(), 16)));
@@ -110,16 +111,25 @@ class DeltaLowering {
       const TensorId above = npu_.split_off_last(x, 1).first;
       before = npu_.concat({before, npu_.shape(x)[2] > depth ? npu_.split_off_last(above, 2, depth).second : above}, 1);
     }
-    const TensorId sums =
-        npu_.depthwise(npu_.concat({before, x}, 2), taps_by_channel(floats(delta_net::QTaps + part), width),
-                       l_.encoding_of(node_, convolved_name));
-    return activate(npu_, Activation::Silu, sums);
+    return npu_.concat({before, x}, 2);
   }
 
-  TensorId scale_values(TensorId v) {
-    std::vector<float> factors;
-    for (const float scale : floats(delta_net::ValueScale)) factors.insert(factors.end(), layout_.value_size, scale);
-    return times(v, npu_.channels(std::move(factors)), values_);
+  TensorId queries_or_keys(size_t part, std::string_view projected_name, std::string_view convolved_name) {
+    const Weight taps = taps_by_channel(floats(delta_net::QTaps + part), layout_.widths()[part]);
+    const TensorId x = project_with_past(part, projected_name);
+    return activate(npu_, Activation::Silu, npu_.depthwise(x, taps, l_.encoding_of(node_, convolved_name)));
+  }
+
+  // SiLU's two factors each have a convolution, so that a loud channel costs the others no precision.
+  TensorId scaled_values() {
+    const int64_t width = layout_.widths()[2];
+    const std::vector<float> scales = floats(delta_net::ValueScale);
+    std::vector<float> taps = floats(delta_net::VTaps);
+    const TensorId x = project_with_past(2, inner::kV);
+    const TensorId gate = npu_.depthwise(x, taps_by_channel(taps, width), Encoding::symmetric(kDeepestDecay, 16));
+    for (size_t i = 0; i < taps.size(); ++i) taps[i] *= scales[i % width];
+    const TensorId scaled = npu_.depthwise(x, taps_by_channel(taps, width), values_);
+    return times(scaled, npu_.apply(QnnOpType::Sigmoid, {gate}, Encoding::unit()), values_);
   }
 
   TensorId without_padding(TensorId x) {
@@ -127,10 +137,10 @@ class DeltaLowering {
   }
 
   // As shares of each head's deepest decay over a chunk, so that a slow head keeps its precision. For the same reason
-  // softplus(x) is taken as max(x, 0) + softplus(-|x|).
+  // softplus(x) is taken as max(x, 0) + softplus(-|x|). QNN's own softplus is off by 0.01, so the second is the
+  // series 2 (z + z^3 / 3 + z^5 / 5), in z = sigmoid(-|x| - ln 2).
   TensorId log_decays() {
     constexpr float kMargin = 2;
-    constexpr int64_t kSoftplus = 7;
     const std::span<const float> highest = node_.ranges.find(inner::kDecayInput)->second.as<float>().subspan(heads_);
     std::vector<float> factors = floats(delta_net::DecayRate), depths;
     for (int64_t head = 0; head < heads_; ++head) {
@@ -139,7 +149,7 @@ class DeltaLowering {
       const float depth =
           exponents().scale * std::max(1.F, std::ceil(std::min(deepest, kDeepestDecay) / exponents().scale - 0.5F));
       depths.insert(depths.end(), length_, -depth);
-      factors[head] /= 127 * depth;
+      factors[head] /= 60 * depth;
     }
     depths_ = npu_.constant({1, heads_ / together_, side_, 1}, std::move(depths), exponents());
 
@@ -147,12 +157,14 @@ class DeltaLowering {
     const TensorId x = project(delta_net::Decay, l_.with_headroom(seen), delta_net::DecayBias);
     const TensorId positive = npu_.apply(QnnOpType::Relu, {x}, npu_.encoding(x));
     const TensorId negative = npu_.conv(npu_.concat({x, positive}, NpuBuilder::kLastAxis),
-                                        diagonal_filter(std::vector(heads_, 1.F / 63), {63, -126}), {}, exponents());
-    const TensorId rest = npu_.emit({QnnOpType::ElementWiseNeuron, {param::whole("operation", kSoftplus)}}, {negative},
-                                    npu_.shape(negative), Encoding::covering({0, 0.7F}));
-    const Filter by_rate = diagonal_filter(factors, {127});
-    const TensorId large = npu_.conv(positive, by_rate, {}, Encoding::unit());
-    return plus(large, npu_.conv(rest, by_rate, {}, Encoding::unit()));
+                                        diagonal_filter(std::vector(heads_, 1.F / 63), {63, -126}),
+                                        std::vector(heads_, -std::numbers::ln2_v<float>), exponents());
+    const TensorId z = npu_.apply(QnnOpType::Sigmoid, {negative}, Encoding::unit()),
+                   square = times(z, z, Encoding::unit());
+    const TensorId cube = times(square, z, Encoding::unit());
+    const TensorId powers = npu_.concat({z, cube, times(cube, square, Encoding::unit())}, NpuBuilder::kLastAxis);
+    const TensorId large = npu_.conv(positive, diagonal_filter(factors, {60}), {}, Encoding::unit());
+    return plus(large, npu_.conv(powers, diagonal_filter(factors, {120, 40, 24}), {}, Encoding::unit()));
   }
 
   // Each is [1, 1, length, width].
@@ -198,6 +210,22 @@ class DeltaLowering {
     return known->second = npu_.constant({1, 1, side_, side_}, std::move(values), Encoding::signs());
   }
 
+  // With signs in `a`, the NPU's product is too low by a step or two, which would add up in the state, and a row of `b`
+  // moves it even where it meets only zeros, so that drafts would. Neither happens with a's two signs apart.
+  TensorId signwise_product(TensorId a, TensorId b, Encoding halves, Encoding result) {
+    const Encoding unsigned_cosines = Encoding::covering({0, cosines().range().high});
+    const TensorId minus_one = npu_.scalar(-1, Encoding::signs());
+    const TensorId both =
+        npu_.concat({npu_.convert(a, unsigned_cosines), times(a, minus_one, unsigned_cosines)}, kTokenAxis);
+    return npu_.apply(QnnOpType::ElementWiseSubtract, npu_.split(npu_.matmul(both, b, halves), 2, kTokenAxis), result);
+  }
+
+  // A prompt's call has no drafts.
+  TensorId causal_product(TensorId a, TensorId b, Encoding result) {
+    if (!l_.is_short) return npu_.matmul(a, b, result);
+    return signwise_product(a, b, result == values_ ? values_ : Encoding::symmetric(4, 16), result);
+  }
+
   // Of I plus the part of `overlaps` below the diagonal. Blocks on the diagonal are joined in pairs, so that every
   // partial result lies within 1, which powers of the matrix would not.
   TensorId invert(TensorId overlaps) {
@@ -209,7 +237,7 @@ class DeltaLowering {
     };
     TensorId inverse = plus(joining(1), pattern("identity", 1, std::equal_to()));
     for (int64_t size = 2; size < length_; size *= 2)
-      inverse = plus(inverse, npu_.matmul(inverse, npu_.matmul(joining(size), inverse, cosines()), cosines()));
+      inverse = plus(inverse, causal_product(inverse, causal_product(joining(size), inverse, cosines()), cosines()));
     return inverse;
   }
 
@@ -236,7 +264,7 @@ class DeltaLowering {
     const Tensors recalled = npu_.split(npu_.matmul(npu_.concat({k, q}, kTokenAxis), matrices, values_), 2, kTokenAxis);
     const TensorId missing = npu_.apply(QnnOpType::ElementWiseSubtract,
                                         {packed(v), times(packed(recalled[0]), since_start, values_)}, values_);
-    const TensorId errors = npu_.matmul(invert(times(overlaps[0], weights, cosines())), missing, values_);
+    const TensorId errors = causal_product(invert(times(overlaps[0], weights, cosines())), missing, values_);
 
     const Shape of_matrices = npu_.shape(matrices);
     const TensorId for_each_head =
@@ -244,20 +272,29 @@ class DeltaLowering {
     const TensorId lasting_keys = npu_.reshape(times(for_each_head, last_token(weights), cosines()),
                                                {1, heads_ / together_, together_ * layout_.key_size, side_});
     const TensorId readers = npu_.concat({times(overlaps[1], weights, cosines()), lasting_keys}, kTokenAxis);
-    const auto [within, gained] =
-        npu_.split_off_last(npu_.matmul(readers, errors, values_), kTokenAxis, together_ * layout_.key_size);
+    const auto [within, gained] = npu_.split_off_last(signwise_product(readers, errors, values_, values_), kTokenAxis,
+                                                      together_ * layout_.key_size);
     matrices = plus(times(matrices, last_token(since_start), values_), npu_.reshape(gained, of_matrices));
     return unpacked(plus(times(packed(recalled[1]), since_start, values_), within));
   }
 
-  // Head by head, since each has its own epsilon.
+  // Head by head, since their sizes differ widely.
   TensorId normalize(const Tensors& chunks) {
     const std::vector<float> gains = floats(delta_net::Gain), scales = floats(delta_net::ValueScale);
+    const std::span<const float> ends = node_.ranges.at(std::string(inner::kContext)).as<float>();
     Tensors heads = npu_.split(npu_.concat(chunks, kTokenAxis), heads_, kHeadAxis);
     for (int64_t head = 0; head < heads_; ++head) {
-      const auto own = gains.begin() + head * layout_.value_size;
-      heads[head] = norm_with_gains(l_, npu_.reshape(heads[head], l_.rows_of(layout_.value_size)),
-                                    {own, own + layout_.value_size}, result_epsilon(node_.attributes, scales[head]),
+      std::vector<float> own_gains, inverses;
+      float largest = 0;
+      for (int64_t c = head * layout_.value_size; c < (head + 1) * layout_.value_size; ++c) {
+        own_gains.push_back(gains[c]);
+        inverses.push_back(1 / scales[c]);
+        largest = std::max({largest, -ends[c], ends[gains.size() + c]});
+      }
+      const TensorId result =
+          times(npu_.reshape(heads[head], l_.rows_of(layout_.value_size)), npu_.channels(std::move(inverses)),
+                Encoding::symmetric(kProductHeadroom * largest, 16));
+      heads[head] = norm_with_gains(l_, result, std::move(own_gains), result_epsilon(node_.attributes),
                                     l_.encoding_of(node_, inner::kUp));
     }
     return npu_.concat(heads, NpuBuilder::kLastAxis);

@@ -208,7 +208,8 @@ bool suits(const DecoderVariant& variant, const Graph& graph, const Soc& soc, in
 
 NpuGraph lower(const Graph& graph, const Soc& soc, const CompiledGraph& wanted) {
   const Layers parts(graph);
-  Lowering lowering{graph, parts, soc, DecoderVariant::from(wanted.variant), wanted.tokens, past_cells(wanted)};
+  Lowering lowering{
+      graph, parts, soc, DecoderVariant::from(wanted.variant), wanted.tokens, past_cells(wanted), is_short(wanted)};
   if (!suits(lowering.variant, graph, soc, wanted.tokens) || wanted.shards > parts.count() ||
       (!is_head(wanted) && !has_layers(wanted, parts))) {
     throw Error(fmt::format("the graph {} does not suit the model", wanted.name), "compile the model again");

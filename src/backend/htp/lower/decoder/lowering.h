@@ -24,6 +24,7 @@ struct Lowering {
   DecoderVariant variant;
   int64_t tokens;
   int64_t past;
+  bool is_short;
   Adapters adapters{graph};
   NpuBuilder npu;
   std::map<ValueId, TensorId> results;
