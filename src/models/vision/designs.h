@@ -24,9 +24,11 @@ struct VisionParts {
 
 std::vector<Graph> build_smolvlm_vision(VisionParts& parts);
 std::vector<Graph> build_gemma3_vision(VisionParts& parts);
+std::vector<Graph> build_gemma4_vision(VisionParts& parts);
 std::vector<Graph> build_qwen3_vision(VisionParts& parts);
 
 void adapt_gemma3_decoder(const Settings& config, DecoderConfig& decoder);
+void adapt_gemma4_decoder(const Settings& config, DecoderConfig& decoder);
 void adapt_qwen3_decoder(const Settings& config, DecoderConfig& decoder);
 
 }  // namespace hexcast

@@ -19,6 +19,7 @@ constexpr auto kVisionFamilies = std::to_array<VisionFamily>({
     {"idefics3", build_smolvlm_vision},
     {"smolvlm", build_smolvlm_vision},
     {"gemma3", build_gemma3_vision, adapt_gemma3_decoder},
+    {"gemma4", build_gemma4_vision, adapt_gemma4_decoder},
     {"qwen3_vl", build_qwen3_vision, adapt_qwen3_decoder},
     {"qwen3_5", build_qwen3_vision, adapt_qwen3_decoder},
 });

@@ -117,7 +117,7 @@ std::unique_ptr<ImageProcessor> ImageProcessor::from(const Settings& file) {
   const std::string layout = file.text("layout");
   if (layout == "square") return std::make_unique<SquareProcessor>(file);
   if (layout == "tiles") return std::make_unique<TileProcessor>(file);
-  if (layout == "patches") return make_patch_processor(file);
+  if (layout == "patches" || layout == "filling_patches") return make_patch_processor(file);
   throw file.unsupported("layout", "use a newer hexcast");
 }
 
