@@ -1,5 +1,7 @@
 """Tiny random vision-language models with their processors, made by transformers, and its logits for them."""
 
+from copy import deepcopy
+
 import numpy as np
 import tiny_models
 import torch
@@ -12,7 +14,7 @@ ROW_TOKENS = [f"<row_{row}_col_{column}>" for row in range(1, 7) for column in r
 TILE_TOKENS = ["<image>", "<fake_token_around_image>", "<global-img>", "<end_of_utterance>", *ROW_TOKENS]
 TEXT = {**tiny_models.COMMON, **tiny_models.SMALL, "vocab_size": tiny_models.TOKEN_IDS + 48, "num_hidden_layers": 3}
 SIGLIP = {"hidden_size": 64, "intermediate_size": 128, "num_hidden_layers": 2, "num_attention_heads": 2}
-FAMILIES = ("idefics3", "smolvlm", "gemma3", "qwen3_vl")
+FAMILIES = ("idefics3", "smolvlm", "gemma3", "qwen3_vl", "gemma4", "qwen3_5")
 
 
 def template(picture):
@@ -54,7 +56,31 @@ def gemma3(family):
     return transformers.AutoConfig.for_model(family, mm_tokens_per_image=25, **settings), processor
 
 
-def qwen3_vl(family):
+def newer_text(family, **changes):
+    return deepcopy({**TEXT, **tiny_models.CONFIGS[f"{family}_text"], "vocab_size": TEXT["vocab_size"], **changes})
+
+
+def gemma4(family):
+    named = {"boi_token": "<|image>", "eoi_token": "<image|>", "image_token": "<|image|>"}
+    tokenizer = tokenizer_with([], **named, boa_token="<|audio>", eoa_token="<audio|>", audio_token="<|audio|>")
+    tokenizer.pad_token = "<|endoftext|>"
+    processor = transformers.Gemma4Processor(
+        transformers.Gemma4AudioFeatureExtractor(),
+        transformers.Gemma4ImageProcessorPil(patch_size=4, max_soft_tokens=70),
+        tokenizer,
+        transformers.Gemma4VideoProcessor(),
+        template("<|image|>"),
+    )
+    vision = {**SIGLIP, "num_key_value_heads": 2, "head_dim": 32, "patch_size": 4, "position_embedding_size": 512}
+    settings = {
+        "text_config": newer_text(family, vocab_size_per_layer_input=TEXT["vocab_size"], pad_token_id=7),
+        "vision_config": {**vision, "use_clipped_linears": True, "standardize": True},
+        "image_token_id": tokenizer.image_token_id,
+    }
+    return transformers.AutoConfig.for_model(family, **settings), processor
+
+
+def qwen(family):
     tokenizer = tokenizer_with(["<|vision_start|>", "<|vision_end|>", "<|image_pad|>", "<|video_pad|>"])
     size = {"shortest_edge": 4 * 8 * 8, "longest_edge": 128 * 8 * 8}
     processor = transformers.Qwen3VLProcessor(
@@ -65,14 +91,14 @@ def qwen3_vl(family):
     )
     rope = {"rope_type": "default", "rope_theta": 100.0, "mrope_section": [6, 5, 5], "mrope_interleaved": True}
     vision = {"depth": 3, "hidden_size": 64, "intermediate_size": 128, "num_heads": 2, "patch_size": 4}
+    if family == "qwen3_5":
+        text = newer_text(family, rope_parameters={**rope, "mrope_section": [3, 3, 2], "partial_rotary_factor": 0.5})
+    else:
+        text = {**TEXT, "head_dim": 32, "rope_parameters": rope}
+        vision["deepstack_visual_indexes"] = [0, 1]
     settings = {
-        "text_config": {**TEXT, "head_dim": 32, "rope_parameters": rope},
-        "vision_config": {
-            **vision,
-            "out_hidden_size": TEXT["hidden_size"],
-            "num_position_embeddings": 36,
-            "deepstack_visual_indexes": [0, 1],
-        },
+        "text_config": text,
+        "vision_config": {**vision, "out_hidden_size": TEXT["hidden_size"], "num_position_embeddings": 36},
         "image_token_id": processor.image_token_id,
     }
     return transformers.AutoConfig.for_model(family, **settings), processor
@@ -83,19 +109,30 @@ def random_values(name, shape, generator):
     is_connector = any(part in name for part in ("modality_projection", "merger")) and "fc1" not in name
     if "mm_input_projection" in name:
         return torch.randn(shape, generator=generator) / shape[0] ** 0.5
+    if "position_embedding_table" in name:
+        return 0.3 * torch.randn(shape, generator=generator)
+    if name.endswith(("_min", "_max")):
+        limit = torch.inf if "v_proj.output" in name else 1.5 + torch.rand(shape, generator=generator)
+        return torch.as_tensor(-limit if name.endswith("_min") else limit)
+    if name.endswith(("std_bias", "std_scale")):
+        return 1 + 3 * torch.rand(shape, generator=generator)
     if "norm" in name or len(shape) < 3:
         return tiny_models.random_values(name, shape, generator) * (0.15 if is_connector and "norm" not in name else 1)
     return torch.randn(shape, generator=generator) / np.prod(shape[1:]) ** 0.5
 
 
 def build(folder, family):
-    config, processor = {"gemma3": gemma3, "qwen3_vl": qwen3_vl}.get(family, tiled)(family)
+    config, processor = {"gemma3": gemma3, "gemma4": gemma4, "qwen3_vl": qwen, "qwen3_5": qwen}.get(family, tiled)(
+        family
+    )
     model = transformers.AutoModelForImageTextToText.from_config(config)
     generator = torch.Generator().manual_seed(FAMILIES.index(family))
     with torch.no_grad():
-        for name, parameter in model.named_parameters():
-            offset = 1 if family == "gemma3" and "norm" in name and "vision_tower" not in name else 0
-            parameter.copy_(random_values(name, parameter.shape, generator) - offset)
+        saved_buffers = [(name, each) for name, each in model.named_buffers() if name in model.state_dict()]
+        for name, parameter in [*model.named_parameters(), *saved_buffers]:
+            values = random_values(name, parameter.shape, generator)
+            has_plain_gains = family != "gemma4" and ("vision_tower" in name or "visual" in name)
+            parameter.copy_(values if has_plain_gains else tiny_models.as_saved(f"{family}_text", name, values))
     model.save_pretrained(folder)
     processor.save_pretrained(folder)
 
@@ -108,7 +145,7 @@ def picture(path, width, height, seed=0):
     return path
 
 
-def reference_logits(folder, pictures, answer=ANSWER):
+def reference_logits(folder, pictures, answer=ANSWER, messages=None):
     """From the token after the last picture's last row on, as `hexcast eval --image` saves them."""
     kind = transformers.AutoConfig.from_pretrained(folder).model_type
     processor_class = transformers.Idefics3Processor if kind == "smolvlm" else transformers.AutoProcessor
@@ -116,10 +153,10 @@ def reference_logits(folder, pictures, answer=ANSWER):
     # With torchvision, the default one would stand bicubic in for Lanczos.
     processor.image_processor = transformers.AutoImageProcessor.from_pretrained(folder, backend="pil")
     parts = [*({"type": "image"} for _ in pictures), {"type": "text", "text": QUESTION}]
-    prompt = processor.apply_chat_template([{"role": "user", "content": parts}], add_generation_prompt=True)
+    prompt = processor.apply_chat_template(messages or [{"role": "user", "content": parts}], add_generation_prompt=True)
     inputs = processor(text=[prompt], images=[[Image.open(path) for path in pictures]], add_special_tokens=False)
     inputs = {name: torch.as_tensor(np.array(value)) for name, value in inputs.items()}
-    more = torch.tensor([processor.tokenizer.encode(answer, add_special_tokens=False)])
+    more = torch.tensor([processor.tokenizer.encode(answer, add_special_tokens=False)], dtype=torch.long)
     for name, ending in [("input_ids", more), ("attention_mask", torch.ones_like(more))]:
         inputs[name] = torch.cat([inputs[name], ending], 1)
     for name in {"token_type_ids", "mm_token_type_ids"} & inputs.keys():

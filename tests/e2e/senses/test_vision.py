@@ -10,11 +10,13 @@ import openai
 import pytest
 import tiny_models
 import tiny_vision
+import transformers
 from PIL import Image
 from servers import serving
 
 KL_BOUND = 0.02
 DESIGNS = ("idefics3", "gemma3", "qwen3_vl")
+NEWER = ("gemma4", "qwen3_5")
 GREEDY = ("-p", tiny_vision.QUESTION, "-n", 12, "--temperature", 0)
 
 
@@ -68,7 +70,7 @@ def test_the_float_logits_are_those_of_transformers(model, family, pictures, log
     np.testing.assert_allclose(logits_of(model(family), pictures), expected, rtol=0, atol=5e-4)
 
 
-@pytest.mark.parametrize("family", DESIGNS)
+@pytest.mark.parametrize("family", [*DESIGNS, "gemma4"])
 def test_pictures_of_any_proportions_are_scaled_as_by_the_processor(model, family, tmp_path, logits_of):
     for width, height in [(1, 1), (300, 7), (64, 64), (97, 411)]:
         one = [tiny_vision.picture(tmp_path / "one.png", width, height)]
@@ -76,12 +78,12 @@ def test_pictures_of_any_proportions_are_scaled_as_by_the_processor(model, famil
         np.testing.assert_allclose(logits_of(model(family), one), expected, rtol=0, atol=5e-4)
 
 
-@pytest.mark.parametrize("family", DESIGNS)
+@pytest.mark.parametrize("family", [*DESIGNS, *NEWER])
 def test_every_device_is_close_to_the_float_model(hexcast, model, bundle, family, pictures, logits_of):
     compiled = bundle(family, "--soc", "SA8255")
     expected = tiny_vision.reference_logits(model(family), pictures)
     swapped = tiny_models.mean_kl(expected, tiny_vision.reference_logits(model(family), pictures[::-1]))
-    for device in ("cpu", "sim", "htp", "hybrid"):
+    for device in ("cpu", "sim", "htp") if family in NEWER else ("cpu", "sim", "htp", "hybrid"):
         kl = tiny_models.mean_kl(expected, logits_of(compiled, pictures, "--device", device))
         assert kl < min(KL_BOUND, swapped / 2), device
 
@@ -89,6 +91,61 @@ def test_every_device_is_close_to_the_float_model(hexcast, model, bundle, family
     answer = hexcast.json(*ask)
     assert answer["tokens"] == hexcast.json(*ask, "--no-guess")["tokens"]
     assert answer["recomputed_tokens"] < answer["prompt_tokens"] / 4
+
+
+def with_gemma4_settings(folder, copy, **sections):
+    shutil.copytree(folder, copy)
+    config = json.loads((copy / "config.json").read_text())
+    (copy / "config.json").write_text(json.dumps(config | {key: config[key] | each for key, each in sections.items()}))
+    return copy
+
+
+def test_gemma4_without_clipping_or_standardizing(model, pictures, logits_of, tmp_path):
+    plain = {"use_clipped_linears": False, "standardize": False}
+    folder = with_gemma4_settings(model("gemma4"), tmp_path / "plain", vision_config=plain)
+    expected = tiny_vision.reference_logits(folder, pictures[:1])
+    np.testing.assert_allclose(logits_of(folder, pictures[:1]), expected, rtol=0, atol=5e-4)
+
+
+def test_what_gemma4_cannot_do_gets_one_error(hexcast, model, tmp_path):
+    options = ("--context", 128, "-o", tmp_path / "b.hexcast")
+    mutual = {"use_bidirectional_attention": "vision"}
+    message = hexcast.error(
+        "compile", with_gemma4_settings(model("gemma4"), tmp_path / "large", text_config=mutual), *options
+    )
+    assert "use_bidirectional_attention" in message and "--no-vision" in message
+    assert "101x101" in hexcast("compile", model("gemma4"), "--size", 100, *options, check=False).stderr
+    # That size holds 140 tokens.
+    assert "leaves no room" in hexcast.error("compile", model("gemma4"), "--size", 142, *options)
+
+
+def test_a_recurrent_state_replays_pictures_in_later_turns(hexcast, model, bundle, pictures):
+    """The reply is so long that the last turn goes back to the middle of a call, within the second picture."""
+    tokenizer = transformers.AutoTokenizer.from_pretrained(model("qwen3_5"))
+    reply = {
+        "role": "assistant",
+        "content": [{"type": "text", "text": "A ferry leaves the harbour, whether or not anyone is aboard."}],
+    }
+    first = asking(part(pictures[0]))
+    terse = [{"role": "user", "content": [part(pictures[1])]}]
+    turns = [first, [*first, reply, *terse], [*first, reply, *asking(part(pictures[1]))]]
+    with serving(hexcast.path, bundle("qwen3_5", "--soc", "SA8255"), "--device", "sim") as server:
+        answers = [server.chat(turn, max_tokens=3, logprobs=True, top_logprobs=20) for turn in turns]
+    cached = [answer.usage.prompt_tokens_details.cached_tokens for answer in answers]
+    assert cached == [0, 144, 192]
+
+    def error(turn, answer, seen):
+        """Of the likeliest first tokens' log probabilities."""
+        messages = json.loads(json.dumps(turn).replace('"type": "image_url"', '"type": "image"'))
+        logits = tiny_vision.reference_logits(model("qwen3_5"), seen, "", messages)[-1]
+        expected = logits - np.log(np.exp(logits).sum())
+        found = [
+            (tokenizer.encode(each.token), each.logprob) for each in answer.choices[0].logprobs.content[0].top_logprobs
+        ]
+        return np.mean([abs(expected[ids[0]] - logprob) for ids, logprob in found if len(ids) == 1])
+
+    for turn, answer in zip(turns[1:], answers[1:], strict=True):
+        assert error(turn, answer, pictures) < min(0.15, error(turn, answer, pictures[::-1]) / 2)
 
 
 def test_a_chip_without_fp16_or_a_call_for_a_whole_picture(hexcast, model, pictures, logits_of, tmp_path):
