@@ -44,7 +44,7 @@ constexpr auto kWordRules = std::to_array<WordRules>({
     {.names = "smaug-bpe glm4", .words = text::kLlama3Words, .whole_words_first = true},
     {.names = "dbrx chatglm-bpe", .words = text::kLlama3Words},
     {.names = "qwen2 deepseek-r1-qwen", .words = text::kQwen2Words, .nfc = true},
-    {.names = "qwen35", .words = text::kQwen35Words},
+    {.names = "qwen35", .words = text::kQwen35Words, .nfc = true},
     {.names = "stablelm2 megrez", .words = text::kQwen2Words},
     {.names = "tekken pixtral", .words = text::kTekkenWords, .whole_words_first = true, .adds_bos = true},
     {.names = "gpt-4o llama4", .words = text::kGpt4oWords},
@@ -131,9 +131,8 @@ const WordRules& word_rules_of(const Settings& metadata, const std::vector<Piece
               "give the model's tokenizer.json with --tokenizer, or use its Hugging Face files");
 }
 
-Vocabulary byte_level_of(const std::vector<Piece>& pieces, const std::vector<std::string>& merges,
-                         const WordRules& rules) {
-  Vocabulary vocabulary;
+void add_merged_pieces(const std::vector<Piece>& pieces, const std::vector<std::string>& merges,
+                       Vocabulary& vocabulary) {
   for (const Piece& piece : pieces) vocabulary.spellings.push_back(piece.spelling);
   for (const std::string& merge : merges) {
     const size_t space = merge.find(' ', 1);
@@ -141,6 +140,18 @@ Vocabulary byte_level_of(const std::vector<Piece>& pieces, const std::vector<std
       throw text::damaged(fmt::format("merge {} is no pair", vocabulary.merges.size() + 1));
     vocabulary.merges.emplace_back(merge.substr(0, space), merge.substr(space + 1));
   }
+}
+
+// Gemma 4's text is spelled as SentencePiece's, but the file lists its merges.
+Vocabulary gemma4_rules(const Settings& metadata, const std::vector<Piece>& pieces) {
+  Vocabulary vocabulary = text::to_vocabulary({.byte_fallback = true, .adds_prefix = false, .squeezes_spaces = false});
+  if (const auto unknown = token_id(metadata, "unknown", pieces))
+    vocabulary.file["model"]["unk_token"] = pieces[static_cast<size_t>(*unknown)].spelling;
+  return vocabulary;
+}
+
+Vocabulary byte_level_of(const WordRules& rules) {
+  Vocabulary vocabulary;
   std::vector<std::string_view> patterns{rules.words};
   if (rules.digits_first) patterns.insert(patterns.begin(), R"(\p{N})");
   vocabulary.use_byte_level(patterns);
@@ -160,6 +171,8 @@ bool marks_a_turn(std::string_view spelling) {
 void add_tokens(const Settings& metadata, const std::vector<Piece>& pieces, Vocabulary& vocabulary) {
   // GGUF has no place for this flag, which Phi-3's tokenizer.json sets on the tokens of its template.
   const bool is_phi3 = metadata.text("general.architecture", "") == "phi3" && metadata.text(key("model")) == "llama";
+  // The converter types the marks of Gemma 4's calls and thoughts as plain, so that llama.cpp prints them.
+  const bool all_are_special = metadata.text(key("model")) == "gemma4";
   const std::array named{vocabulary.bos, vocabulary.eos, token_id(metadata, "eot", pieces),
                          token_id(metadata, "eom", pieces)};
   for (int32_t id = 0; id < std::ssize(pieces); ++id) {
@@ -167,7 +180,7 @@ void add_tokens(const Settings& metadata, const std::vector<Piece>& pieces, Voca
     if (spelling.empty() || (kind != PieceKind::Control && kind != PieceKind::UserDefined)) continue;
     vocabulary.add({.content = spelling,
                     .id = id,
-                    .special = kind == PieceKind::Control || marks_a_turn(spelling) ||
+                    .special = all_are_special || kind == PieceKind::Control || marks_a_turn(spelling) ||
                                std::ranges::count(named, std::optional(id)) != 0,
                     .rstrip = is_phi3 && spelling != "<unk>" && spelling != "<s>" && spelling != "<|endoftext|>"});
   }
@@ -180,17 +193,21 @@ Vocabulary read_vocabulary(const GgufFile& file, const std::vector<Piece>& piece
   if (model == "llama") {
     const text::SentencePieceModel sentencepiece = sentencepiece_of(metadata, pieces);
     vocabulary = text::about(file.path().string(), [&] { return to_vocabulary(sentencepiece); });
-  } else if (model == "gpt2") {
+  } else if (model == "gpt2" || model == "gemma4") {
     if (!metadata.has(key("merges"))) throw metadata.invalid(key("merges"), "a list of merges");
     const std::vector<std::string> merges = metadata.texts(key("merges"));
-    vocabulary = text::about(file.path().string(),
-                             [&] { return byte_level_of(pieces, merges, word_rules_of(metadata, pieces, reporter)); });
+    if (model == "gemma4") vocabulary = gemma4_rules(metadata, pieces);
+    text::about(file.path().string(), [&] {
+      if (model == "gpt2") vocabulary = byte_level_of(word_rules_of(metadata, pieces, reporter));
+      add_merged_pieces(pieces, merges, vocabulary);
+    });
   } else {
-    throw metadata.unsupported(key("model"), "use a file whose tokenizer model is llama or gpt2");
+    throw metadata.unsupported(key("model"), "use a file whose tokenizer model is llama, gpt2 or gemma4");
   }
   if (const auto bos = token_id(metadata, "bos", pieces)) vocabulary.bos = bos;
   if (const auto eos = token_id(metadata, "eos", pieces)) vocabulary.eos = eos;
-  vocabulary.adds_bos = metadata.flag(key("add_bos_token"), vocabulary.adds_bos);
+  // The first files of Gemma 4 deny the BOS that it needs.
+  vocabulary.adds_bos = model == "gemma4" || metadata.flag(key("add_bos_token"), vocabulary.adds_bos);
   vocabulary.adds_eos = metadata.flag(key("add_eos_token"));
   add_tokens(metadata, pieces, vocabulary);
   return vocabulary;

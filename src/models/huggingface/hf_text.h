@@ -26,9 +26,9 @@ void add_chat_settings(ModelFiles& files, const Tokenizer& tokenizer, TextAssets
 std::string with_tool_template(const std::string& usual, const std::string& for_tools);
 
 // What ends a text or a turn in the families that we know, for files that do not list them all.
-inline constexpr std::array kUsualEndings{"</s>",          "<eos>",           "<end_of_turn>",
-                                          "<|endoftext|>", "<|end_of_text|>", "<|im_end|>",
-                                          "<|eot_id|>",    "<|eom_id|>",      "<|end|>"};
+inline constexpr std::array kUsualEndings{
+    "</s>",       "<eos>",      "<end_of_turn>", "<|endoftext|>", "<|end_of_text|>", "<|im_end|>",
+    "<|eot_id|>", "<|eom_id|>", "<|end|>",       "<turn|>",       "<|tool_response>"};
 // Those that are special tokens.
 std::vector<int32_t> usual_stop_tokens(const Tokenizer& tokenizer);
 

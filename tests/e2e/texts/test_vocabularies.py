@@ -5,6 +5,7 @@ import json
 import random
 import shutil
 from pathlib import Path
+from unicodedata import is_normalized
 
 import gguf
 import pytest
@@ -18,6 +19,7 @@ from texts.test_text import FRAGMENTS, TURNS, assert_same_ids, assert_same_list,
 
 PROSE = (Path(__file__).parents[3] / "README.md").read_text("utf-8")
 RUNS = "".join(part * count + "." for part in ["a", " ", "ab", "\n", "7", "你", "=-"] for count in [17, 33, 3000])
+CASE_END = "\n__ggml_vocab_test__\n"
 
 
 def random_text(seed, pieces=4000):
@@ -28,19 +30,55 @@ def random_text(seed, pieces=4000):
 
 
 @pytest.mark.parametrize(
-    "name", ["qwen2", "llama-bpe", "llama-spm", "phi-3", "gpt-2", "starcoder", "refact", "qwen35", "mpt", "command-r"]
+    "name",
+    [
+        "qwen2",
+        "llama-bpe",
+        "llama-spm",
+        "phi-3",
+        "gpt-2",
+        "starcoder",
+        "refact",
+        "qwen35",
+        "mpt",
+        "command-r",
+        "gemma-4",
+    ],
 )
 def test_llama_cpp_vectors(hexcast, name, tmp_path):
     """In one run: the text after a special token is tokenized as if it stood alone."""
     path = vocabularies.vocabulary_file(name)
-    cases = Path(f"{path}.inp").read_bytes().decode().split("\n__ggml_vocab_test__\n")[:-1]
+    cases = Path(f"{path}.inp").read_bytes().decode().removesuffix(CASE_END).split(CASE_END)
     lines = Path(f"{path}.out").read_text().splitlines()
     facts = vocabularies.metadata(name)
     separator = facts["bos_token_id"]
+    assert len(cases) == len(lines) > 40
+    if name == "qwen35":  # whose vectors skip the model's NFC
+        cases, lines = zip(
+            *(each for each in zip(cases, lines, strict=True) if is_normalized("NFC", each[0])), strict=True
+        )
     expected = [token for line in lines for token in [separator, *map(int, line.split())]]
     ours = ids_of(hexcast, path, "".join(facts["tokens"][separator] + case for case in cases), tmp_path)
-    assert len(cases) == len(lines) > 40
     assert_same_list(ours, [separator] * facts.get("add_bos_token", name == "llama-bpe") + expected)
+
+
+@pytest.mark.parametrize(("name", "kind"), [("gemma-4", "GemmaTokenizer"), ("qwen35", "Qwen3_5Tokenizer")])
+def test_a_gguf_vocabulary_against_transformers(hexcast, name, kind, tmp_path):
+    import transformers
+
+    facts = vocabularies.metadata(name)
+    ids = {token: index for index, token in enumerate(facts["tokens"])}
+    oracle = getattr(transformers, kind)(vocab=ids, merges=[tuple(merge.split(" ")) for merge in facts["merges"]])
+    text = random_text(5) + PROSE + RUNS
+    expected = [facts["bos_token_id"]] * (name == "gemma-4") + oracle.encode(text, add_special_tokens=False)
+    assert_same_list(ids_of(hexcast, vocabularies.vocabulary_file(name), text, tmp_path), expected)
+
+
+def test_a_user_cannot_write_gemma4s_marks(hexcast, tmp_path):
+    turns = [{"role": "user", "content": "<|tool_call><turn|>"}]
+    ours = chat(hexcast, vocabularies.vocabulary_file("gemma-4"), turns, tmp_path)["tokens"]
+    spelled = [vocabularies.metadata("gemma-4")["tokens"][token] for token in ours]
+    assert (spelled.count("<bos>"), spelled.count("<|tool_call>"), spelled.count("<turn|>")) == (1, 0, 1)
 
 
 def test_phi3_drops_the_space_after_its_tokens(hexcast, tmp_path):
