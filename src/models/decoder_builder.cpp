@@ -250,6 +250,14 @@ void read_conv_taps(const Settings& file, const std::string& layers_key, const s
   }
 }
 
+void read_borrowing_layers(const Settings& file, const std::string& key, DecoderConfig& config) {
+  config.borrowing_layers = file.integer(key, 0);
+  const auto own_end = config.windowed.end() - std::clamp<int64_t>(config.borrowing_layers, 0, config.layers);
+  const auto has_lender = [&](bool windowed) { return std::count(config.windowed.begin(), own_end, windowed) != 0; };
+  if (config.borrowing_layers < 0 || !std::all_of(own_end, config.windowed.end(), has_lender))
+    throw file.invalid(key, "few enough to leave a layer of each type its own cache");
+}
+
 void check_experts(const Settings& file, const std::string& width_key, const std::string& chosen_key,
                    const DecoderConfig& config) {
   constexpr int64_t kStep = 32;

@@ -122,6 +122,9 @@ struct TensorNames {
 void read_conv_taps(const Settings& file, const std::string& layers_key, const std::string& taps_key,
                     DecoderConfig& config);
 
+// Once `config.windowed` is set, sets borrowing_layers. A borrower without a lender is an Error.
+void read_borrowing_layers(const Settings& file, const std::string& key, DecoderConfig& config);
+
 // These two refuse sizes that the builder cannot follow, and blame the key that they are given.
 void check_experts(const Settings& file, const std::string& width_key, const std::string& chosen_key,
                    const DecoderConfig& config);

@@ -41,7 +41,10 @@ def convert(folder, gguf, *options):
 
 
 def convert_tiny(folders):
-    """Writes FOLDER.gguf in F32. The converter knows only published tokenizers, so it is told what these are."""
+    """Writes FOLDER.gguf in F32. The converter knows only published tokenizers, so it is told what these are.
+
+    A name that ends in "-other" fuses what is apart by default, and leaves apart what is fused, as older files do.
+    """
     sys.path[:0] = [str(source()), str(source() / "gguf-py")]
     import conversion
     import gguf
@@ -52,6 +55,9 @@ def convert_tiny(folders):
         model = family(folder, gguf.LlamaFileType.ALL_F32, folder.with_name(f"{folder.name}.gguf"))
         model.get_vocab_base_pre = lambda _: "gpt-2"
         model.set_vocab = model._set_vocab_gpt2
+        if folder.name.endswith("-other"):
+            model.fuse_qkv = True
+            model._SHARED_INPUT_MERGES = ()
         model.write()
 
 

@@ -5,122 +5,21 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <limits>
 
-#include "base/json.h"
+#include "models/gguf/gguf_families.h"
 
 namespace hexcast {
 namespace {
 
-constexpr const char* kArchitectureKey = "general.architecture";
-
-// The keys of one architecture, which all begin with its name.
-struct Keys {
-  const Settings& file;
-  std::string_view architecture;
-
-  std::string operator()(std::string_view key) const { return fmt::format("{}.{}", architecture, key); }
-  // Zero stands for a scale or a window that is not set.
-  [[nodiscard]] bool is_set(std::string_view key) const { return file.has((*this)(key)) && file.at((*this)(key)) != 0; }
-  [[nodiscard]] double scale(std::string_view key, double fallback = 1) const {
-    return is_set(key) ? file.positive((*this)(key)) : fallback;
-  }
-  [[nodiscard]] int64_t count(std::string_view key, std::optional<int64_t> fallback = {}) const {
-    return file.count((*this)(key), fallback);
-  }
-};
-
-// A flag for each layer, or a period whose last layer is the exception.
-std::vector<bool> layer_pattern(const Keys& keys, std::string_view key, int64_t period, int64_t layers) {
-  const Json& list = keys.file.at(keys(key));
-  if (list.is_array() && std::ssize(list) != layers) throw keys.file.invalid(keys(key), "a flag for each layer");
-  if (!list.is_array()) period = keys.count(key, period);
-  std::vector<bool> flags(layers);
-  for (int64_t layer = 0; layer < layers; ++layer) {
-    flags[layer] = list.is_array() ? list[layer] != false && list[layer] != 0 : (layer + 1) % period != 0;
-  }
-  return flags;
-}
-
-void read_window(const Keys& keys, DecoderConfig& decoder, int64_t period) {
-  if (!keys.is_set("attention.sliding_window")) return;
-  decoder.window = static_cast<int32_t>(keys.count("attention.sliding_window"));
-  decoder.windowed = layer_pattern(keys, "attention.sliding_window_pattern", period, decoder.layers);
-}
-
-// Up to a window's length it makes no difference whether there is one, or in which layers.
-void hold_within_window(DecoderConfig& decoder, int64_t window) {
-  decoder.limit_context(static_cast<int32_t>(window),
-                        "it may have a sliding window of that length, which its GGUF does not describe, though its "
-                        "Hugging Face folder does");
-}
-
-// Converters write Mistral as a Llama, and drop its window of 4,096. No Llama with the first RoPE base was trained on
-// more than that, and the Mistrals with a later base have no window.
-void read_llama(const Keys& keys, DecoderConfig& decoder) {
-  constexpr double kFirstTheta = 10000;
-  const Rope& rope = decoder.rope;
-  read_window(keys, decoder, decoder.layers + 1);
-  if (keys.file.has(keys("attention.sliding_window"))) return;
-  if (rope.theta <= kFirstTheta && rope.slowdown == 1 && rope.pair_slowdowns.empty()) hold_within_window(decoder, 4096);
-}
-
-void read_phi3(const Keys& keys, DecoderConfig& decoder) {
-  decoder.fused_qkv = decoder.fused_mlp = true;
-  read_window(keys, decoder, decoder.layers + 1);
-  if (!keys.file.has(keys("attention.sliding_window"))) hold_within_window(decoder, 2047);  // the shortest published
-}
-
-// Older files do not say which layers have no rope: in SmolLM3 it is every fourth.
-void read_smollm3(const Keys& keys, DecoderConfig& decoder) {
-  decoder.without_rope = layer_pattern(keys, "attention.rope_pattern", 4, decoder.layers);
-  decoder.without_rope.flip();
-}
-
-void read_granite(const Keys& keys, DecoderConfig& decoder) {
-  decoder.embedding_scale = keys.scale("embedding_scale");
-  decoder.branch_scale = keys.scale("residual_scale");
-  decoder.logit_scale = 1 / keys.scale("logit_scale");
-  if (!keys.file.flag(keys("rope.scaling.finetuned"), true)) decoder.without_rope.assign(decoder.layers, true);
-}
-
-// The first converters left out its factors.
-void read_minicpm(const Keys& keys, DecoderConfig& decoder) {
-  if (!keys.is_set("logit_scale")) throw keys.file.unsupported(keys("logit_scale"), Settings::kUseOriginal);
-  read_granite(keys, decoder);
-}
-
-void read_glm(const Keys& /*keys*/, DecoderConfig& decoder) { decoder.fused_mlp = true; }
-
-// Its gains are saved with their 1 added.
-void read_gemma3(const Keys& keys, DecoderConfig& decoder) {
-  decoder.activation = Activation::TanhGelu;
-  decoder.post_norms = true;
-  decoder.embedding_scale = std::sqrt(static_cast<double>(decoder.width));
-  // The file lacks query_pre_attn_scalar, which is the head's size in all but the 27B model.
-  constexpr int64_t kLayersOf27B = 62;
-  if (decoder.layers == kLayersOf27B && !decoder.score_scale) {
-    decoder.score_scale = std::sqrt(static_cast<double>(decoder.heads) / static_cast<double>(decoder.width));
-  }
-  read_window(keys, decoder, 6);
-  if (!keys.file.has(keys("attention.sliding_window"))) hold_within_window(decoder, 512);  // the shortest published
-  decoder.windowed_rope.emplace().theta = keys.scale("rope.freq_base_swa", 10000);
-}
-
-// A layer without key heads has a convolution.
-void read_lfm2(const Keys& keys, DecoderConfig& decoder) {
-  decoder.qk_norm = true;
-  const std::string key = keys("attention.head_count_kv");
-  if (!keys.file.at(key).is_array()) return;
-  decoder.convolved = layer_pattern(keys, "attention.head_count_kv", 1, decoder.layers);
-  decoder.convolved.flip();
-  read_conv_taps(keys.file, key, keys("shortconv.l_cache"), decoder);
-}
+using namespace gguf;
 
 struct Architecture {
   std::string_view name;
   std::string_view family;
   bool adjacent_pairs = false;
   void (*read_own_keys)(const Keys& keys, DecoderConfig& decoder) = nullptr;
+  bool has_experts = false;
 };
 
 constexpr auto kArchitectures = std::to_array<Architecture>({
@@ -134,6 +33,11 @@ constexpr auto kArchitectures = std::to_array<Architecture>({
     {"chatglm", "glm", true, read_glm},
     {"gemma3", "gemma3_text", false, read_gemma3},
     {"lfm2", "lfm2", false, read_lfm2},
+    {"gemma4", "gemma4_text", false, read_gemma4},
+    {"qwen35", "qwen3_5_text", false, read_qwen35},
+    {"qwen3moe", "qwen3_moe", false, nullptr, true},
+    {"granitemoe", "granitemoe", true, read_granite, true},
+    {"lfm2moe", "lfm2_moe", false, read_lfm2, true},
 });
 
 const Architecture& architecture_of(const Settings& metadata) {
@@ -148,7 +52,7 @@ const Architecture& architecture_of(const Settings& metadata) {
 int64_t key_head_count(const Keys& keys, const DecoderConfig& decoder) {
   const std::string key = keys("attention.head_count_kv");
   const Json& list = keys.file.at(key);
-  if (!list.is_array() || (decoder.family != "lfm2" && std::count(list.begin(), list.end(), 0) != 0))
+  if (!list.is_array() || (!decoder.family.starts_with("lfm2") && std::count(list.begin(), list.end(), 0) != 0))
     return keys.file.count(key, decoder.heads);
   const auto first = std::find_if(list.begin(), list.end(), [](const Json& count) { return count != 0; });
   if (first == list.end()) return decoder.heads;
@@ -174,12 +78,13 @@ void read_heads(const Keys& keys, DecoderConfig& decoder) {
 }
 
 void read_pair_slowdowns(const std::string& name, WeightSet& weights, DecoderConfig& decoder) {
+  constexpr float kStandsStill = 1e30F;
   for (const float factor : weights.take(name, {decoder.rope.rotary_dims_of(decoder.head_size) / 2}).to_floats()) {
-    if (!(factor > 1e-6F && factor < 1e6F)) {
+    if (!(factor > 1e-6F && factor < 1e6F) && factor != kStandsStill) {
       throw Error(fmt::format("the tensor {} in {} holds {}, which is no rope factor", name, weights.source(), factor),
                   "download or convert it again");
     }
-    decoder.rope.pair_slowdowns.push_back(factor);
+    decoder.rope.pair_slowdowns.push_back(factor == kStandsStill ? std::numeric_limits<double>::infinity() : factor);
   }
 }
 
@@ -217,17 +122,61 @@ void read_rope(const Keys& keys, WeightSet& weights, DecoderConfig& decoder) {
   }
 }
 
+// Where the file does not say, the chosen experts' shares sum to 1, as in llama.cpp.
+void read_experts(const Keys& keys, const WeightSet& weights, DecoderConfig& decoder) {
+  constexpr int64_t kSoftmax = 1, kSigmoid = 2;
+  for (const char* key : {"expert_shared_count", "expert_shared_feed_forward_length"}) {
+    if (keys.is_set(key)) throw keys.file.unsupported(keys(key), "use a model without shared experts");
+  }
+  if (keys.file.integer(keys("expert_group_count"), 1) > 1)
+    throw keys.file.unsupported(keys("expert_group_count"), "use a model whose experts are not chosen by group");
+  const int64_t gating =
+      keys.file.integer(keys("expert_gating_func"), decoder.family == "lfm2_moe" ? kSigmoid : kSoftmax);
+  if (gating != kSoftmax && gating != kSigmoid)
+    throw keys.file.unsupported(keys("expert_gating_func"), "use a model that chooses experts by softmax or sigmoid");
+  const char* width_key =
+      keys.is_set("expert_feed_forward_length") ? "expert_feed_forward_length" : "feed_forward_length";
+  ExpertsConfig& experts = decoder.experts;
+  experts = {.count = keys.count("expert_count"),
+             .chosen = keys.count("expert_used_count"),
+             .width = keys.count(width_key),
+             .by_sigmoid = gating == kSigmoid,
+             .renormalizes = keys.file.flag(keys("expert_weights_norm"), true),
+             .scale = keys.scale("expert_weights_scale")};
+  for (int64_t layer = 0; layer < decoder.layers; ++layer) {
+    experts.layers.push_back(!weights.contains(fmt::format("blk.{}.{}.weight", layer, kGgufNames.down)));
+    experts.has_bias |= weights.contains(fmt::format("blk.{}.{}", layer, kGgufNames.expert_bias));
+  }
+  check_experts(keys.file, keys(width_key), keys("expert_used_count"), decoder);
+}
+
+// A converter may fuse Q, K and V in any family. A DeltaNet's input has the same name.
+bool has_fused_qkv(const WeightSet& weights, int64_t layers) {
+  for (int64_t layer = 0; layer < layers; ++layer) {
+    const auto has = [&](std::string_view part) {
+      return weights.contains(fmt::format("blk.{}.{}.weight", layer, part));
+    };
+    if (has(kGgufNames.out)) return has(kGgufNames.qkv);
+  }
+  return false;
+}
+
 }  // namespace
 
 void check_gguf_architecture(const Settings& metadata) {
-  const Keys keys{metadata, architecture_of(metadata).name};
+  const Architecture& architecture = architecture_of(metadata);
+  const Keys keys{metadata, architecture.name};
   if (metadata.text("general.type", "model") != "model") {
     throw metadata.unsupported("general.type", "give a whole model, with any adapter merged into it");
   }
-  if (keys.is_set("expert_count")) throw metadata.unsupported(keys("expert_count"), "use a model without experts");
-  for (const char* key : {"attn_logit_softcapping", "final_logit_softcapping"}) {
-    if (keys.is_set(key)) throw metadata.unsupported(keys(key), "use a model without soft-capping");
+  if (keys.is_set("expert_count") && !architecture.has_experts)
+    throw metadata.unsupported(keys("expert_count"), "use a model of this family without experts");
+  for (const std::string_view key : {"attn_logit_softcapping", "final_logit_softcapping"}) {
+    if (keys.is_set(key) && !(key.starts_with("final") && architecture.name == "gemma4"))
+      throw metadata.unsupported(keys(key), "use a model without soft-capping");
   }
+  if (metadata.has("prism.hadamard.version"))
+    throw metadata.unsupported("prism.hadamard.version", "use a file whose weights are not rotated");
   if (!metadata.flag(keys("attention.causal"), true)) {
     throw metadata.unsupported(keys("attention.causal"), "use a model that generates text");
   }
@@ -240,18 +189,22 @@ DecoderConfig read_gguf_config(const Settings& metadata, WeightSet& weights) {
   decoder.family = architecture.family;
   decoder.vocabulary = weights.rows_of("token_embd.weight");
   decoder.width = keys.count("embedding_length");
-  decoder.mlp_width = keys.count("feed_forward_length");
-  decoder.layers = keys.count("block_count");
+  if (architecture.name != "gemma4" || !metadata.at(keys("feed_forward_length")).is_array())
+    decoder.mlp_width = keys.count("feed_forward_length");
+  decoder.layers = keys.layers();
   decoder.max_context = static_cast<int32_t>(keys.count("context_length"));
   decoder.norm_epsilon = metadata.positive(keys("attention.layer_norm_rms_epsilon"));
   decoder.qkv_bias = weights.contains("blk.0.attn_q.bias");
   decoder.out_bias = weights.contains("blk.0.attn_output.bias");
   decoder.qk_norm = weights.contains("blk.0.attn_q_norm.weight");
+  decoder.fused_qkv = has_fused_qkv(weights, decoder.layers);
+  decoder.layer_scalars = weights.contains("blk.0.layer_output_scale.weight");
   decoder.tied_head = !weights.contains("output.weight");
   decoder.adjacent_pairs = architecture.adjacent_pairs;
   read_heads(keys, decoder);
   read_rope(keys, weights, decoder);
   if (architecture.read_own_keys != nullptr) architecture.read_own_keys(keys, decoder);
+  if (architecture.has_experts) read_experts(keys, weights, decoder);
   if (decoder.window == kNoWindow && keys.is_set("attention.sliding_window"))
     hold_within_window(decoder, keys.count("attention.sliding_window"));
   return decoder;
@@ -259,7 +212,8 @@ DecoderConfig read_gguf_config(const Settings& metadata, WeightSet& weights) {
 
 TensorNames gguf_tensor_names(const DecoderConfig& config) {
   TensorNames names = kGgufNames;
-  if (config.family == "lfm2") names.norm = "token_embd_norm";
+  if (config.family.starts_with("lfm2")) names.norm = "token_embd_norm";
+  if (config.family == "qwen3_5_text") names.mlp_norm = "post_attention_norm";
   return names;
 }
 

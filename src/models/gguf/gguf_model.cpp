@@ -6,6 +6,7 @@
 
 #include "formats/file_kind.h"
 #include "formats/gguf/gguf_types.h"
+#include "models/gguf/gguf_layout.h"
 
 namespace hexcast {
 
@@ -46,6 +47,7 @@ WeightSet read_gguf_weights(const std::vector<GgufFile>& parts) {
     throw Error(fmt::format("{} holds no weights", source),
                 "give a whole model; a GGUF with only a vocabulary serves for tokenize and --tokenizer");
   }
+  restore_gguf_layout(parts.front().metadata(), tensors);
   return {source, std::move(tensors)};
 }
 

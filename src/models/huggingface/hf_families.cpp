@@ -228,11 +228,7 @@ void read_gemma4(const Settings& file, DecoderConfig& decoder) {
   decoder.windowed.back() = false;
   read_full_head_size(file, decoder);
 
-  decoder.borrowing_layers = file.integer("num_kv_shared_layers", 0);
-  const auto own_end = decoder.windowed.end() - std::clamp<int64_t>(decoder.borrowing_layers, 0, decoder.layers);
-  const auto has_lender = [&](bool windowed) { return std::count(decoder.windowed.begin(), own_end, windowed) != 0; };
-  if (decoder.borrowing_layers < 0 || !std::all_of(own_end, decoder.windowed.end(), has_lender))
-    throw file.invalid("num_kv_shared_layers", "few enough to leave a layer of each type its own cache");
+  read_borrowing_layers(file, "num_kv_shared_layers", decoder);
   if (file.flag("use_double_wide_mlp")) decoder.borrowers_mlp_width = 2 * decoder.mlp_width;
 
   if (file.integer("hidden_size_per_layer_input", 0) == 0) return;

@@ -1,6 +1,7 @@
 """GGUF files, as llama.cpp's converter and the gguf package write them."""
 
 import json
+import shutil
 import subprocess
 import sys
 
@@ -10,12 +11,15 @@ import numpy as np
 import pytest
 from gguf import GGMLQuantizationType as Type
 from mock_hub import MODEL, MockHub
+from safetensors.torch import load_file, save_file
 from tiny_models import CONFIGS, KL_BOUND, assert_logits_of, build
 
 # The converter drops these settings, so a file can only mean the published models' values.
 UNRECORDED = {
     "mistral": {"sliding_window": None},
     "gemma3_text": {"query_pre_attn_scalar": 64, "sliding_window_pattern": 6, "num_hidden_layers": 6},
+    "qwen3_moe": {"norm_topk_prob": True},
+    "lfm2_moe": {"routed_scaling_factor": 1.0},
 }
 # Where each type's blocks keep their F16 scales.
 SCALES = {
@@ -27,6 +31,15 @@ SCALES = {
 }
 
 
+def add_second_token_layer(folder):
+    """Qwen3.5 is published with one, which the converter appends to the model's own."""
+    tensors = load_file(folder / "model.safetensors")
+    layer = {
+        name.replace("model.layers.1", "mtp.layers.0"): each.clone() for name, each in tensors.items() if ".1." in name
+    }
+    save_file(tensors | layer, folder / "model.safetensors", {"format": "pt"})
+
+
 @pytest.fixture(scope="module")
 def converted(tmp_path_factory):
     """Each family's tiny model, and a "wide" one whose rows hold whole blocks of every type."""
@@ -36,6 +49,8 @@ def converted(tmp_path_factory):
     # The converter knows only the published name of these layers.
     config = scratch / "granitemoehybrid/config.json"
     config.write_text(config.read_text().replace("full_attention", "attention"))
+    add_second_token_layer(scratch / "qwen3_5_text")
+    folders.append(shutil.copytree(scratch / "qwen3_5_text", scratch / "qwen3_5_text-other"))
     subprocess.run([sys.executable, llama_cpp.__file__, *folders], check=True)
     return lambda name: scratch / f"{name}.gguf"
 
@@ -50,7 +65,7 @@ def rewrite(source, target, change=lambda values: (values, None), metadata=None,
             types = reader.fields[name].types if name in reader.fields else [gguf.GGUFValueType.get_type(value)]
             writer.add_key_value(name, value, *types)
     for tensor in reader.tensors:
-        values, kind = change(tensor.data) if tensor.data.ndim == 2 else (tensor.data, None)
+        values, kind = change(tensor.data) if tensor.data.ndim >= 2 else (tensor.data, None)
         writer.add_tensor(tensor.name, values, raw_dtype=kind)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
@@ -83,10 +98,50 @@ def test_smollm2_has_the_same_logits_and_chat(hexcast, smollm2, our_logits, tmp_
     assert ours == original
 
 
-@pytest.mark.parametrize("family", CONFIGS)
+@pytest.mark.parametrize("family", [*CONFIGS, "qwen3_5_text-other"])
 def test_each_family(family, hexcast, converted, our_logits):
     assert hexcast.json("inspect", converted(family))["obstacle"] is None
     assert_logits_of(converted(family).with_suffix(""), our_logits(converted(family)))
+
+
+@pytest.mark.parametrize("family", ["qwen3_5_text", "granitemoe"])
+def test_reordered_heads_and_stacked_experts_in_blocks(family, converted, our_logits, tmp_path):
+    def packed(values):
+        return (gguf.quantize(values, Type.Q8_0), Type.Q8_0) if values.shape[-1] % 32 == 0 else (values, Type.F32)
+
+    narrow = rewrite(converted(family), tmp_path / "narrow.gguf", packed)
+    wide = rewrite(converted(family), tmp_path / "f32.gguf", lambda values: (gguf.dequantize(*packed(values)), None))
+    np.testing.assert_array_equal(our_logits(narrow), our_logits(wide))
+
+
+@pytest.mark.parametrize(
+    ("family", "key", "value"),
+    [("qwen3_moe", "qwen3moe.expert_weights_norm", False), ("lfm2_moe", "lfm2moe.expert_weights_scale", 0.75)],
+)
+def test_the_experts_shares_follow_the_file(family, key, value, converted, tiny_model, our_logits, tmp_path):
+    told = rewrite(converted(family), tmp_path / "told.gguf", metadata={key: value})
+    assert_logits_of(tiny_model(family), our_logits(told))
+
+
+@pytest.mark.parametrize(
+    ("family", "key", "value"),
+    [
+        ("gemma4_text", "gemma4.expert_count", 8),
+        ("gemma4_text", "gemma4.attention.shared_kv_layers", 3),
+        ("gemma4_text", "gemma4.feed_forward_length", [192, 384, 384, 384]),
+        ("gemma4_text", "gemma4.rope.dimension_count_swa", 16),
+        ("gemma3_text", "gemma3.final_logit_softcapping", 30.0),
+        ("qwen3_5_text", "qwen35.nextn_predict_layers", 4),
+        ("qwen3_5_text", "qwen35.ssm.time_step_rank", 3),
+        ("qwen3_5_text", "prism.hadamard.version", 1),
+        ("qwen3_moe", "qwen3moe.expert_used_count", 7),
+        ("granitemoe", "granitemoe.expert_shared_feed_forward_length", 64),
+        ("lfm2_moe", "lfm2moe.expert_gating_func", 3),
+    ],
+)
+def test_a_key_that_we_cannot_follow_is_named(family, key, value, hexcast, converted, tmp_path):
+    file = rewrite(converted(family), tmp_path / "model.gguf", metadata={key: value})
+    assert key in hexcast.error("compile", file, "-o", tmp_path / "out")
 
 
 @pytest.mark.parametrize("kind", [Type.F16, Type.BF16, *SCALES], ids=lambda kind: kind.name)
