@@ -102,7 +102,8 @@ SavedWeights read_weight_files(ModelFiles& files, const std::string& file) {
   // Both are checked before the long download.
   const Settings config = files.settings_if_any("config.json");
   std::optional<QuantizedFormat> format;
-  if (config.has(QuantizedFormat::kKey)) format.emplace(config.section(QuantizedFormat::kKey));
+  if (config.has(QuantizedFormat::kKey))
+    format.emplace(config.section(QuantizedFormat::kKey), read_text(files.fetch("config.json")));
   std::optional<LoraAdapter> adapter;
   if (has_adapter(files)) adapter.emplace(files);
 
