@@ -76,7 +76,7 @@ void check_options(const CompileOptions& options, const std::vector<const Soc*>&
 
 Component component_for(const Checkpoint& checkpoint, const CompileOptions& options) {
   const bool suits_4_bits = checkpoint.parameters >= kParametersFor4Bits ||
-                            (!checkpoint.graph.nodes().empty() && layers_lie_on_grid(checkpoint.graph));
+                            (!checkpoint.graph.nodes().empty() && grid_bits(checkpoint.graph) == 4);
   Component component{.name = "decoder", .recipe = options.recipe.value_or(suits_4_bits ? k16a4w : k16a8w)};
   component.context = options.context != 0 ? options.context
                                            : std::min(checkpoint.sees ? kDefaultContextIfItSees : kDefaultContext,

@@ -59,7 +59,8 @@ PreparedModel::Change PreparedModel::change_for(const Node& node, size_t input, 
   return {};
 }
 
-PreparedModel::PreparedModel(const Graph& checkpoint, int32_t context) : keeps_grid_(layers_lie_on_grid(checkpoint)) {
+PreparedModel::PreparedModel(const Graph& checkpoint, int32_t context, int weight_bits)
+    : keeps_grid_(grid_bits(checkpoint).value_or(INT32_MAX) <= weight_bits) {
   if (!keeps_grid_ && !norms_a_branch(checkpoint)) stream_.emplace(Layers(checkpoint).width, Rotation::kStreamSeed);
   std::map<ValueId, ValueId> renamed{{kAbsent, kAbsent}};
   std::map<ValueId, std::vector<float>> gains;  // by the norm's result

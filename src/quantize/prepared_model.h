@@ -21,8 +21,8 @@ namespace hexcast {
 // A weight is worked out from the checkpoint each time it is asked for, so that only one is ever in memory.
 class PreparedModel {
  public:
-  // A window that holds the whole of `context` is dropped.
-  explicit PreparedModel(const Graph& checkpoint, int32_t context = kNoWindow);
+  // A window that holds the whole of `context` is dropped. A grid is kept if `weight_bits` can hold it.
+  explicit PreparedModel(const Graph& checkpoint, int32_t context = kNoWindow, int weight_bits = 8);
   PreparedModel(const PreparedModel&) = delete;
   PreparedModel& operator=(const PreparedModel&) = delete;
   ~PreparedModel() = default;

@@ -1,6 +1,7 @@
 """Saves a model's layers in the formats of quantized checkpoints, by their specifications, beside a float twin."""
 
 import json
+import re
 import shutil
 
 import numpy as np
@@ -107,3 +108,41 @@ def save(source, folder, config, encode):
     settings = json.loads((source / "config.json").read_text())
     (quantized / "config.json").write_text(json.dumps(settings | {"quantization_config": config}))
     return quantized, twin
+
+
+# The first pattern that matches wins, though it would be the later one if they were sorted.
+GEMMA_BITS = {
+    r"layers\.\d\.mlp\.(up|down)": 2,
+    r"layers\.\d\.mlp": 4,
+    r"layers\.1\.self_attn": 8,
+    r"embed_tokens$|^lm_head$": 2,
+    r"per_layer_(input_gate|projection)$": 8,
+}
+
+
+def save_gemma(source, folder):
+    """A mobile checkpoint, whose activations' scales of 0 make transformers leave them in float."""
+    shutil.copytree(source, folder)
+    tensors = load_file(source / "model.safetensors")
+    tensors.setdefault("lm_head.weight", tensors["model.embed_tokens.weight"])
+    for name in [name for name in tensors if tensors[name].dim() == 2 and "model_projection" not in name]:
+        module, weight = name.removesuffix(".weight"), tensors.pop(name).numpy()
+        bits = next((bits for pattern, bits in GEMMA_BITS.items() if re.search(pattern, module)), 4)
+        codes, scales, *_ = on_grid(weight, bits, 64 if "tokens_per_layer" in name else None, symmetric=True)
+        codes = (codes - 128).astype(np.int8) if bits == 8 else packed(codes, bits).view(np.uint8)
+        parts = {"embedding_quantized": codes, "embedding_scale": scales.astype("f")}
+        if "embed_tokens" not in name:
+            parts = {"weight": codes, "weight_scale": scales.astype("f")}
+            parts |= {f"{side}_activation_scale": np.zeros((), "f") for side in ("input", "output")}
+        tensors |= {f"{module}.{part}": torch.from_numpy(array) for part, array in parts.items()}
+    tensors["model.layers.0.self_attn.k_cache_scale"] = torch.ones(())
+    save_file(tensors, folder / "model.safetensors", {"format": "pt"})
+    config = json.loads((source / "config.json").read_text()) | {"tie_word_embeddings": False}
+    config["quantization_config"] = {
+        "quant_method": "gemma",
+        "quantize_embeddings": True,
+        "module_quant_configs": {pattern: {"num_bits": bits} for pattern, bits in GEMMA_BITS.items()},
+        "modules_to_not_convert": ["per_layer_model_projection"],
+    }
+    (folder / "config.json").write_text(json.dumps(config))
+    return folder

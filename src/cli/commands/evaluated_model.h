@@ -85,7 +85,8 @@ class EvaluatedModel {
   void see_as(const EvaluatedModel& other) { like_ = other.bundle_; }
 
   // After open, and with the same options. Only the host build has it.
-  [[nodiscard]] Streams streams(const ModelOptions& options, const Tokens& text, const Environment& environment) const;
+  [[nodiscard]] Streams streams(const EvaluatedModel& other, const ModelOptions& options, const Tokens& text,
+                                const Environment& environment) const;
 
  private:
   static constexpr size_t kFloatChunk = 128;

@@ -60,9 +60,13 @@ TextAssets read_text_assets(const ModelSource& source, Reporter& reporter) {
   return import_text_assets(source, reporter);
 }
 
-Streams EvaluatedModel::streams(const ModelOptions& options, const Tokens& text, const Environment& environment) const {
+Streams EvaluatedModel::streams(const EvaluatedModel& other, const ModelOptions& options, const Tokens& text,
+                                const Environment& environment) const {
   ThreadPool& threads = environment.threads;
-  if (!bundle_) return checkpoint_streams(checkpoint_.graph, text, threads);
+  if (!bundle_) {
+    const Recipe& recipe = other.bundle_ ? other.bundle_->component().recipe : k16a8w;
+    return checkpoint_streams(checkpoint_.graph, recipe.weight_bits, text, threads);
+  }
   const Graph& graph = bundle_->graph();
   const Target* target = model_->target();
   if (target == nullptr) return cpu_streams(graph, stored_sinks(*bundle_, threads), text, threads);
@@ -74,8 +78,8 @@ Streams EvaluatedModel::streams(const ModelOptions& options, const Tokens& text,
 
 LayerReport measure_layers(const EvaluatedModel& reference, const EvaluatedModel& subject, const ModelOptions& options,
                            const Tokens& text, const Environment& environment) {
-  const std::vector<LayerError> errors =
-      compare_streams(reference.streams({}, text, environment), subject.streams(options, text, environment));
+  const std::vector<LayerError> errors = compare_streams(reference.streams(subject, {}, text, environment),
+                                                         subject.streams(reference, options, text, environment));
   return {errors, name_worst_layers(errors)};
 }
 

@@ -99,8 +99,9 @@ std::vector<LayerError> DecoderErrors::trace_error(const Graph* checkpoint, cons
   constexpr size_t kTracedTokens = 128;
   const std::span<const int32_t> all = reference_outputs_.tensors().at("tokens").as<int32_t>();
   const std::span text = all.first(std::min({kTracedTokens, all.size(), static_cast<size_t>(component_.context)}));
-  const Streams expected = checkpoint != nullptr ? checkpoint_streams(*checkpoint, text, threads_)
-                                                 : cpu_streams(graph_, attention_sinks(), text, threads_);
+  const Streams expected = checkpoint != nullptr
+                               ? checkpoint_streams(*checkpoint, component_.recipe.weight_bits, text, threads_)
+                               : cpu_streams(graph_, attention_sinks(), text, threads_);
   if (checkpoint != nullptr) checkpoint->release_pages();
   if (chip == nullptr) return compare_streams(expected, cpu_streams(graph_, attention_sinks(), text, threads_));
   return compare_streams(expected,

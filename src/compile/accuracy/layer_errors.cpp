@@ -90,9 +90,10 @@ Streams cpu_streams(const Graph& graph, AttentionSinks attention_sinks, std::spa
   return std::move(observer.streams);
 }
 
-Streams checkpoint_streams(const Graph& checkpoint, std::span<const int32_t> text, ThreadPool& threads) {
+Streams checkpoint_streams(const Graph& checkpoint, int weight_bits, std::span<const int32_t> text,
+                           ThreadPool& threads) {
   Streams streams = cpu_streams(checkpoint, {checkpoint, threads}, text, threads);
-  const PreparedModel prepared(checkpoint);
+  const PreparedModel prepared(checkpoint, kNoWindow, weight_bits);
   for (std::vector<float>& stream : streams) prepared.rotate_stream(stream);
   return streams;
 }

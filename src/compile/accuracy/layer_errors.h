@@ -16,8 +16,9 @@ namespace hexcast {
 // The stream before the first layer and after each one, for every token of a text but the first.
 using Streams = std::vector<std::vector<float>>;
 
-// In float, and then rotated as a bundle's stream is.
-Streams checkpoint_streams(const Graph& checkpoint, std::span<const int32_t> text, ThreadPool& threads);
+// In float, and then rotated as the stream of a bundle with such weights is.
+Streams checkpoint_streams(const Graph& checkpoint, int weight_bits, std::span<const int32_t> text,
+                           ThreadPool& threads);
 Streams cpu_streams(const Graph& graph, AttentionSinks attention_sinks, std::span<const int32_t> text,
                     ThreadPool& threads);
 // Runs the target's prefill variant as one graph per layer, so `executor` must take graphs that the bundle lacks.

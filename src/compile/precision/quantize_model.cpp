@@ -65,7 +65,7 @@ class Quantizer {
             Component& component, ThreadPool& threads, Reporter& reporter)
       : checkpoint_(checkpoint),
         pictures_(std::move(pictures)),
-        model_(checkpoint.graph, component.context),
+        model_(checkpoint.graph, component.context, component.recipe.weight_bits),
         writer_(writer),
         journal_(journal),
         component_(component),
@@ -84,6 +84,7 @@ class Quantizer {
     if (four_bits) {
       four_bit(reference_outputs, target_kl);
     } else {
+      if (model_.keeps_grid()) reporter_.notice("the layers' weights lie on the NPU's grids, and are kept exactly");
       if (component_.recipe.weight_bits == 4) narrow_exactly();
       measure(reference_outputs, "error at eight bits");
     }
@@ -186,19 +187,24 @@ class Quantizer {
     }));
   }
 
+  // A branch with a matrix that needs eight bits keeps them for all, since those that share an input must be alike.
   void narrow_exactly() {
-    reporter_.notice("the layers' weights lie on the NPU's grid of 4 bits, and are kept exactly");
     const Layers parts(eight_bit_);
     for (int layer = 0; layer < parts.count(); ++layer) {
       TensorMap tensors;
       for (const Branch branch : parts.branches_of(parts.layers[layer])) {
+        TensorMap own;
         for (const ValueId id : matrices_of(eight_bit_.nodes()[branch.op])) {
           const Value& value = eight_bit_.value(id);
           const std::optional<Weight> narrow = on_grid(model_.rows(id, 0, value.shape[0], threads_), DType::I4);
-          if (!narrow) throw internal_error(value.name + " has left its grid");
-          tensors[value.name] = narrow->values;
-          tensors[scales_name(value)] = narrow->scales;
+          if (!narrow) {
+            own.clear();
+            break;
+          }
+          own[value.name] = narrow->values;
+          own[scales_name(value)] = narrow->scales;
         }
+        tensors.merge(own);
       }
       const fs::path file = writer_.scratch() / fmt::format("exact_{}.safetensors", layer);
       write_safetensors(file, tensors);

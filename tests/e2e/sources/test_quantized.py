@@ -1,11 +1,13 @@
 """Checkpoints that are already quantized, against transformers on the same weights in float."""
 
+import json
+
 import numpy as np
 import pytest
 import quantized_models as formats
 import torch
 from safetensors.torch import load_file, save_file
-from tiny_models import KL_BOUND, assert_logits_of, mean_kl, their_logits
+from tiny_models import KL_BOUND, assert_logits_of, load, mean_kl, their_logits
 
 # The tiny Qwen2's widths, 96 and 224, are no multiples of 64.
 FORMATS = {
@@ -30,17 +32,64 @@ def test_each_format_has_its_twins_logits(name, tiny_model, our_logits, tmp_path
     assert np.abs(their_logits(twin) - their_logits(tiny_model("qwen2"))).max() > 0.01
 
 
-def test_the_npus_own_grid_is_kept_exactly(hexcast, tiny_model, our_logits, tmp_path):
-    quantized, twin = formats.save(tiny_model("llama"), tmp_path, *formats.compressed(4, None))
-    bundle = tmp_path / "b.hexcast"
-    options = ("--context", 128, "--prefill", 32, "--soc", "SA8255")
-    assert hexcast.json("compile", quantized, *options, "-o", bundle)["quant"] == "16a4w"
-    name = "model.layers.1.mlp.down_proj.weight"
+def assert_kept(bundle, name, bits, weight):
+    """Smoothing may have scaled whole rows of some matrices, but not of those that write the stream."""
     kept = load_file(bundle / "weights.safetensors")
-    nibbles = torch.stack([kept[name] << 4, kept[name]], -1).view(torch.int8).flatten(1) >> 4
-    torch.testing.assert_close(nibbles * kept[f"{name}.scales"][:, None], load_file(twin / "model.safetensors")[name])
+    codes = kept[name]
+    if bits == 4:
+        codes = torch.stack([codes << 4, codes], -1).view(torch.int8).flatten(1) >> 4
+    torch.testing.assert_close(codes * kept[f"{name}.scales"][:, None], weight)
+
+
+OPTIONS = ("--context", 128, "--prefill", 32, "--soc", "SA8255")
+
+
+@pytest.mark.parametrize("bits", [4, 8])
+def test_the_npus_own_grid_is_kept_exactly(bits, hexcast, tiny_model, our_logits, tmp_path):
+    quantized, twin = formats.save(tiny_model("llama"), tmp_path, *formats.compressed(bits, None))
+    bundle = tmp_path / "b.hexcast"
+    assert hexcast.json("compile", quantized, *OPTIONS, "-o", bundle)["quant"] == f"16a{bits}w"
+    name = "model.layers.1.mlp.down_proj.weight"
+    assert_kept(bundle, name, bits, load_file(twin / "model.safetensors")[name])
     for device in ("cpu", "htp"):
         assert mean_kl(their_logits(twin), our_logits(bundle, "--device", device)) < KL_BOUND, device
+
+
+def test_a_grid_of_8_bits_is_given_up_for_4(hexcast, tiny_model, tmp_path):
+    quantized, _ = formats.save(tiny_model("llama"), tmp_path, *formats.gptq(8, None, symmetric=True))
+    for quant, is_kept in (("16a8w", True), ("16a4w", False)):
+        done = hexcast("compile", quantized, "--context", 64, "--quant", quant, "-o", tmp_path / quant)
+        assert ("kept exactly" in done.stderr) == is_kept
+
+
+def test_a_mobile_gemma_is_read_and_kept_exactly(hexcast, tiny_model, our_logits, tmp_path):
+    mobile, bundle = formats.save_gemma(tiny_model("gemma4_text"), tmp_path / "mobile"), tmp_path / "b.hexcast"
+    assert_logits_of(mobile, our_logits(mobile))
+    assert hexcast.json("compile", mobile, *OPTIONS, "-o", bundle)["quant"] == "16a4w"
+    theirs = load(mobile)
+    kept = {"3.mlp.down_proj": 4, "0.self_attn.o_proj": 4, "1.self_attn.o_proj": 8, "2.per_layer_projection": 8}
+    for part, bits in kept.items():
+        module = f"model.layers.{part}"
+        assert_kept(bundle, f"{module}.weight", bits, theirs.get_submodule(module)._dequantize_weights())
+    for device in ("cpu", "htp"):
+        assert mean_kl(their_logits(mobile), our_logits(bundle, "--device", device)) < KL_BOUND, device
+
+
+@pytest.mark.parametrize(
+    ("modules", "cause"),
+    [
+        ({"mlp": {"num_bits": 3}}, "num_bits"),
+        ({"mlp": {"group_size": 32}}, "group_size"),
+        ({"mlp(": {}}, "mlp("),
+        ({}, "does not fit"),
+    ],
+)
+def test_a_mobile_gemmas_wrong_config_is_refused(modules, cause, hexcast, tiny_model, tmp_path):
+    mobile = formats.save_gemma(tiny_model("gemma4_text"), tmp_path / "mobile")
+    config = json.loads((mobile / "config.json").read_text())
+    config["quantization_config"]["module_quant_configs"] = modules
+    (mobile / "config.json").write_text(json.dumps(config))
+    assert cause in hexcast.error("compile", mobile, "-o", tmp_path / "b")
 
 
 @pytest.mark.parametrize(
