@@ -18,6 +18,7 @@ from typing import Any
 import arm_loops
 import cpu_vs_llama_cpp as cpu
 import embedding
+import families
 import huggingface_hub
 import onnx_cpu
 import onnx_npu
@@ -218,6 +219,9 @@ PARTS: dict[str, Callable[[], str]] = {
     "host": measure_host,
     "emulator": measure_emulator,
     "large": measure_large,
+    "shapes": lambda: table(families.NPU_COLUMNS, *map(families.measure_npu, families.SHAPES)),
+    "shapes_cpu": lambda: table(families.CPU_COLUMNS, *map(families.measure_cpu, families.SHAPES)),
+    "adapter": lambda: table(*families.measure_adapter(checkpoint(), WIKITEXT, TEXTS["Technical prose"])),
     "cpu": measure_cpu,
     "serving": measure_serving,
     "speech_npu": lambda: f"{table(*speech.measure_npu())}\n\n{speech.on_emulator()}",

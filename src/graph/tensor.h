@@ -128,7 +128,7 @@ class Tensor {
   const Derivation* derivation_ = nullptr;
 };
 
-// A tensor and its encoding. Without scales, values stand for themselves. I8 (-127 to 127) and I4 (-8 to 7) are
+// A tensor and its encoding. Without scales, values stand for themselves. I8 (-128 to 127) and I4 (-8 to 7) are
 // symmetric with one scale per row: real = scales[row] * value.
 struct Weight {
   Tensor values;

@@ -133,6 +133,9 @@ class VariantChooser {
   [[nodiscard]] bool is_worth_a_trial(const DecoderVariant& start, const DecoderVariant& changed,
                                       const CompiledGraph& call, bool is_first) const {
     if (!fills_tiles(changed.token_rows, call.tokens) || !htp::suits(changed, model_, soc_, call.tokens)) return false;
+    // Beside a DeltaNet, only the tokens' layout matters.
+    if (Layers(model_).is_recurrent() && changed.norm == start.norm)
+      return is_first && changed.token_rows != start.token_rows;
     const bool is_large_call = call.tokens >= kLargeCall;
     if (changed.blocks != start.blocks) return has_large_triangle(call);
     if (changed.slices != start.slices) return !slices_ && is_large_call && is_large_;

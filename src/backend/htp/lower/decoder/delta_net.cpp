@@ -78,8 +78,8 @@ class DeltaLowering {
         npu_.input(port("past", role::kMatrices), {1, heads_, layout_.key_size, layout_.value_size}, values_);
     Tensors results;
     for (size_t i = 0; i < q.size(); ++i) {
-      results.push_back(run_chunk(of_length_one(q[i]), of_length_one(k[i]), by_head(v[i], heads_), in_a_row(betas[i]),
-                                  in_a_row(decays[i]), matrices));
+      results.push_back(run_chunk(i, of_length_one(q[i]), of_length_one(k[i]), by_head(v[i], heads_),
+                                  in_a_row(betas[i]), in_a_row(decays[i]), matrices));
     }
     npu_.output(matrices, port("new", role::kMatrices));
     projections_.push_back(project(delta_net::Z, l_.encoding_of(node_, inner::kGate)));
@@ -251,7 +251,8 @@ class DeltaLowering {
   }
 
   // Returns the results, by head, and moves `matrices` past the chunk.
-  TensorId run_chunk(TensorId q, TensorId k, TensorId v, TensorId betas, TensorId log_decays, TensorId& matrices) {
+  TensorId run_chunk(size_t index, TensorId q, TensorId k, TensorId v, TensorId betas, TensorId log_decays,
+                     TensorId& matrices) {
     const TensorId so_far = pattern("so far", 1, std::greater_equal());
     const TensorId log_decays_so_far = times(so_far, log_decays, Encoding::unit());
     const TensorId since_start = decay_over(log_decays_so_far, 1, 0);
@@ -269,12 +270,19 @@ class DeltaLowering {
     const Shape of_matrices = npu_.shape(matrices);
     const TensorId for_each_head =
         npu_.reshape(npu_.concat(Tensors(together_, keys_across), kTokenAxis), {1, heads_, layout_.key_size, side_});
-    const TensorId lasting_keys = npu_.reshape(times(for_each_head, last_token(weights), cosines()),
+    // Where chunks come in pairs, the second takes its gain away with the other sign, and the two errors cancel.
+    const bool is_paired = l_.tokens / length_ % 2 == 0, subtracts = is_paired && index % 2 == 1;
+    TensorId lasting = last_token(weights);
+    if (subtracts) lasting = times(lasting, npu_.scalar(-1, Encoding::signs()), Encoding::covering({-1, 0}));
+    const TensorId lasting_keys = npu_.reshape(times(for_each_head, lasting, cosines()),
                                                {1, heads_ / together_, together_ * layout_.key_size, side_});
     const TensorId readers = npu_.concat({times(overlaps[1], weights, cosines()), lasting_keys}, kTokenAxis);
-    const auto [within, gained] = npu_.split_off_last(signwise_product(readers, errors, values_, values_), kTokenAxis,
-                                                      together_ * layout_.key_size);
-    matrices = plus(times(matrices, last_token(since_start), values_), npu_.reshape(gained, of_matrices));
+    const TensorId read =
+        is_paired ? npu_.matmul(readers, errors, values_) : signwise_product(readers, errors, values_, values_);
+    const auto [within, gained] = npu_.split_off_last(read, kTokenAxis, together_ * layout_.key_size);
+    matrices =
+        npu_.apply(subtracts ? QnnOpType::ElementWiseSubtract : QnnOpType::ElementWiseAdd,
+                   {times(matrices, last_token(since_start), values_), npu_.reshape(gained, of_matrices)}, values_);
     return unpacked(plus(times(packed(recalled[1]), since_start, values_), within));
   }
 
