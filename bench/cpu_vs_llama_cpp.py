@@ -75,14 +75,18 @@ def build_llama_cpp(jobs: int) -> Path:
     return build / "bin"
 
 
-def make_gguf(programs: Path, checkpoint: Path, quant: str) -> Path:
+def make_gguf(programs: Path, checkpoint: Path, quant: str, has_own_tokenizer: bool = True) -> Path:
     with (checkpoint / "model.safetensors").open("rb") as weights:
         digest = hashlib.file_digest(weights, "sha256").hexdigest()[:16]
     gguf = CACHE / f"{digest}-{quant}.gguf"
     if not gguf.exists():
         print(f"Making {gguf}", file=sys.stderr)
         wide, unfinished = gguf.with_suffix(".f16"), gguf.with_suffix(".part")
-        llama_cpp.convert(checkpoint, wide, "--outtype", "f16")
+        if has_own_tokenizer:
+            llama_cpp.convert(checkpoint, wide, "--outtype", "f16")
+        else:
+            llama_cpp.convert_tiny([checkpoint], "MOSTLY_F16")
+            wide = checkpoint.with_name(f"{checkpoint.name}.gguf")
         run(programs / "llama-quantize", wide, unfinished, quant)
         wide.unlink()
         unfinished.rename(gguf)
@@ -105,11 +109,11 @@ def layer_weights(checkpoint: Path) -> int:
 class Match:
     """One bundle against the GGUF of the same width."""
 
-    def __init__(self, checkpoint: Path, bundle: Path, threads: int) -> None:
+    def __init__(self, checkpoint: Path, bundle: Path, threads: int, has_own_tokenizer: bool = True) -> None:
         self.bundle, self.threads = bundle, threads
         self.quant = json.loads(run(HEXCAST, "inspect", bundle, "--json"))["quant"]
         self.programs = build_llama_cpp(threads)
-        self.gguf = make_gguf(self.programs, checkpoint, PEER_QUANTS[self.quant])
+        self.gguf = make_gguf(self.programs, checkpoint, PEER_QUANTS[self.quant], has_own_tokenizer)
 
     def our_command(self, *options: object) -> list[object]:
         return [

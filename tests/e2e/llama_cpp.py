@@ -40,8 +40,8 @@ def convert(folder, gguf, *options):
     return gguf
 
 
-def convert_tiny(folders):
-    """Writes FOLDER.gguf in F32. The converter knows only published tokenizers, so it is told what these are.
+def convert_tiny(folders, file_type="ALL_F32"):
+    """Writes FOLDER.gguf. The converter knows only published tokenizers, so it is told what these are.
 
     A name that ends in "-other" fuses what is apart by default, and leaves apart what is fused, as older files do.
     """
@@ -52,7 +52,7 @@ def convert_tiny(folders):
     for folder in folders:
         config = conversion.ModelBase.load_hparams(folder, False)
         family = conversion.get_model_class(conversion.get_model_architecture(config, conversion.ModelType.TEXT))
-        model = family(folder, gguf.LlamaFileType.ALL_F32, folder.with_name(f"{folder.name}.gguf"))
+        model = family(folder, gguf.LlamaFileType[file_type], folder.with_name(f"{folder.name}.gguf"))
         model.get_vocab_base_pre = lambda _: "gpt-2"
         model.set_vocab = model._set_vocab_gpt2
         if folder.name.endswith("-other"):

@@ -75,6 +75,7 @@ public final class Checks {
       model.removeMessages(1, 1);
       same(answer.promptTokens - 1, model.generate(greedy(), null).cachedTokens);
       model.reset();
+      model.setAdapter(null);
       same(0, model.messages().size());
       String report = Arrays.toString(answer.tokens) + "\n" + notices.size() + "\n" + answer.text;
       System.out.write(report.getBytes(StandardCharsets.UTF_8));

@@ -63,6 +63,36 @@ TEST_P(DecoderKernels, MatchesTheReferenceInChunks) {
   }
 }
 
+// Rounded activations could choose other experts, or turn a DeltaNet's small result around.
+TEST_P(DecoderKernels, EveryOtherBlockMatchesTheReferenceInFloat) {
+  const Tokens tokens = random_tokens(35, 1);
+  for (const Design& design :
+       {Design{.delta_size = 5}, Design{.layers = 3, .delta_size = 70},
+        Design{.width = 32, .mlp_width = 64, .experts = 5}, Design{.is_gated = true, .per_layer = true}}) {
+    const Graph graph = make_graph(design);
+    Runner runner(graph, {.arithmetic = Arithmetic::Float, .cells = 35, .kernels = &kernels()});
+    Floats outputs;
+    for (const auto& [first, end] : {std::pair{0, 1}, {1, 3}, {3, 7}, {7, 33}, {33, 35}})
+      append(outputs, runner.add(tokens, first, end).run());
+    EXPECT_LT(distance(outputs, expected_rows(graph, tokens)), 1e-4F) << design.delta_size << " " << design.experts;
+  }
+}
+
+TEST_P(DecoderKernels, NoBlockLetsARowDependOnItsCompany) {
+  const Tokens tokens = random_tokens(50, 2);
+  for (const Design& design : {Design{.delta_size = 20}, Design{.width = 32, .mlp_width = 32, .experts = 5},
+                               Design{.borrows = true, .per_layer = true}}) {
+    const Graph graph = make_graph(design);
+    const Options options{.arithmetic = Arithmetic::Quick, .cells = 96, .kernels = &kernels()};
+    const Floats all = Runner(graph, options, 1).add(tokens, 0, 50).run();
+    Runner runner(graph, options, 3);
+    Floats one_by_one =
+        runner.add(random_tokens(20, 3), 0, 20, 1, false).add(tokens, 0, 29, 0, false).add(tokens, 29, 30).run();
+    for (int32_t i = 30; i < 50; ++i) append(one_by_one, runner.add(tokens, i, i + 1).run());
+    EXPECT_EQ(one_by_one, Floats(all.begin() + 29 * kVocabulary, all.end()));
+  }
+}
+
 // Long enough for several passes and two segments of the cache.
 TEST_P(DecoderKernels, ARowDependsNeitherOnThreadsNorOnItsCompany) {
   for (const int32_t window : {0, 7, 37}) {

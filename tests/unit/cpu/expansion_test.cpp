@@ -1,5 +1,6 @@
 #include <gmock/gmock.h>
 
+#include "backend/cpu/decoder/cpu_decoder.h"
 #include "backend/cpu/tensor/evaluator.h"
 #include "cpu/random_model.h"
 #include "graph/expand.h"
@@ -7,9 +8,10 @@
 namespace hexcast::cpu {
 namespace {
 
-TEST(Expansion, EveryBlockComputesInPlainOpsWhatItDoesFused) {
+TEST(Expansion, AnEncodersBlockComputesInPlainOpsWhatItDoesFused) {
   constexpr int64_t kLength = 9;
-  for (const Design& design : {Design{}, Design{.layers = 3, .window = 4}, Design{.taps = 3}}) {
+  for (const Design& design : {Design{}, Design{.layers = 3, .window = 4}, Design{.taps = 3}, Design{.is_gated = true},
+                               Design{.borrows = true}}) {
     Graph decoder = make_graph(design);
     const ValueId table = decoder.nodes().front().inputs[1];
     decoder.replace_constant(table, {decoder.value(table).constant.values.cast(DType::F32)});
@@ -23,8 +25,13 @@ TEST(Expansion, EveryBlockComputesInPlainOpsWhatItDoesFused) {
     const Tokens tokens = random_tokens(kLength, 1);
     ThreadPool threads(1);
     const Tensor input(DType::I64, {1, kLength}, std::vector<int64_t>(tokens.begin(), tokens.end()));
+    CellPool pool(kLength);
+    std::vector<Row> rows;
+    for (int32_t i = 0; i < kLength; ++i) rows.push_back({tokens[i], i, 0, true, pool.claim(0, i)});
+    Floats fused(kLength * kVocabulary);
+    make_decoder(decoder, threads, {.arithmetic = Arithmetic::Float, .cells = kLength})->forward(rows, pool, fused);
     EXPECT_THAT(Evaluator(pruned(builder.graph()), threads).run({input}).front().to_floats(),
-                testing::Pointwise(testing::FloatNear(1e-4F), expected_rows(decoder, tokens)));
+                testing::Pointwise(testing::FloatNear(1e-4F), fused));
   }
 }
 
