@@ -87,7 +87,9 @@ def cycles(bundle: Path) -> tuple[int, int]:
 
 def measure_npu(name: str) -> list[str]:
     bundle = bundle_of(name)
-    used = usage.measure_compile(cpu.HEXCAST, checkpoint(name), "--soc", "SA8255", "--context", 1024, "-o", bundle)
+    # Random weights round badly, which must not lead to further rounds of widening.
+    options = ("--soc", "SA8255", "--context", 1024, "--max-kl", 100)
+    used = usage.measure_compile(cpu.HEXCAST, checkpoint(name), *options, "-o", bundle)
     config = json.loads((checkpoint(name) / "config.json").read_text())
     # The CPU's head has 8 bits, and the NPU's 4.
     on_cpu = hexcast("bench", bundle, "--device", "cpu", "-p", 2, "-n", 1, "-r", 1)["weight_bytes"]

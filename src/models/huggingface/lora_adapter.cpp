@@ -76,6 +76,18 @@ Tensor transposed(const Tensor& matrix) {
   return {DType::F32, {columns, rows}, std::move(result)};
 }
 
+// The same product, with a's rows at length 1: on the NPU all adapters' factors share a scale.
+LoraAdapter::Factors balanced(const Tensor& a, const Tensor& b, float scale) {
+  std::vector<float> down = a.to_floats(), up = b.to_floats();
+  for (int64_t k = 0; k < a.rows(); ++k) {
+    const std::span row = std::span(down).subspan(k * a.columns(), a.columns());
+    const auto length = static_cast<float>(std::sqrt(std::inner_product(row.begin(), row.end(), row.begin(), 0.0)));
+    for (float& value : row) value = length == 0 ? 0 : value / length;
+    for (int64_t r = 0; r < b.rows(); ++r) up[r * a.rows() + k] *= scale * length;
+  }
+  return {{DType::F32, a.shape(), std::move(down)}, {DType::F32, b.shape(), std::move(up)}};
+}
+
 // PEFT adapts a tied head and its embedding apart, so each needs a tensor of its own.
 void untie_head(TensorMap& base) {
   const auto ends_with = [&](std::string_view end) {
@@ -191,10 +203,7 @@ std::map<std::string, LoraAdapter::Factors> LoraAdapter::factors_for(const Tenso
     if (name != b) continue;
     const std::string matrix = name_in(base, module + ".weight");
     check_fit(base.at(matrix), module, tensors_.at(a), tensor);
-    std::vector<float> values = tensor.to_floats();
-    for (const auto scale = static_cast<float>(scale_of(module, tensor.columns())); float& value : values)
-      value *= scale;
-    all[matrix] = {tensors_.at(a).cast(DType::F32).copy(), Tensor(DType::F32, tensor.shape(), std::move(values))};
+    all[matrix] = balanced(tensors_.at(a), tensor, static_cast<float>(scale_of(module, tensor.columns())));
   }
   return all;
 }

@@ -6,6 +6,7 @@
 #include <random>
 
 #include "backend/cpu/float_ops.h"
+#include "graph/adapters.h"
 
 namespace hexcast {
 namespace {
@@ -59,8 +60,9 @@ void Sampler::accept(int32_t token) {
 
 void Sampler::penalize(std::span<float> logits) const {
   const float penalty = settings_.repetition_penalty;
-  for (const int32_t token : repeats_) {
-    if (token < std::ssize(logits))
+  for (const int32_t key : repeats_) {
+    if (const int32_t token = FirstToken::of(key, std::ssize(logits)).token;
+        token == key || !std::ranges::binary_search(repeats_, token))
       logits[token] = logits[token] > 0 ? logits[token] / penalty : logits[token] * penalty;
   }
 }

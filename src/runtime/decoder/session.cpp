@@ -186,6 +186,12 @@ void Session::keep_saved_states() {
   }
 }
 
+// An attention sink leaves no snapshot, but is soon put back.
+void Session::undo(size_t length, int32_t sequence) {
+  const std::array first{length > 0 ? sequences_[sequence].front() : 0};
+  if (cut(length, sequence) == 0 && length == 1) run(std::array{Feed{first, 0, sequence}});
+}
+
 void Session::run_or_undo(std::span<const Feed> feeds) {
   lengths_before_.clear();
   for (const Feed& feed : feeds) lengths_before_.push_back(sequences_[feed.sequence].size());
@@ -193,7 +199,7 @@ void Session::run_or_undo(std::span<const Feed> feeds) {
     run(feeds);
     check_files_();
   } catch (...) {
-    for (size_t i = 0; i < feeds.size(); ++i) cut(lengths_before_[i], feeds[i].sequence);
+    for (size_t i = 0; i < feeds.size(); ++i) undo(lengths_before_[i], feeds[i].sequence);
     check_files_();  // the deeper cause, if it is one
     throw;
   }

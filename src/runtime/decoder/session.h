@@ -126,6 +126,7 @@ class Session {
   size_t cut(size_t length, int32_t sequence);
   void check(std::span<const Feed> feeds) const;
   void run(std::span<const Feed> feeds);
+  void undo(size_t length, int32_t sequence);
   void run_or_undo(std::span<const Feed> feeds);
   void refill_cache();
   void keep_saved_states();

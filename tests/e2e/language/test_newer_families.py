@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import torch
+from devices.test_restarts import make_auto_choose_the_npu
 from safetensors.torch import load_file, save_file
 from servers import serving
 from tiny_models import (
@@ -161,6 +162,14 @@ def test_restarts_of_the_npu_change_nothing(family, hexcast, bundle, chip):
 
     assert answer(run, bundle, "htp") == answer(run, bundle, "htp", FAULT_RESTART_EVERY=17)
     assert chip.seen("restart")
+
+
+@pytest.mark.parametrize("family", [QWEN])
+def test_the_cpu_takes_over_after_a_prompt_of_one_token(hexcast, bundle, chip):
+    command = ("run", bundle, "--raw", "-p", "T", "-n", 6, "--temperature", 0, "--no-guess")
+    make_auto_choose_the_npu(hexcast, chip, command)
+    result = chip(hexcast.json, *command, FAULT_RESTART_FROM=1)
+    assert result["device"] == "cpu" and result["tokens"] == hexcast.json(*command, "--device", "cpu")["tokens"]
 
 
 @pytest.mark.parametrize("family", [GEMMA, QWEN])

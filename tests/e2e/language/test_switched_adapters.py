@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import openai
 import pytest
+from safetensors.torch import load_file, save_file
 from servers import serving
 from sources.test_adapters import adapt, change_config
 from tiny_models import KL_BOUND, SAMPLE_TEXT, mean_kl, their_logits
@@ -20,6 +21,9 @@ FOR_CHIP = ("--context", 128, "--prefill", 32, "--soc", "SA8255", "--no-share")
 def compile_with(hexcast, base, folder, names, *options):
     for name in names:
         np.save(folder / f"{name}.npy", adapt(base, folder / name, **ADAPTERS[name]))
+    # The same product, from factors that are far from the other adapters' in size.
+    file = folder / name / "adapter_model.safetensors"
+    save_file({key: value * (50 if "lora_A" in key else 1 / 50) for key, value in load_file(file).items()}, file)
     pairs = [word for name in names for word in ("--lora", f"{name}={folder / name}")]
     hexcast("compile", base, *pairs, *options, "-o", folder / "b.hexcast")
 
