@@ -228,7 +228,9 @@ float result_epsilon(const Attributes& attributes) {
   return static_cast<float>(attribute(attributes, "epsilon") * attribute(attributes, "key_size"));
 }
 
-float scale_of_sum(const Attributes& attributes) { return static_cast<float>(attribute_or(attributes, "scale", 1)); }
+float scale_of_sum(const Attributes& attributes) {
+  return static_cast<float>(attribute_or(attributes, "layer_scale", 1));
+}
 
 float softcap_of(const Attributes& attributes) { return static_cast<float>(attribute_or(attributes, "softcap", 0)); }
 

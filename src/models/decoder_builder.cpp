@@ -105,7 +105,7 @@ class DecoderBuilder : DecoderBlocks {
                                                    : gated_mlp(node("mlp"), layer, branch, mlp_width);
     branch = post_norm("mlp_post_norm", branch, names_.mlp_post_norm);
     Attributes last_sum = only_if(layer < config_.additions, picture_rows::kAddition, layer);
-    if (config_.layer_scalars) last_sum["scale"] = layer_scalar(layer);
+    if (config_.layer_scalars) last_sum["layer_scale"] = layer_scalar(layer);
     if (config_.per_layer_width == 0) return graph_.add_node(Op::Add, node("mlp_add"), {x, branch}, last_sum);
 
     x = graph_.add_node(Op::Add, node("mlp_add"), {x, branch});

@@ -115,7 +115,7 @@ inline Graph make_graph(const Design& design) {
     attributes["first"] = 6 * layer;
     const ValueId own = node(
         Op::PerLayerInput, {x, embedded, layer_rows, matrix(6, width), matrix(6, width), list(6, 1), matrix(width, 6)});
-    x = graph.add_node(Op::Add, "node", {x, own}, {{"scale", 0.5}});
+    x = graph.add_node(Op::Add, "node", {x, own}, {{"layer_scale", 0.5}});
   }
   if (design.per_layer) attributes["softcap"] = 2;
   if (design.doubled) x = node(Op::Add, {x, x});
