@@ -122,7 +122,7 @@ def train_adapter(base: Path, text: str, folder: Path) -> None:
         model(ids[None, start : start + 128], labels=ids[None, start : start + 128]).loss.backward()
         optimizer.step()
         optimizer.zero_grad()
-    model.save_pretrained(folder)
+    model.save_pretrained(str(folder))
 
 
 def measure_adapter(base: Path, training_text: Path, text: Path) -> list[list[str]]:

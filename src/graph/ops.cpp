@@ -37,7 +37,7 @@ using ref::each_pair;
 using ref::reduce;
 
 Tensor scaled_sum(const Operands& operands) {
-  const Tensor sum = each_pair<ref::sum, ref::wrapping_sum>(operands);
+  Tensor sum = each_pair<ref::sum, ref::wrapping_sum>(operands);
   const float scale = scale_of_sum(operands.attributes);
   if (scale == 1) return sum;
   std::vector<float> values = sum.to_floats();
