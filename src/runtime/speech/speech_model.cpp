@@ -66,12 +66,13 @@ Tensor SpeechModel::start_for(size_t size, const Tensor& spectrogram) const {
   return {DType::F32, shape, std::vector(start.begin(), start.end())};
 }
 
-SpeechModel::Heard SpeechModel::hear_all(const Tensor& spectrogram, int64_t frames) {
+std::optional<SpeechModel::Heard> SpeechModel::hear_short(const Tensor& spectrogram, int64_t frames) {
   // The encoder needs some silence, to know that the speech has ended.
   constexpr int64_t kQuietFrames = 200;
   const size_t size = encoder_->signatures().size() - 1;
   const Tensor start = start_for(size, spectrogram);
-  return frames + kQuietFrames <= start.rows() ? encoder_->run(size, {start}) : hear(spectrogram);
+  if (size == 0 || frames + kQuietFrames > start.rows()) return std::nullopt;
+  return encoder_->run(size, {start});
 }
 
 std::pair<size_t, std::vector<Tensor>> SpeechModel::inputs_for(const Text& text, int32_t token) const {
