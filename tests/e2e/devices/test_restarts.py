@@ -68,7 +68,6 @@ def test_a_hundred_restarts_leak_nothing(hexcast, ask, chip):
     descriptors, threads, heap = np.array(chip.seen("held"), dtype=np.int64)[10:].T
     assert len(set(descriptors)) == 1 and threads.max() <= threads[:10].max() + 1
     growth, of_tokens = (heap_growth(each) for each in (heap, few[len(few) // 10 :]))
-    assert 0
     assert growth - of_tokens < 100 * (len(heap) - len(few))
 
 
