@@ -227,7 +227,6 @@ PARTS: dict[str, Callable[[], str]] = {
     "speech_npu": lambda: f"{table(*speech.measure_npu())}\n\n{speech.on_emulator()}",
     "speech_cpu": lambda: table(*speech.measure_speed(WIKITEXT)),
     "speech_errors": lambda: table(*speech.measure_errors(WIKITEXT)),
-    "speech_short": lambda: table(*speech.measure_short(WIKITEXT)),
     "vision": lambda: table(*vision.measure_speed()),
     "vision_errors": lambda: (
         f"{table(*vision.measure_errors())}\n\n"

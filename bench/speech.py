@@ -1,7 +1,6 @@
 """Whisper: its word error rate beside transformers', its speed beside faster-whisper's, and its cost on the NPU."""
 
 import functools
-import itertools
 import json
 import re
 import statistics
@@ -85,12 +84,11 @@ def in_transformers(size: str) -> Callable[[Any], str]:
     return transcribe
 
 
-def words(line: str) -> str:
-    return " ".join(re.findall(r"[a-z0-9']+", line.lower()))
-
-
 def measure_errors(text: Path) -> list[list[str]]:
     import jiwer
+
+    def words(line: str) -> str:
+        return " ".join(re.findall(r"[a-z0-9']+", line.lower()))
 
     def on(device: str, bundle: Path) -> Callable[[Any], str]:
         return lambda samples: hexcast("transcribe", bundle, saved(samples), "--device", device)["text"]
@@ -108,29 +106,6 @@ def measure_errors(text: Path) -> list[list[str]]:
     for name, listen in listeners.items():
         heard = [[words(listen(samples)) for samples in sounds] for sounds in (clean, map(noisy, clean))]
         rows.append([name, *(f"{jiwer.wer(list(map(words, said)), each):.2%}" for each in heard)])
-    return rows
-
-
-def measure_short(text: Path) -> list[list[str]]:
-    """Single sentences, which take the small encoder. A longer silence after them gives the whole one."""
-    import jiwer
-
-    prose = re.sub(r" ([,.])", r"\1", " ".join(text.read_text().split()))
-    sentences = [piece for piece in re.split(r"(?<=\.) ", prose) if re.fullmatch(r"[A-Za-z ,.']{30,110}", piece)]
-    said = {each: spoken(each, voices.VOICES[number % len(voices.VOICES)]) for number, each in enumerate(sentences)}
-    said = {sentence: samples for sentence, samples in said.items() if len(samples) < 8 * RATE}
-    rows = [[f"{len(said)} sentences on the CPU", "Word error rate, clean", "With noise", "Seconds for each"]]
-    for size, name in itertools.product(("tiny", "base"), ("small", "whole")):
-        bundle, rates, spent = compiled(size)[0], [], 0.0
-        for sounds in (said.values(), map(noisy, said.values())):
-            heard = []
-            for samples in sounds:
-                file = saved(samples if name == "small" else np.pad(samples, (0, 8 * RATE + 400 - len(samples))))
-                start = time.monotonic()
-                heard.append(words(hexcast("transcribe", bundle, file, "--language", "en")["text"]))
-                spent += time.monotonic() - start
-            rates.append(f"{jiwer.wer(list(map(words, said)), heard):.2%}")
-        rows.append([f"whisper-{size}, the {name} encoder", *rates, f"{spent / 2 / len(said):.2f}"])
     return rows
 
 
@@ -171,23 +146,14 @@ def measure_speed(text: Path) -> list[list[str]]:
 
 
 def measure_npu() -> list[list[str]]:
-    rows = [
-        [
-            "For the SA8255",
-            "Compile",
-            "Encoder, estimated cycles",
-            "For a short recording",
-            "A token",
-            "ONNX Runtime's encoder",
-        ]
-    ]
+    rows = [["For the SA8255", "Compile", "Encoder, estimated cycles", "A token", "ONNX Runtime's encoder"]]
     for size in ("tiny", "base"):
         bundle, used = compiled(size, "--soc", "SA8255")
         decoder, encoder = (each["targets"][0]["graphs"] for each in hexcast("inspect", bundle)["components"])
-        cycles, short = (sum(graph["cycles"] for graph in encoder if f"_size{n}_" in graph["name"]) for n in (1, 2))
+        cycles = sum(graph["cycles"] for graph in encoder)
         token = sum(graph["cycles"] for graph in decoder if graph["name"].startswith("decoder_size1_"))
         peer = f"{PEER_ENCODER_CYCLES:,}: **{PEER_ENCODER_CYCLES / cycles:.2f}×**" if size == "tiny" else ""
-        rows.append([f"whisper-{size}", ", ".join(used.cells()), f"{cycles:,}", f"{short:,}", f"{token:,}", peer])
+        rows.append([f"whisper-{size}", ", ".join(used.cells()), f"{cycles:,}", f"{token:,}", peer])
     return rows
 
 

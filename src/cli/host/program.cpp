@@ -39,7 +39,7 @@ SpeechModel read_speech_model(const ModelSource& source, const Environment& envi
   SpeechCheckpoint model = SpeechCheckpoint::read(*place.files, environment.reporter);
   return {{parse_json(model.processor_json, source.model), source.model},
           {model.tokenizer_json, "tokenizer.json"},
-          network_on_cpu(std::move(model.encoder), CpuPrecision::Float, environment.threads),
+          network_on_cpu({std::move(model.encoder)}, CpuPrecision::Float, environment.threads),
           network_on_cpu(std::move(model.decoder), CpuPrecision::Float, environment.threads),
           environment.threads};
 }

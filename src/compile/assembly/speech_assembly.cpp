@@ -43,17 +43,11 @@ class SpeechAssembly final : public Assembly {
   }
 
   std::string import(std::optional<ModelPlace> place, Manifest& manifest) override {
-    SpeechCheckpoint model =
-        SpeechCheckpoint::read(*place->files, compilation_.reporter, [&](Graph graph, const Tensor& input) {
-          return network_on_cpu({std::move(graph)}, CpuPrecision::Float, compilation_.threads)
-              ->run(0, {input})
-              .front()
-              .copy();
-        });
+    SpeechCheckpoint model = SpeechCheckpoint::read(*place->files, compilation_.reporter);
     const ModelFiles::Identity& identity = place->files->identity();
     manifest = {identity.name, identity.hub_id, identity.hub_commit, std::string(kSpeechFamily), model.parameters};
     decoder_.sizes = std::move(model.decoder);
-    encoder_.sizes = std::move(model.encoder);
+    encoder_.sizes = {std::move(model.encoder)};
     prepare(model.processor_json, model.tokenizer_json, encoder_.sizes, decoder_.sizes);
     std::string job = processor_json_;
     for (const auto& compiler : compilers) job += compiler->import({}, manifest);
@@ -178,10 +172,7 @@ class SpeechAssembly final : public Assembly {
 
   MadeSamples spectrograms(bool calibrates) {
     MadeSamples samples;
-    for (const Trial* trial : trials(calibrates)) {
-      for (size_t size = 0; size < exact_->encoder().signatures().size(); ++size)
-        samples.push_back({exact_->start_for(size, trial->spectrogram)});
-    }
+    for (const Trial* trial : trials(calibrates)) samples.push_back({trial->spectrogram});
     return samples;
   }
 

@@ -35,21 +35,19 @@ class WhisperBuilder {
 
   [[nodiscard]] std::string layers_name(const std::string& side) const { return prefix_ + side + ".layers."; }
 
-  // The encoder's last states for silence, from position `first` on.
-  Tensor quiet_states(int64_t first, const SpeechCheckpoint::Runner& run) {
-    constexpr float kSilence = -1.5F;
+  // It ends with the projections of the decoder's cross-attention, which then run once for a window.
+  Graph encoder() {
     Builder builder;
-    builder.graph().add_output("states", builder.slice(states(builder, positions_), 1, first, positions_ - first));
-    const Shape shape = builder.shape(builder.graph().inputs().front());
-    return run(pruned(builder.graph()), {DType::F32, shape, std::vector(element_count(shape), kSilence)});
-  }
-
-  // It ends with the projections of the decoder's cross-attention, which then run once for a window. With `quiet`
-  // states it reads only the positions before those: the decoder loses its way without them.
-  Graph encoder(const Tensor& quiet = {}) {
-    Builder builder;
-    ValueId x = states(builder, positions_ - (quiet.present() ? quiet.rows() : 0));
-    if (quiet.present()) x = builder.concat({x, builder.constant(quiet)}, 1);
+    ValueId x = builder.input("log_mel", {1, 1, 2 * positions_, config_.count("num_mel_bins")}, DType::F32);
+    x = builder.reshape(convolve(builder, "conv2", convolve(builder, "conv1", x, 1), 2), {1, positions_, width_});
+    const ValueId places = weights_.constant(builder, prefix_ + "encoder.embed_positions.weight", {positions_, width_});
+    builder.name_after(prefix_ + "encoder.embed_positions");
+    x = builder.add(Op::Add, {x, places});
+    for (int64_t index = 0; index < config_.count("encoder_layers"); ++index) {
+      const PreNormLayer layer = layer_of(builder, "encoder", index);
+      x = layer.mlp(layer.self_attention(x));
+    }
+    x = weights_.layer_norm(builder, prefix_ + "encoder.layer_norm", x, kWhisperEpsilon);
     for (int64_t index = 0; index < config_.count("decoder_layers"); ++index) {
       const PreNormLayer layer = layer_of(builder, "decoder", index);
       builder.graph().add_output(fmt::format("cross_keys_{}", index), layer.heads_of("encoder_attn.k_proj", x, false));
@@ -100,19 +98,6 @@ class WhisperBuilder {
   }
 
  private:
-  ValueId states(Builder& builder, int64_t positions) {
-    ValueId x = builder.input("log_mel", {1, 1, 2 * positions, config_.count("num_mel_bins")}, DType::F32);
-    x = builder.reshape(convolve(builder, "conv2", convolve(builder, "conv1", x, 1), 2), {1, positions, width_});
-    const ValueId places = weights_.constant(builder, prefix_ + "encoder.embed_positions.weight", {positions_, width_});
-    builder.name_after(prefix_ + "encoder.embed_positions");
-    x = builder.add(Op::Add, {x, builder.slice(places, 0, 0, positions)});
-    for (int64_t index = 0; index < config_.count("encoder_layers"); ++index) {
-      const PreNormLayer layer = layer_of(builder, "encoder", index);
-      x = layer.mlp(layer.self_attention(x));
-    }
-    return weights_.layer_norm(builder, prefix_ + "encoder.layer_norm", x, kWhisperEpsilon);
-  }
-
   PreNormLayer layer_of(Builder& builder, const std::string& side, int64_t index) {
     return {builder,
             weights_,
@@ -158,7 +143,7 @@ bool SpeechCheckpoint::is_at(const ModelPlace& place) {
   return place.file.empty() && place.files->settings_if_any("config.json").text("model_type", "") == "whisper";
 }
 
-SpeechCheckpoint SpeechCheckpoint::read(ModelFiles& files, Reporter& reporter, const Runner& run) {
+SpeechCheckpoint SpeechCheckpoint::read(ModelFiles& files, Reporter& reporter) {
   // Half a minute of speech seldom has more tokens.
   constexpr int64_t kUsualContext = 160;
   const Settings config = whisper_config(files);
@@ -171,17 +156,12 @@ SpeechCheckpoint SpeechCheckpoint::read(ModelFiles& files, Reporter& reporter, c
   EncoderWeights weights(WeightSet(files.identity().location, std::move(saved.tensors), std::move(saved.foreign)));
   files.finish(ModelFiles::Fetched::Everything);
   WhisperBuilder builder(config, weights);
-  model.encoder = {builder.encoder()};
+  model.encoder = builder.encoder();
   const int64_t context = config.count("max_target_positions");
   if (context > kUsualContext) model.decoder.push_back(builder.decoder(kUsualContext));
   model.decoder.push_back(builder.decoder(context));
   for (const char* side : {"encoder", "decoder"}) refuse_unused_layers(weights.saved(), builder.layers_name(side));
   weights.saved().check_finite(reporter);
-  // Only tiny and base are known to keep their accuracy with it.
-  constexpr int64_t kPositions = 1500, kShortPositions = 500;
-  const int64_t width = config.count("d_model");
-  if (run && config.count("max_source_positions") == kPositions && (width == 384 || width == 512))
-    model.encoder.push_back(builder.encoder(builder.quiet_states(kShortPositions, run)));
   model.parameters = weights.saved().parameters_taken();
   return model;
 }

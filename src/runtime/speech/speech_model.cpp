@@ -60,21 +60,6 @@ SpeechModel SpeechModel::open(const Bundle& bundle, ModelOptions options, Thread
           threads};
 }
 
-Tensor SpeechModel::start_for(size_t size, const Tensor& spectrogram) const {
-  const Shape shape = encoder_->signatures().at(size).inputs.front().shape;
-  const std::span start = spectrogram.as<float>().first(element_count(shape));
-  return {DType::F32, shape, std::vector(start.begin(), start.end())};
-}
-
-std::optional<SpeechModel::Heard> SpeechModel::hear_short(const Tensor& spectrogram, int64_t frames) {
-  // The encoder needs some silence, to know that the speech has ended.
-  constexpr int64_t kQuietFrames = 200;
-  const size_t size = encoder_->signatures().size() - 1;
-  const Tensor start = start_for(size, spectrogram);
-  if (size == 0 || frames + kQuietFrames > start.rows()) return std::nullopt;
-  return encoder_->run(size, {start});
-}
-
 std::pair<size_t, std::vector<Tensor>> SpeechModel::inputs_for(const Text& text, int32_t token) const {
   const int64_t position = std::ssize(text.tokens);
   const auto size = std::ranges::lower_bound(pasts_, position);

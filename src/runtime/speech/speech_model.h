@@ -1,7 +1,6 @@
 #pragma once
 
 #include <map>
-#include <optional>
 
 #include "base/settings.h"
 #include "runtime/decoder/session.h"
@@ -43,10 +42,6 @@ class SpeechModel {
   // What the decoder listens to.
   using Heard = std::vector<Tensor>;
   Heard hear(const Tensor& spectrogram) { return encoder_->run(0, {spectrogram}); }
-  // Nearly the same for a whole recording of so many frames, if a smaller size of the encoder takes it.
-  std::optional<Heard> hear_short(const Tensor& spectrogram, int64_t frames);
-  // The frames that one of the encoder's sizes reads.
-  [[nodiscard]] Tensor start_for(size_t size, const Tensor& spectrogram) const;
 
   // The decoder's memory of one text about one window.
   struct Text {

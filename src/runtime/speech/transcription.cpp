@@ -42,9 +42,7 @@ void Transcription::open_window() {
   constexpr int64_t kLeastFrames = 10;
   if (frames < kLeastFrames || is_steady(spectrogram, frames)) return move_on(window_samples());
   if (detects_language_) options_.language.clear();
-  auto heard = is_short_ && passed_ == 0 ? model_.hear_short(spectrogram, frames) : std::nullopt;
-  is_short_ = heard.has_value();
-  window_.emplace(model_, options_, heard ? std::move(*heard) : model_.hear(spectrogram));
+  window_.emplace(model_, options_, model_.hear(spectrogram));
 }
 
 void Transcription::close_window() {
@@ -79,14 +77,9 @@ void Transcription::close_window() {
 }
 
 bool Transcription::step() {
-  // The small encoder moves the logits a little, so a close call is left to the whole one.
-  constexpr float kClearLead = 1;
   if (!window_) {
     open_window();
-  } else if (const bool goes_on = window_->step(); is_short_ && window_->least_lead() < kClearLead) {
-    is_short_ = false;
-    window_.reset();
-  } else if (!goes_on) {
+  } else if (!window_->step()) {
     close_window();
   }
   return recording_ || !samples_.empty();

@@ -45,7 +45,6 @@ class Transcription {
   std::unique_ptr<Recording> recording_;  // null once all of it is read
   SpeechOptions options_;
   bool detects_language_;
-  bool is_short_ = true;        // the small encoder has heard the window, or may
   std::vector<float> samples_;  // from the window's start
   int64_t passed_ = 0;          // samples before that
   std::optional<WindowDecoder> window_;

@@ -8,7 +8,6 @@
 #include <cmath>
 #include <numeric>
 #include <ranges>
-#include <utility>
 
 #include "backend/cpu/float_ops.h"
 #include "text/text_stream.h"
@@ -164,10 +163,6 @@ bool WindowDecoder::step() {
   const int32_t token = sampler_->sample(logits_);
   logprob_ += std::log(probabilities_of(logits_)[token]);
   if (token == model_.tokens.end) return end_try();
-  if (token < model_.tokens.end) {
-    const float chosen = std::exchange(logits_[token], kForbidden);
-    least_lead_ = std::min(least_lead_, chosen - std::ranges::max(logits_));
-  }
   result_.tokens.push_back(token);
   // Whisper stops at half its context. Only a loop needs to, and dense speech would lose its end.
   const bool loops = result_.tokens.size() == model_.context() / 2 && compression() > kMostCompression;

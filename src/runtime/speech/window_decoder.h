@@ -1,6 +1,5 @@
 #pragma once
 
-#include <cmath>
 #include <optional>
 
 #include "runtime/decoder/sampler.h"
@@ -41,8 +40,6 @@ class WindowDecoder {
     double no_speech = 0;
   };
   [[nodiscard]] const Result& result() const { return result_; }
-  // The least by which the logit of a token of its text was above the next best.
-  [[nodiscard]] float least_lead() const { return least_lead_; }
 
  private:
   void open();
@@ -58,7 +55,6 @@ class WindowDecoder {
   std::vector<float> first_logits_, logits_;
   std::optional<Sampler> sampler_;
   double logprob_ = 0;
-  float least_lead_ = INFINITY;
   Result result_;
 };
 
