@@ -85,7 +85,7 @@ def make_gguf(programs: Path, checkpoint: Path, quant: str, has_own_tokenizer: b
         if has_own_tokenizer:
             llama_cpp.convert(checkpoint, wide, "--outtype", "f16")
         else:
-            llama_cpp.convert_tiny([checkpoint], "MOSTLY_F16")
+            llama_cpp.convert_tiny([checkpoint], "MOSTLY_F16", no_mtp=True)
             wide = checkpoint.with_name(f"{checkpoint.name}.gguf")
         run(programs / "llama-quantize", wide, unfinished, quant)
         wide.unlink()

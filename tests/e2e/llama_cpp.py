@@ -40,7 +40,7 @@ def convert(folder, gguf, *options):
     return gguf
 
 
-def convert_tiny(folders, file_type="ALL_F32"):
+def convert_tiny(folders, file_type="ALL_F32", no_mtp=False):
     """Writes FOLDER.gguf. The converter knows only published tokenizers, so it is told what these are.
 
     A name that ends in "-other" fuses what is apart by default, and leaves apart what is fused, as older files do.
@@ -49,6 +49,7 @@ def convert_tiny(folders, file_type="ALL_F32"):
     import conversion
     import gguf
 
+    conversion.ModelBase.no_mtp = no_mtp
     for folder in folders:
         config = conversion.ModelBase.load_hparams(folder, False)
         family = conversion.get_model_class(conversion.get_model_architecture(config, conversion.ModelType.TEXT))
