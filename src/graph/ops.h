@@ -21,7 +21,7 @@ enum class Op : uint8_t {
   RotaryAngles,   // (positions [T], frequencies [H/2]) -> [T, H]: the cosines, then the sines
   RmsNorm,        // (x, gain?); epsilon. Along the last axis, as are the next and all other norms and softmaxes
   Linear,         // (x, weight, bias?); softcap?, on a head: c * tanh(logit / c)
-  Add,            // (a, b); scale?, of the sum that ends a layer
+  Add,            // (a, b); layer_scale?, of the sum that ends a layer
   SelfAttention,  // see attention::Input; heads, kv_heads, head_size, score_scale, epsilon, window?, value_norm?
   GatedMlp,       // (x, gate, up, down) -> down(activation(gate x) * up x); activation?
   ShortConv,      // see short_conv::Input
