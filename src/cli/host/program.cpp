@@ -1,5 +1,7 @@
 #include "cli/program.h"
 
+#include <fmt/format.h>
+
 #include "backend/htp/run/simulator.h"
 #include "bundle/layout.h"
 #include "cli/commands/evaluated_model.h"
