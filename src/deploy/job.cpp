@@ -91,9 +91,10 @@ std::string Job::with_local_paths(std::string text, const std::function<std::str
 
 void Job::send_inputs() {
   run_tar({"-cf", (local_ / "in.tar").string(), "-C", local_.string(), "in"});
-  // A job whose connection was cut could not clear up.
-  link_.run(fmt::format("mkdir -p {}/out\nfind .jobs -mindepth 1 -maxdepth 1 -mtime +0 -exec rm -rf {{}} \\;", remote_),
-            "make a folder");
+  // A job whose connection was cut could not clear up. To toybox, "-mtime +0" is anything older than a second.
+  link_.run(
+      fmt::format("mkdir -p {}/out\nfind .jobs -mindepth 1 -maxdepth 1 -mmin +1440 -exec rm -rf {{}} \\;", remote_),
+      "make a folder");
   link_.push(local_ / "in.tar", remote_ + "/in.tar");
   link_.run(fmt::format("cd {}\ntar -xof in.tar\nrm in.tar", remote_), "unpack the inputs");
 }

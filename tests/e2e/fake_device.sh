@@ -54,7 +54,7 @@ case $3 in
       echo "adb: error: failed to copy '$4' to '$5': remote write failed: No space left on device"
       exit 1
     fi
-    if [ "$cut" = early ]; then head -c 100 "$4" >"$(here "$5")"; else cp "$4" "$(here "$5")"; fi
+    if [ "$cut" = early ]; then head -c 100 "$4" >"$(here "$5")"; else cp "$4" "$(here "$5")" || exit; fi
     [ -z "$cut" ] || { echo "adb: error: failed to read copy response"; exit 1; } ;;
   pull) [ -z "$cut" ] && cp "$(here "$4")" "$5" ;;
   *) exit 1 ;;

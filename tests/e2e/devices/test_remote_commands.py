@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import subprocess
+import time
 
 import numpy as np
 import pytest
@@ -131,3 +132,12 @@ def test_a_piped_document_and_array_reach_the_device(hexcast, deploy, phone, net
     with (tmp_path / "x.npy").open() as array:
         phone(hexcast, *run, "-i", "-", "--overwrite", stdin=array)
     np.testing.assert_allclose(np.load(tmp_path / "y.npy")[0], network[1].sum(0), atol=1e-3)
+
+
+def test_a_job_clears_away_only_those_of_other_days(hexcast, deploy, device):
+    device(hexcast, *deploy)
+    for name, hours in (("running", 1), ("abandoned", 25)):
+        (device.root / ".jobs" / name).mkdir(parents=True)
+        os.utime(device.root / ".jobs" / name, (time.time() - hours * 3600,) * 2)
+    device(hexcast, "run", deploy[1], *ASK, "--device", "cpu", input="The ferry")
+    assert [job.name for job in (device.root / ".jobs").iterdir()] == ["running"]
