@@ -1,11 +1,13 @@
 # make         installs what is missing and builds build/hexcast
 # make demo    compiles a real model for the Snapdragon 8 Gen 3, and runs it
-# make test    the unit tests under the sanitizers, test-aarch64, test-windows, then the end-to-end tests
+# make test    the unit tests under the sanitizers, test-aarch64, test-libcxx, test-windows, then the end-to-end tests
 # make test-unit and make test-e2e run the first and the last of those alone
-# make dist    packs build/hexcast and its libraries as a wheel in dist, for glibc 2.35 and later
+# make dist    packs the program and the Python package as a wheel in dist, for glibc 2.35 and later
+# make aar     packs the Android library as a Maven repository in build-android/maven; make dist-windows, a Windows wheel
 # make aarch64 builds hexcast, hexcast-run and libhexcast in build-aarch64, for ARM Linux
 # make android builds hexcast-run and libhexcast in build-android; it needs ANDROID_NDK_HOME and VCPKG_ROOT
 # make test-aarch64 tests the kernels and the runtime under qemu; make test-windows, the platform code under Wine
+# make test-libcxx builds the runtime with clang and libc++, as the NDK does, in build-libcxx
 # make sweep   holds every ONNX lowering against the emulator, in each type and generation
 # make lint    clang-format, clang-tidy, ruff and mypy
 # make bench   measures the figures in docs/performance.md again; PARTS="cycles cpu" picks some
@@ -30,7 +32,7 @@ export CCACHE_BASEDIR := $(CURDIR)
 
 .PHONY: all demo test lint bench fuzz clean packages jdk oracles sanitize-folder aarch64 aarch64-folder test-aarch64
 .PHONY: android test-windows dist sweep sweep-program test-unit test-e2e unit-tests unit-packages test-tools
-.PHONY: wheel-tools run-in-qemu run-in-wine
+.PHONY: wheel-tools run-in-qemu run-in-wine aar dist-windows test-libcxx
 # Each step uses every core by itself, and two runs of apt would collide.
 .NOTPARALLEL:
 
@@ -69,6 +71,22 @@ android:
 	$(CONFIGURE) android
 	cmake --build --preset android -j $(JOBS)
 
+aar: android
+	@scripts/install-packages.sh aar
+	@scripts/make-aar.sh build-android build-android/maven
+
+dist-windows: wheel-tools
+	@scripts/install-packages.sh android
+	$(CONFIGURE) windows-arm64
+	cmake --build --preset windows-arm64 -j $(JOBS)
+	@scripts/make-wheel.sh "$(WHEEL_TOOLS)" dist build-windows-arm64
+
+# tests/e2e/product/test_requests.py runs it.
+test-libcxx: packages
+	@scripts/install-packages.sh libcxx
+	@$(CONFIGURE) libcxx >/dev/null
+	cmake --build build-libcxx -j $(JOBS) --target products
+
 # tests/e2e/devices/test_aarch64.py runs hexcast-run, so that is built even if the unit tests need not be.
 test-aarch64: aarch64-folder
 	cmake --build build-aarch64 -j $(JOBS) --target hexcast-run
@@ -99,7 +117,7 @@ fuzz: all oracles
 	@scripts/fuzz.sh $(FUZZ_SECONDS) $(FUZZERS)
 
 clean:
-	rm -rf build build-sanitize build-fuzz build-aarch64 build-android build-wine build-windows-arm64 build-pip dist
+	rm -rf build build-sanitize build-fuzz build-aarch64 build-android build-libcxx build-wine build-windows-arm64 build-pip dist
 
 packages:
 	@scripts/install-packages.sh build
@@ -136,6 +154,7 @@ wheel-tools:
 # What only the stages after the builds need.
 test-tools: aarch64-folder wheel-tools oracles
 	@scripts/install-packages.sh windows
+	@scripts/install-packages.sh libcxx
 	@scripts/install-packages.sh e2e
 
 unit-packages:

@@ -8,6 +8,7 @@ from typing import Any
 import cpu_vs_llama_cpp as cpu
 import numpy as np
 import tiny_models
+import tokenizers
 import torch
 import transformers
 import usage
@@ -47,6 +48,14 @@ def hexcast(*arguments: object) -> Any:
     return json.loads(cpu.run(cpu.HEXCAST, *arguments, "--json"))
 
 
+def write_tokenizer(folder: Path, size: int) -> None:
+    """Qwen's, filled up to the model's size, as llama.cpp needs it for Gemma."""
+    file = vocabularies.write_qwen_tokenizer(folder)
+    tokenizer = tokenizers.Tokenizer.from_file(str(file))
+    tokenizer.add_tokens([f"<unused{number}>" for number in range(size - tokenizer.get_vocab_size())])
+    tokenizer.save(str(file))
+
+
 def write_model(folder: Path, settings: dict[str, Any]) -> Path:
     """transformers would take minutes to fill so many tensors."""
     config = transformers.AutoConfig.for_model(**settings, tie_word_embeddings=True)
@@ -67,7 +76,7 @@ def write_model(folder: Path, settings: dict[str, Any]) -> Path:
             values = start.repeat(value.numel() // len(start) + 1) if value.numel() > len(start) else start
             tensors[name] = values[: value.numel()].reshape(value.shape) * (20 if "conv1d" in name else 1)
     save_file(tensors, folder / "model.safetensors", metadata={"format": "pt"})
-    vocabularies.write_qwen_tokenizer(folder)
+    write_tokenizer(folder, config.vocab_size)
     return folder
 
 

@@ -15,6 +15,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import apps
 import arm_loops
 import cpu_vs_llama_cpp as cpu
 import embedding
@@ -224,6 +225,12 @@ PARTS: dict[str, Callable[[], str]] = {
     "adapter": lambda: table(*families.measure_adapter(checkpoint(), WIKITEXT, TEXTS["Technical prose"])),
     "cpu": measure_cpu,
     "serving": measure_serving,
+    "saved_prompt": lambda: table(*apps.measure_saved_prompt([MODEL, LARGE_MODEL], WIKITEXT.read_text())),
+    "long_chat": lambda: table(
+        ["Device, and contexts so far", "Right answers", "A turn", "Memory"],
+        *(row for device in ("cpu", "sim") for row in apps.measure_long_chat(BUNDLES["16a8w"], device)),
+    ),
+    "python": lambda: apps.measure_python(BUNDLES["16a8w"]),
     "speech_npu": lambda: f"{table(*speech.measure_npu())}\n\n{speech.on_emulator()}",
     "speech_cpu": lambda: table(*speech.measure_speed(WIKITEXT)),
     "speech_errors": lambda: table(*speech.measure_errors(WIKITEXT)),

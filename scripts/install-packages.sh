@@ -10,16 +10,18 @@ case "${1:-}" in
     packages+=(g++ pkgconf) ;;
   aarch64) packages=(g++-aarch64-linux-gnu cmake ninja-build pkgconf qemu-user) ;;
   android) packages=(cmake ninja-build pkgconf git curl zip unzip) ;;
+  aar) packages=(default-jdk-headless kotlin) ;;
+  libcxx) packages=(clang-19 libc++-19-dev libc++abi-19-dev) ;;
   windows) packages=(g++-mingw-w64-x86-64-posix wine64 googletest libfmt-dev cmake ninja-build) ;;
   unit) packages=(libgtest-dev libgmock-dev libsimde-dev aapt android-framework-res) ;;
   e2e) packages=(git openssl libonnx-testdata aapt android-framework-res)
-    packages+=(mksh toybox openssh-client openssh-server chromium fonts-dejavu-core) ;;
+    packages+=(mksh toybox openssh-client openssh-server chromium fonts-dejavu-core kotlin) ;;
   venv) packages=(python3-venv) ;;
   java) packages=(default-jdk-headless) ;;
   lint) packages=(git clang-19 clang-format-19 clang-tidy-19 shellcheck) ;;
   fuzz) packages=(clang-19 libclang-rt-19-dev llvm-19 aapt android-framework-res) ;;
   mca) packages=(clang-19 llvm-19) ;;
-  *) echo "usage: $0 build|pip|aarch64|android|windows|unit|e2e|venv|java|lint|fuzz|mca [--check]" >&2; exit 2 ;;
+  *) echo "usage: $0 build|pip|aarch64|android|aar|libcxx|windows|unit|e2e|venv|java|lint|fuzz|mca [--check]" >&2; exit 2 ;;
 esac
 check=${2:-}
 

@@ -14,6 +14,7 @@ stage "compilers and libraries" "${make[@]}" packages jdk unit-packages
 stage "other tools, beside the builds" "${make[@]}" test-tools >&2 | build
 stage "unit tests" "${make[@]}" test-unit
 stage "aarch64 under qemu" "${make[@]}" test-aarch64
+stage "clang and libc++" "${make[@]}" test-libcxx
 stage "Windows under Wine" "${make[@]}" test-windows
 stage "wheel" "${make[@]}" dist
 stage "end-to-end tests" "${make[@]}" test-e2e

@@ -24,6 +24,8 @@ final class Call {
   Model.Description description;
   Model.Answer answer;
   final List<Model.Message> messages = new ArrayList<>();
+  /** A stack of JSON values. */
+  final List<Object> values = new ArrayList<>();
   final List<List<Tensor>> lists = new ArrayList<>();
 
   Call(Consumer<String> notices, Consumer<String> log) {
@@ -35,7 +37,11 @@ final class Call {
   static native int close(long model);
   static native int cancel(long model);
   native long open(byte[] bundle, byte[] qnn, byte[] device, byte[] soc, byte[] power, byte[][] opPackages, int threads,
-      int context, boolean logs);
+      int context, boolean logs, byte[] promptCache, int parallel);
+  native long start(long model, byte[] route, byte[] body);
+  native boolean next(long stream, int milliseconds);
+  static native void end(long stream);
+  native void parse(byte[] json);
   native void describe(long model);
   native void run(long model, byte[][] names, int[] types, long[][] shapes, byte[][] data);
   native void addMessage(long model, byte[] role, byte[] text);
@@ -113,8 +119,35 @@ final class Call {
     }
   }
 
-  private void onFailure(int status, byte[] cause, byte[] remedy) {
-    keep(new HexcastException(HexcastException.Status.of(status), text(cause), text(remedy)));
+  private void onFailure(int status, byte[] cause, byte[] remedy, byte[] json) {
+    keep(new HexcastException(HexcastException.Status.of(status), text(cause), text(remedy), text(json)));
+  }
+
+  private void onNull() {
+    values.add(null);
+  }
+
+  private void onBoolean(boolean value) {
+    values.add(value);
+  }
+
+  private void onInteger(long value) {
+    values.add(value);
+  }
+
+  private void onReal(double value) {
+    values.add(value);
+  }
+
+  private void onString(byte[] value) {
+    values.add(text(value));
+  }
+
+  private void onCollection(boolean isObject, int size) {
+    List<Object> members = values.subList(values.size() - (isObject ? 2 * size : size), values.size());
+    Object collection = isObject ? Json.object(members.toArray()) : new ArrayList<>(members);
+    members.clear();
+    values.add(collection);
   }
 
   private void onMessage(byte[] role, byte[] content) {

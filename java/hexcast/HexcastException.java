@@ -13,7 +13,9 @@ public final class HexcastException extends RuntimeException {
     BUSY,
     NO_MEMORY,
     /** The prompt does not fit the context. */
-    TOO_LONG;
+    TOO_LONG,
+    /** A request, by cancel(), close() or an interrupt of its thread. */
+    CANCELLED;
 
     int code() {
       return ordinal() + 1;
@@ -28,15 +30,18 @@ public final class HexcastException extends RuntimeException {
   /** In words. It has this name because every Throwable has a getCause(). */
   public final String reason;
   public final String remedy;
+  /** A request's error as its route would send it, and otherwise empty. */
+  public final String json;
 
-  HexcastException(Status status, String reason, String remedy) {
+  HexcastException(Status status, String reason, String remedy, String json) {
     super(reason + "\n  remedy: " + remedy);
     this.status = status;
     this.reason = reason;
     this.remedy = remedy;
+    this.json = json;
   }
 
   static HexcastException badArgument(String reason, String remedy) {
-    return new HexcastException(Status.BAD_ARGUMENT, reason, remedy);
+    return new HexcastException(Status.BAD_ARGUMENT, reason, remedy, "");
   }
 }

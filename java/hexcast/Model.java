@@ -2,6 +2,7 @@ package hexcast;
 
 import java.io.File;
 import java.util.ArrayList;
+import java.util.Base64;
 import java.util.List;
 import java.util.Objects;
 import java.util.function.Consumer;
@@ -9,8 +10,9 @@ import java.util.function.Consumer;
 /**
  * A bundle, open on a device. hexcast.h has the details of each call.
  *
- * <p>Calls block, so keep them off the main thread. Any thread may use a model, one call at a time; {@link #cancel},
- * {@link #describe} and {@link #close} may come at any time. Callbacks run on the calling thread, and what they throw
+ * <p>Calls block, so keep them off the main thread. Any thread may use a model. Requests run together, and other calls
+ * one at a time; {@link #cancel}, {@link #describe} and {@link #close} may come at any time. Callbacks run on the
+ * calling thread, and what they throw
  * comes out of the call. Any other failure is a {@link HexcastException}.
  */
 public final class Model implements AutoCloseable {
@@ -31,6 +33,8 @@ public final class Model implements AutoCloseable {
     public final List<String> opPackages = new ArrayList<>();
     public int threads;
     public int context;
+    public File promptCache;
+    public int parallel;
     /** What a user should know, such as a restart of the NPU or a move to the CPU. */
     public Consumer<String> onNotice;
     /** What -v shows, with QNN's own log. */
@@ -119,6 +123,18 @@ public final class Model implements AutoCloseable {
     }
   }
 
+  public static final class Ranked {
+    /** Among the documents. */
+    public final int index;
+    /** From 0 to 1. */
+    public final double score;
+
+    Ranked(Object result) {
+      index = ((Number) Json.at(result, "index")).intValue();
+      score = ((Number) Json.at(result, "relevance_score")).doubleValue();
+    }
+  }
+
   private final Consumer<String> onNotice;
   private final Consumer<String> onLog;
   private final long handle;
@@ -138,13 +154,72 @@ public final class Model implements AutoCloseable {
     Call call = new Call(onNotice, onLog);
     handle = call.open(Call.name(bundle), Call.name(options.qnn), Call.name(options.device), Call.name(options.soc),
         Call.name(options.power), options.opPackages.stream().map(Call::name).toArray(byte[][]::new), options.threads,
-        options.context, onLog != null);
+        options.context, onLog != null, Call.name(options.promptCache), options.parallel);
     if (call.failed()) Call.close(handle);
     call.rethrow();
   }
 
   public Description describe() {
     return call(call -> call.describe(handle)).description;
+  }
+
+  /** Gives a route of the server its JSON, or null if it takes none, and returns its response, or a stream's last event. */
+  public String request(String route, String json) {
+    String last = null;
+    try (Events events = stream(route, json)) {
+      for (String event : events) last = event;
+    }
+    return last;
+  }
+
+  /** The same, for a request that asks for a stream. */
+  public Events stream(String route, String json) {
+    long[] stream = new long[1];
+    try {
+      call(call -> stream[0] = call.start(handle, Call.name(route), json == null ? null : Call.utf8(json)));
+    } catch (Throwable failure) {
+      Call.end(stream[0]);
+      throw failure;
+    }
+    return new Events(this, stream[0]);
+  }
+
+  public Chat newChat() {
+    return new Chat(this);
+  }
+
+  /** A unit vector for each text. */
+  public float[][] embed(List<String> texts) {
+    List<?> data = (List<?>) ask("/v1/embeddings", "data", "input", texts);
+    float[][] vectors = new float[data.size()][];
+    for (int i = 0; i < vectors.length; i++) {
+      List<?> numbers = (List<?>) Json.at(data, i, "embedding");
+      vectors[i] = new float[numbers.size()];
+      for (int j = 0; j < numbers.size(); j++) vectors[i][j] = ((Number) numbers.get(j)).floatValue();
+    }
+    return vectors;
+  }
+
+  /** The best first. */
+  public List<Ranked> rerank(String query, List<String> documents) {
+    List<Ranked> ranked = new ArrayList<>();
+    for (Object result : (List<?>) ask("/v1/rerank", "results", "query", query, "documents", documents)) {
+      ranked.add(new Ranked(result));
+    }
+    return ranked;
+  }
+
+  /** Takes the bytes of a file. */
+  public String transcribe(byte[] recording) {
+    return (String) ask("/v1/audio/transcriptions", "text", "file", Base64.getEncoder().encodeToString(recording));
+  }
+
+  public int[] tokenize(String text) {
+    return ((List<?>) ask("/tokenize", "tokens", "prompt", text)).stream().mapToInt(id -> ((Number) id).intValue()).toArray();
+  }
+
+  private Object ask(String route, String wanted, Object... fields) {
+    return Json.at(Json.parse(request(route, Json.write(Json.object(fields)))), wanted);
   }
 
   /** The role is "system", "developer", "user", "assistant" or "tool". */
@@ -205,7 +280,7 @@ public final class Model implements AutoCloseable {
     return call(call -> call.run(handle, names, types, shapes, data)).lists.get(0);
   }
 
-  /** Ends the answer in progress, without waiting. With none, or once the model is closed, it does nothing. */
+  /** Ends the answer in progress and every request, without waiting. With none, or once the model is closed, it does nothing. */
   public void cancel() {
     Call.cancel(handle);
   }
@@ -228,7 +303,7 @@ public final class Model implements AutoCloseable {
     }).answer;
   }
 
-  private Call call(Consumer<Call> work) {
+  Call call(Consumer<Call> work) {
     Call call = new Call(onNotice, onLog);
     try {
       work.accept(call);

@@ -1,17 +1,8 @@
-"""The `hexcast` command of a pip install. It tells the program where Qualcomm's package lies, then becomes it."""
+"""Compiles models for a Snapdragon's NPU, and runs them in this process. docs/python.md is the manual."""
 
-import os
-import signal
-import sys
-from importlib.util import find_spec
+from hexcast._errors import BadArgument, Busy, Cancelled, Error, TooLong
+from hexcast._library import Stream
+from hexcast._model import Model, picture
+from hexcast._program import compile, main
 
-
-def main() -> None:
-    # Only Python knows: the package may lie in another site folder than ours. It is found, but not imported.
-    qnn = find_spec("onnxruntime_qnn")
-    if qnn and qnn.origin:
-        os.environ["HEXCAST_PIP_QNN"] = os.path.dirname(qnn.origin)
-    # Python ignores these, and the program would inherit that.
-    for number in (signal.SIGPIPE, signal.SIGXFSZ):
-        signal.signal(number, signal.SIG_DFL)
-    os.execv(os.path.join(os.path.dirname(__file__), "bin", "hexcast"), sys.argv)
+__all__ = ["BadArgument", "Busy", "Cancelled", "Error", "Model", "Stream", "TooLong", "compile", "main", "picture"]

@@ -13,7 +13,7 @@ namespace hexcast::api {
 namespace {
 
 // The options end without padding, so that a later field can never lie where an older caller left garbage.
-static_assert(sizeof(hexcast_open_options) == offsetof(hexcast_open_options, user) + sizeof(void*));
+static_assert(sizeof(hexcast_open_options) == offsetof(hexcast_open_options, parallel) + sizeof(size_t));
 static_assert(sizeof(hexcast_generate_options) ==
               offsetof(hexcast_generate_options, repetition_penalty) + sizeof(float));
 static_assert(HEXCAST_MAX_RANK == kMaxRank);
@@ -145,6 +145,10 @@ OpenSettings::OpenSettings(const char* folder, const hexcast_open_options* given
                            "HEXCAST_OPEN_DEFAULTS")) {
   if (!is_set(folder)) throw UsageError("no bundle is named", "give a folder that hexcast compile wrote");
   bundle = path_from(folder);
+  ModelOptions& model = service.model;
+  if (is_set(options.prompt_cache)) model.prompt_cache = path_from(options.prompt_cache);
+  if (options.parallel != 0)
+    service.parallel = within<size_t>(options.parallel, 1, Scheduler::kMostParallel, "parallel");
   if (is_set(options.qnn)) model.qnn = path_from(options.qnn);
   if (is_set(options.soc)) model.soc = options.soc;
   name_local_soc(model.soc);

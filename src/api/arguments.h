@@ -7,6 +7,7 @@
 #include "base/json.h"
 #include "graph/signature.h"
 #include "runtime/decoder/conversation.h"
+#include "server/service.h"
 
 // What a caller gives, checked and in the runtime's terms. Whatever is wrong with it is a UsageError.
 namespace hexcast::api {
@@ -18,7 +19,7 @@ struct OpenSettings {
 
   hexcast_open_options options;
   fs::path bundle;
-  ModelOptions model;
+  server::ServiceOptions service;
 };
 
 struct GenerateSettings {

@@ -10,25 +10,30 @@
 namespace hexcast::api {
 namespace {
 
-constexpr hexcast_error kOutOfMemory{HEXCAST_NO_MEMORY, "out of memory",
-                                     "free some, or use a smaller model or context"};
+constexpr hexcast_error kOutOfMemory{HEXCAST_NO_MEMORY, "out of memory", "free some, or use a smaller model or context",
+                                     ""};
 
 struct LastError {
-  hexcast_error view{HEXCAST_OK, "", ""};
+  hexcast_error view{HEXCAST_OK, "", "", ""};
   std::string cause;
   std::string remedy;
+  std::string json;
 };
 thread_local LastError latest_failure;
 
-void keep_failure(hexcast_status status, const Error& error) {
+void keep_failure(hexcast_status status, const Error& error, const std::string& json = "") {
+  latest_failure.json = json;
   latest_failure.cause = error.cause();
   latest_failure.remedy = error.remedy();
-  latest_failure.view = {status, latest_failure.cause.c_str(), latest_failure.remedy.c_str()};
+  latest_failure.view = {status, latest_failure.cause.c_str(), latest_failure.remedy.c_str(),
+                         latest_failure.json.c_str()};
 }
 
 void keep_current_failure() {
   try {
     throw;
+  } catch (const RequestFailure& error) {
+    keep_failure(error.status, error, error.json);
   } catch (const Busy& error) {
     keep_failure(HEXCAST_BUSY, error);
   } catch (const PromptTooLong& error) {

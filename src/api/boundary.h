@@ -16,6 +16,15 @@ class Busy : public Error {
   using Error::Error;
 };
 
+class RequestFailure : public Error {
+ public:
+  RequestFailure(const Error& error, hexcast_status own_status, std::string own_json)
+      : Error(error), status(own_status), json(std::move(own_json)) {}
+
+  hexcast_status status;
+  std::string json;
+};
+
 // Makes the exception that is being handled this thread's last error.
 hexcast_status record_failure() noexcept;
 const hexcast_error& last_error() noexcept;

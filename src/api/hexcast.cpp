@@ -1,5 +1,7 @@
 #include "api/hexcast.h"
 
+#include <cstring>
+
 #include "api/boundary.h"
 #include "api/results.h"
 
@@ -9,9 +11,9 @@ namespace {
 using Turn = OpenModel::Turn;
 
 // A serial number: unlike an address, it never comes back as another model's.
-hexcast_model* new_handle() {
+void* new_handle() {
   static std::atomic<uintptr_t> serial = 0x68780000;
-  return reinterpret_cast<hexcast_model*>(++serial);
+  return reinterpret_cast<void*>(++serial);
 }
 
 std::shared_ptr<OpenModel> model_of(const hexcast_model* handle) {
@@ -19,6 +21,46 @@ std::shared_ptr<OpenModel> model_of(const hexcast_model* handle) {
   std::shared_ptr<OpenModel> model = Held<OpenModel>::all().find(handle);
   if (model == nullptr) throw model_is_not_open();
   return model;
+}
+
+// What a hexcast_stream stands for.
+class Stream {
+ public:
+  Stream(const Turn& turn, std::shared_ptr<OpenModel> own_model, const char* route, const char* body, size_t size)
+      : model(std::move(own_model)) {
+    require_pointer(route, "the route");
+    const std::string_view text =
+        body == nullptr ? "" : std::string_view(body, size == HEXCAST_UNTIL_NUL ? std::strlen(body) : size);
+    if (text.size() > kMaxTextFileBytes)
+      throw UsageError(fmt::format("the request is over {} MiB", kMaxTextFileBytes >> 20), "send less");
+    turn.start(key, route, body == nullptr ? std::nullopt : std::optional(text));
+  }
+  ~Stream() { model->end_response(key); }
+  Stream(const Stream&) = delete;
+  Stream& operator=(const Stream&) = delete;
+
+  std::shared_ptr<OpenModel> model;
+  void* key = new_handle();
+};
+
+// Notices are handed over while it waits. Without a limit, none means that the response is over.
+std::optional<Event> next_event(const Turn& turn, Response& response, int32_t milliseconds) {
+  for (int32_t left = milliseconds;;) {
+    constexpr int32_t kStep = 200;
+    const int32_t step = left < 0 ? kStep : std::min(left, kStep);
+    std::optional<Event> event = response.next(std::chrono::milliseconds(step));
+    turn.report();
+    if (left > 0) left -= step;
+    if (event || response.is_over() || left == 0) return event;
+  }
+}
+
+bool goes_on_after(hexcast_text_callback callback, void* user, const std::string& text) {
+  try {
+    return callback == nullptr || callback(user, text.c_str(), text.size()) == 0;
+  } catch (...) {
+    throw UsageError("the callback threw an exception", "catch it there, and return 1 to stop");
+  }
 }
 
 // What generating and completing share. `respond` takes the conversation and the reply's options.
@@ -31,11 +73,7 @@ hexcast_status stream_answer(hexcast_model* model, const hexcast_generate_option
     GenerateSettings settings(options);
     settings.reply.on_text = [&](const std::string& piece) {
       turn.report();
-      try {
-        return on_text == nullptr || on_text(user, piece.c_str(), piece.size()) == 0;
-      } catch (...) {
-        throw UsageError("the callback threw an exception", "catch it there, and return 1 to stop");
-      }
+      return goes_on_after(on_text, user, piece);
     };
     Reply reply = respond(turn.conversation(), settings.reply);
     if (answer != nullptr) *answer = publish(std::move(reply));
@@ -60,7 +98,7 @@ hexcast_status hexcast_free(const void* result) {
 hexcast_status hexcast_open(const char* bundle, const hexcast_open_options* options, hexcast_model** model) {
   return api::guarded([&] {
     api::clear_result(model, "the place for the model");
-    hexcast_model* handle = api::new_handle();
+    auto* handle = static_cast<hexcast_model*>(api::new_handle());
     api::Held<api::OpenModel>::all().add(handle, std::make_shared<api::OpenModel>(api::OpenSettings(bundle, options)));
     *model = handle;
   });
@@ -71,6 +109,59 @@ hexcast_status hexcast_close(hexcast_model* model) {
     if (model == nullptr) return;
     api::model_of(model)->close();
     api::Held<api::OpenModel>::all().take(model);
+  });
+}
+
+hexcast_status hexcast_request(hexcast_model* model, const char* route, const char* body, size_t size,
+                               hexcast_text_callback on_event, void* user, const hexcast_response** response) {
+  return api::guarded([&] {
+    if (response != nullptr) *response = nullptr;
+    const auto open = api::model_of(model);
+    const api::Turn turn(open, api::Turn::Kind::Request);
+    const api::Stream stream(turn, open, route, body, size);
+    const auto pending = turn.response(stream.key);
+    api::Event last;
+    while (std::optional<api::Event> event = api::next_event(turn, *pending, -1)) {
+      last = std::move(*event);
+      if (pending->streams() && !api::goes_on_after(on_event, user, last.text)) break;
+    }
+    if (response != nullptr) *response = api::publish(std::move(last));
+  });
+}
+
+hexcast_status hexcast_start(hexcast_model* model, const char* route, const char* body, size_t size,
+                             hexcast_stream** stream) {
+  return api::guarded([&] {
+    api::clear_result(stream, "the place for the stream");
+    const auto open = api::model_of(model);
+    const auto started =
+        std::make_shared<api::Stream>(api::Turn(open, api::Turn::Kind::Request), open, route, body, size);
+    api::Held<api::Stream>::all().add(started->key, started);
+    *stream = static_cast<hexcast_stream*>(started->key);
+  });
+}
+
+hexcast_status hexcast_next(hexcast_stream* stream, int32_t milliseconds, const hexcast_response** response) {
+  bool is_pending = false;
+  const hexcast_status status = api::guarded([&] {
+    api::clear_result(response, "the place for the response");
+    const auto held = api::Held<api::Stream>::all().find(stream);
+    if (!held) throw api::stream_is_not_open();
+    const api::Turn turn(held->model, api::Turn::Kind::Request);
+    const auto pending = turn.response(stream);
+    std::optional<api::Event> event = api::next_event(turn, *pending, milliseconds);
+    is_pending = !event && !pending->is_over();
+    if (event) *response = api::publish(std::move(*event));
+  });
+  return is_pending ? HEXCAST_PENDING : status;
+}
+
+hexcast_status hexcast_end(hexcast_stream* stream) {
+  return api::guarded([&] {
+    if (stream == nullptr) return;
+    const auto held = api::Held<api::Stream>::all().take(stream);
+    if (!held) throw api::stream_is_not_open();
+    held->model->end_response(stream);
   });
 }
 

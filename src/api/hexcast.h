@@ -5,7 +5,7 @@
  * Text       All of it is UTF-8, paths too. What the library gives ends with a NUL, which a size does not count.
  * Memory     The library copies what it is given. What it gives through a pointer to a pointer is NULL after a failure;
  *            otherwise it is yours, outlives the model, and goes back through hexcast_free().
- * Threads    Any thread may use a model, one call at a time. A second call, from another thread or from a callback,
+ * Threads    Any thread may use a model. Requests run together; any other call needs the model to itself, and otherwise
  *            gets HEXCAST_BUSY. hexcast_cancel() and hexcast_describe() may be called at any time.
  * Callbacks  They run on the calling thread, before the call returns. Their text lasts until they return.
  * Growth     Later releases keep all that is here. They may add functions, constants, and fields at the end of any
@@ -31,7 +31,7 @@ extern "C" {
 /* ---- Versions, errors and memory ---- */
 
 /* Goes up whenever this header gains something. */
-#define HEXCAST_API_VERSION 2
+#define HEXCAST_API_VERSION 3
 
 /* The HEXCAST_API_VERSION of the library that is loaded. */
 HEXCAST_API int32_t hexcast_api_version(void);
@@ -45,19 +45,22 @@ enum {
   HEXCAST_BAD_ARGUMENT = 2, /* a closed model is one too */
   HEXCAST_BUSY = 3,
   HEXCAST_NO_MEMORY = 4,
-  HEXCAST_TOO_LONG = 5 /* the prompt does not fit the context */
+  HEXCAST_TOO_LONG = 5,  /* the prompt does not fit the context */
+  HEXCAST_CANCELLED = 6, /* a request, by hexcast_cancel() or hexcast_close() */
+  HEXCAST_PENDING = 7    /* no failure: hexcast_next() has nothing yet */
 };
 
 typedef struct hexcast_error {
   hexcast_status status;
   const char* cause;
   const char* remedy;
+  const char* json; /* a request's error as its route would send it, and otherwise empty */
 } hexcast_error;
 
 /* This thread's latest failure, until its next; before any, HEXCAST_OK and empty texts. Never NULL, and not freed. */
 HEXCAST_API const hexcast_error* hexcast_last_error(void);
 
-/* Frees a description, a list of messages, an answer or outputs. NULL does nothing. */
+/* Frees a description, a list of messages, an answer, outputs or a response. NULL does nothing. */
 HEXCAST_API hexcast_status hexcast_free(const void* result);
 
 /* ---- Models ---- */
@@ -80,9 +83,12 @@ typedef struct hexcast_open_options {
   hexcast_line_callback on_notice; /* what a user should know, such as a restart of the NPU or a move to the CPU */
   hexcast_line_callback on_log;    /* what -v shows, with QNN's own log */
   void* user;                      /* for those two, until the model is closed */
+  const char* prompt_cache;        /* a file that keeps a long prompt's cells across launches */
+  size_t parallel;                 /* requests that are answered at once, up to 32 */
 } hexcast_open_options;
 
-#define HEXCAST_OPEN_DEFAULTS {sizeof(hexcast_open_options), NULL, NULL, NULL, NULL, NULL, 0, 0, 0, NULL, NULL, NULL}
+#define HEXCAST_OPEN_DEFAULTS \
+  {sizeof(hexcast_open_options), NULL, NULL, NULL, NULL, NULL, 0, 0, 0, NULL, NULL, NULL, NULL, 0}
 
 /* Opens the folder that `hexcast compile` wrote. `options` may be NULL. */
 HEXCAST_API hexcast_status hexcast_open(const char* bundle, const hexcast_open_options* options, hexcast_model** model);
@@ -90,6 +96,39 @@ HEXCAST_API hexcast_status hexcast_open(const char* bundle, const hexcast_open_o
 /* Cancels another thread's call, waits for it to return, and frees the model. A callback cannot wait: there, closing a
  * model that is in use gives HEXCAST_BUSY. NULL does nothing. */
 HEXCAST_API hexcast_status hexcast_close(hexcast_model* model);
+
+/* ---- Requests: all that the server does ---- */
+
+/* A whole response, or one event of a stream, without its framing. */
+typedef struct hexcast_response {
+  const char* text;
+  size_t size;
+  int32_t is_json; /* 0 only for a transcript as text or subtitles */
+} hexcast_response;
+
+/* In the place of a text's size. */
+#define HEXCAST_UNTIL_NUL SIZE_MAX
+
+/* Gets one or more whole characters. Returns 0 to go on, and anything else to stop. */
+typedef int (*hexcast_text_callback)(void* user, const char* text, size_t size);
+
+/* Gives a route of the server, such as "/v1/chat/completions", its JSON of up to 256 MiB. `body` is NULL for a route
+ * that has none. A recording is the field "file", in base64. If the request asks for a stream, `on_event` gets each
+ * event's JSON, and `response` the last. `on_event` and `response` may be NULL. */
+HEXCAST_API hexcast_status hexcast_request(hexcast_model* model, const char* route, const char* body, size_t size,
+                                           hexcast_text_callback on_event, void* user,
+                                           const hexcast_response** response);
+
+/* The same without a callback. Start a request, take what it gives, and end it, whether or not it is over. */
+typedef struct hexcast_stream hexcast_stream;
+HEXCAST_API hexcast_status hexcast_start(hexcast_model* model, const char* route, const char* body, size_t size,
+                                         hexcast_stream** stream);
+/* Gives the next event or the whole response, and NULL after the last. It waits for at most that long, unless
+ * `milliseconds` is negative. One thread at a time may call it for a stream. */
+HEXCAST_API hexcast_status hexcast_next(hexcast_stream* stream, int32_t milliseconds,
+                                        const hexcast_response** response);
+/* Any thread may call it, also after the model is closed. NULL does nothing. */
+HEXCAST_API hexcast_status hexcast_end(hexcast_stream* stream);
 
 /* ---- Tensors ---- */
 
@@ -152,9 +191,6 @@ HEXCAST_API hexcast_status hexcast_run(hexcast_model* model, const hexcast_tenso
 
 /* ---- Conversations: a language model holds one ---- */
 
-/* In the place of a text's size. */
-#define HEXCAST_UNTIL_NUL SIZE_MAX
-
 /* `role` is "system", "developer", "user", "assistant" or "tool". The text may have up to 16 MiB. */
 HEXCAST_API hexcast_status hexcast_add_message(hexcast_model* model, const char* role, const char* text, size_t size);
 
@@ -207,9 +243,6 @@ typedef struct hexcast_generate_options {
    0,                                \
    0}
 
-/* Gets one or more whole characters. Returns 0 to go on, and anything else to stop. */
-typedef int (*hexcast_text_callback)(void* user, const char* text, size_t size);
-
 typedef int32_t hexcast_ending;
 enum {
   HEXCAST_ENDED_BY_MODEL = 0,
@@ -240,8 +273,8 @@ HEXCAST_API hexcast_status hexcast_complete(hexcast_model* model, const char* pr
                                             const hexcast_generate_options* options, hexcast_text_callback on_text,
                                             void* user, const hexcast_answer** answer);
 
-/* Ends the answer in progress after its next token, or the next step of its prompt. It does not wait, and with no
- * answer in progress it does nothing. Not for signal handlers. */
+/* Ends the answer in progress after its next token, or the next step of its prompt. It also cancels every request.
+ * It does not wait, and with nothing in progress it does nothing. Not for signal handlers. */
 HEXCAST_API hexcast_status hexcast_cancel(hexcast_model* model);
 
 #ifdef __cplusplus

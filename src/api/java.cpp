@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "api/boundary.h"
+#include "base/json.h"
 
 namespace hexcast::api {
 namespace {
@@ -35,8 +36,10 @@ class JavaCall {
     hexcast_status status = HEXCAST_OK;
     if (guarded([&] { status = work(java); }) != HEXCAST_OK || status != HEXCAST_OK) {
       const hexcast_error& error = *hexcast_last_error();
-      guarded(
-          [&] { java.tell("onFailure", "(I[B[B)V", error.status, java.bytes(error.cause), java.bytes(error.remedy)); });
+      guarded([&] {
+        java.tell("onFailure", "(I[B[B[B)V", error.status, java.bytes(error.cause), java.bytes(error.remedy),
+                  java.bytes(error.json));
+      });
     }
     current = outer;
   }
@@ -105,7 +108,24 @@ class JavaCall {
     }
   }
 
+  // Each value comes after those within it. Java has no JSON parser of its own.
+  void tell_json(const OrderedJson& value) {
+    for (const auto& [key, member] : value.is_structured() ? value.items() : kNoMembers.items()) {
+      if (value.is_object()) tell_json(key);
+      tell_json(member);
+    }
+    const Frame frame(env_);
+    if (value.is_structured())
+      return tell("onCollection", "(ZI)V", static_cast<jboolean>(value.is_object()), static_cast<jint>(value.size()));
+    if (value.is_string()) return tell("onString", "([B)V", bytes(value.get_ref<const std::string&>()));
+    if (value.is_number_integer()) return tell("onInteger", "(J)V", value.get<jlong>());
+    if (value.is_number()) return tell("onReal", "(D)V", value.get<jdouble>());
+    value.is_null() ? tell("onNull", "()V") : tell("onBoolean", "(Z)V", static_cast<jboolean>(value.get<bool>()));
+  }
+
  private:
+  static inline const OrderedJson kNoMembers;
+
   JavaCall(JNIEnv* env, jobject call) : env_(env), call_(call) {}
 
   void check() const {
@@ -148,7 +168,8 @@ JNIEXPORT jstring JNICALL Java_hexcast_Call_version(JNIEnv* env, jclass /*type*/
 
 JNIEXPORT jlong JNICALL Java_hexcast_Call_open(JNIEnv* env, jobject call, jbyteArray bundle, jbyteArray qnn,
                                                jbyteArray device, jbyteArray soc, jbyteArray power,
-                                               jobjectArray op_packages, jint threads, jint context, jboolean logs) {
+                                               jobjectArray op_packages, jint threads, jint context, jboolean logs,
+                                               jbyteArray prompt_cache, jint parallel) {
   hexcast_model* model = nullptr;
   JavaCall::run(env, call, [&](JavaCall& java) {
     std::vector<const char*> packages(static_cast<size_t>(java.length(op_packages)));
@@ -162,6 +183,8 @@ JNIEXPORT jlong JNICALL Java_hexcast_Call_open(JNIEnv* env, jobject call, jbyteA
     options.op_package_count = packages.size();
     options.threads = threads;
     options.context = context;
+    options.prompt_cache = java.text(prompt_cache).c_str();
+    options.parallel = static_cast<size_t>(parallel);
     options.on_notice = JavaCall::on_notice;
     if (logs == JNI_TRUE) options.on_log = JavaCall::on_log;
     const hexcast_status status = hexcast_open(java.text(bundle).c_str(), &options, &model);
@@ -178,6 +201,42 @@ JNIEXPORT jint JNICALL Java_hexcast_Call_close(JNIEnv* /*env*/, jclass /*type*/,
 
 JNIEXPORT jint JNICALL Java_hexcast_Call_cancel(JNIEnv* /*env*/, jclass /*type*/, jlong model) {
   return hexcast_cancel(handle_from(model));
+}
+
+JNIEXPORT jlong JNICALL Java_hexcast_Call_start(JNIEnv* env, jobject call, jlong model, jbyteArray route,
+                                                jbyteArray body) {
+  hexcast_stream* stream = nullptr;
+  JavaCall::run(env, call, [&](JavaCall& java) {
+    const std::string& json = java.text(body);
+    return hexcast_start(handle_from(model), java.text(route).c_str(), body == nullptr ? nullptr : json.data(),
+                         json.size(), &stream);
+  });
+  return reinterpret_cast<jlong>(stream);
+}
+
+// Returns whether to ask again.
+JNIEXPORT jboolean JNICALL Java_hexcast_Call_next(JNIEnv* env, jobject call, jlong stream, jint milliseconds) {
+  bool is_pending = false;
+  JavaCall::run(env, call, [&](JavaCall& java) -> hexcast_status {
+    const hexcast_response* response = nullptr;
+    const hexcast_status status = hexcast_next(reinterpret_cast<hexcast_stream*>(stream), milliseconds, &response);
+    const Freed<hexcast_response> freed(response);
+    if (response != nullptr) java.tell("onString", "([B)V", java.bytes({response->text, response->size}));
+    is_pending = status == HEXCAST_PENDING;
+    return is_pending ? HEXCAST_OK : status;
+  });
+  return static_cast<jboolean>(is_pending);
+}
+
+JNIEXPORT void JNICALL Java_hexcast_Call_end(JNIEnv* /*env*/, jclass /*type*/, jlong stream) {
+  hexcast_end(reinterpret_cast<hexcast_stream*>(stream));
+}
+
+JNIEXPORT void JNICALL Java_hexcast_Call_parse(JNIEnv* env, jobject call, jbyteArray json) {
+  JavaCall::run(env, call, [&](JavaCall& java) -> hexcast_status {
+    java.tell_json(parse_ordered_json(java.text(json), "the text"));
+    return HEXCAST_OK;
+  });
 }
 
 JNIEXPORT void JNICALL Java_hexcast_Call_describe(JNIEnv* env, jobject call, jlong model) {

@@ -4,7 +4,6 @@
 
 #include "api/boundary.h"
 #include "base/machine.h"
-#include "runtime/tensor/bundled_network.h"
 
 namespace hexcast::api {
 namespace {
@@ -12,7 +11,15 @@ namespace {
 // On any model. A call that finds one has come from a callback.
 thread_local int turns_of_this_thread = 0;
 
+UsageError takes_only_requests(const std::string& name) {
+  return {name + " is a speech model, which takes recordings", "make a request to /v1/audio/transcriptions"};
+}
+
 }  // namespace
+
+UsageError stream_is_not_open() {
+  return {"the stream is not open", "use what hexcast_start gave, and only until it is ended"};
+}
 
 void Mailbox::stop_if_asked() const {
   if (cancelled) throw Cancellation();
@@ -41,18 +48,13 @@ UsageError model_is_not_open() {
 }
 
 OpenModel::Engine::Engine(const OpenSettings& settings, Reporter& reporter)
-    : bundle(settings.bundle), threads(settings.options.threads != 0 ? settings.options.threads : available_threads()) {
-  if (bundle.manifest().hears()) {
-    throw Error(fmt::format("{} is a speech model, for which the library has no call", bundle.manifest().name),
-                "use it with hexcast-run transcribe");
-  }
-  if (bundle.component().is_decoder()) {
-    conversation.emplace(model.emplace(bundle, settings.model, threads, reporter), reporter);
-  } else if (settings.model.context != 0) {
-    throw UsageError(fmt::format("a context is for language models, and {} takes tensors", bundle.manifest().name),
-                     "leave it at 0");
-  } else {
-    network = open_network(bundle, settings.model, threads, reporter);
+    : options(settings.service),
+      threads(settings.options.threads != 0 ? settings.options.threads : available_threads()),
+      open(Bundle(settings.bundle), options, threads, reporter) {
+  if (!open.model && (options.model.context != 0 || !options.model.prompt_cache.empty())) {
+    throw UsageError(fmt::format("a context and a prompt cache are for language models, and {} takes {}",
+                                 open.bundle.manifest().name, open.speech ? "recordings" : "tensors"),
+                     "leave them out");
   }
 }
 
@@ -63,21 +65,28 @@ OpenModel::OpenModel(const OpenSettings& settings) : mailbox_(settings.options) 
     mailbox_.deliver();
     throw;
   }
-  description_.name = engine_->bundle.manifest().name;
-  if (engine_->network) {
-    description_.sizes = engine_->network->signatures();
-  } else {
-    description_.context = static_cast<int32_t>(engine_->model->session().capacity());
-  }
-  report();
+  const server::OpenBundle& open = engine_->open;
+  description_.name = open.bundle.manifest().name;
+  description_.emulated = open.model    ? open.model->emulated()
+                          : open.speech ? open.speech->encoder().emulated
+                                        : open.network->emulated;
+  if (open.network) description_.sizes = open.network->signatures();
+  if (open.model) description_.context = static_cast<int32_t>(open.model->context());
+  report(Turn::Kind::Plain);
 }
 
 // The device first, so that a callback which hears of a move to the CPU also sees it.
-void OpenModel::report() noexcept {
+void OpenModel::report(Turn::Kind kind) noexcept {
   {
     const std::scoped_lock lock(mutex_);
-    description_.device = engine_->network ? engine_->network->device : engine_->model->device();
-    description_.emulated = engine_->network ? engine_->network->emulated : engine_->model->emulated();
+    const server::OpenBundle& open = engine_->open;
+    if (kind != Turn::Kind::Request) {
+      description_.device = open.model    ? open.model->device()
+                            : open.speech ? open.speech->encoder().device
+                                          : open.network->device;
+    } else if (engine_->service && description_.device != Device::Cpu) {
+      description_.device = engine_->service->device();
+    }
   }
   mailbox_.deliver();
 }
@@ -87,52 +96,104 @@ Description OpenModel::describe() {
   return description_;
 }
 
+void OpenModel::end_response(const void* key) {
+  const std::scoped_lock lock(mutex_);
+  if (const auto ended = responses_.extract(key)) ended.mapped()->cancel();
+}
+
+void OpenModel::cancel_all() {
+  if (turn_ == Turn::Kind::Cancellable) mailbox_.cancelled = true;
+  for (const auto& [key, response] : responses_) response->cancel();
+}
+
 void OpenModel::cancel() {
   const std::scoped_lock lock(mutex_);
-  if (turn_ == Turn::Kind::Cancellable) mailbox_.cancelled = true;
+  cancel_all();
 }
 
 void OpenModel::close() {
   std::unique_lock lock(mutex_);
   if (closed_) throw model_is_not_open();
-  if (turn_ && turns_of_this_thread > 0) {
+  const auto is_idle = [&] { return !turn_ && request_turns_ == 0; };
+  if (!is_idle() && turns_of_this_thread > 0) {
     throw Busy("a callback cannot close a model that is in use", "cancel it there, and close it once its call returns");
   }
   closed_ = true;
-  if (turn_ == Turn::Kind::Cancellable) mailbox_.cancelled = true;
-  idle_.wait(lock, [&] { return !turn_; });
+  cancel_all();
+  idle_.wait(lock, is_idle);
+  responses_.clear();
   lock.unlock();
   mailbox_.cancelled = false;
   engine_.reset();
 }
 
-OpenModel::Turn::Turn(std::shared_ptr<OpenModel> model, Kind kind) : model_(std::move(model)) {
-  const std::scoped_lock lock(model_->mutex_);
+OpenModel::Turn::Turn(std::shared_ptr<OpenModel> model, Kind kind) : model_(std::move(model)), kind_(kind) {
+  std::unique_lock lock(model_->mutex_);
   if (model_->closed_) throw model_is_not_open();
-  if (model_->turn_) {
+  const bool has_requests = model_->request_turns_ > 0 || std::ranges::any_of(model_->responses_, [](const auto& each) {
+                              return each.second->is_wanted();
+                            });
+  if (model_->turn_ || (kind != Kind::Request && has_requests)) {
     throw Busy("the model is in the middle of another call",
-               "wait until that returns, or cancel it; to run two at once, open the bundle twice");
+               "wait until that returns, or cancel it; only requests can run at once");
   }
-  model_->turn_ = kind;
   model_->mailbox_.cancelled = false;
   ++turns_of_this_thread;
+  if (kind == Kind::Request) {
+    ++model_->request_turns_;
+    return;
+  }
+  model_->turn_ = kind;
+  lock.unlock();
+  if (model_->engine_->service) model_->engine_->service->engine().wait_until_idle();
 }
 
 OpenModel::Turn::~Turn() {
   report();
   --turns_of_this_thread;
   const std::scoped_lock lock(model_->mutex_);
-  model_->turn_.reset();
+  if (kind_ == Kind::Request) --model_->request_turns_;
+  if (kind_ != Kind::Request) model_->turn_.reset();
   model_->idle_.notify_all();
 }
 
+void OpenModel::Turn::start(const void* key, std::string_view route, std::optional<std::string_view> body) const {
+  Engine& engine = *model_->engine_;
+  std::unique_lock lock(model_->mutex_);
+  if (!engine.service)
+    engine.service =
+        std::make_unique<server::Service>(std::vector{engine.open}, engine.options, engine.threads, model_->mailbox_);
+  model_->cache_is_the_services_ = true;
+  lock.unlock();
+  const auto response = std::make_shared<Response>(*engine.service, route, body);
+  lock.lock();
+  model_->responses_.emplace(key, response);
+  if (model_->closed_) response->cancel();
+}
+
+std::shared_ptr<Response> OpenModel::Turn::response(const void* key) const {
+  const std::scoped_lock lock(model_->mutex_);
+  const auto found = model_->responses_.find(key);
+  if (found == model_->responses_.end()) throw stream_is_not_open();
+  return found->second;
+}
+
 Conversation& OpenModel::Turn::conversation() const {
-  if (model_->engine_->conversation) return *model_->engine_->conversation;
-  throw UsageError(fmt::format("{} takes tensors, not text", model_->description_.name), "run it on tensors");
+  Engine& engine = *model_->engine_;
+  if (engine.open.speech) throw takes_only_requests(model_->description_.name);
+  if (!engine.open.model)
+    throw UsageError(fmt::format("{} takes tensors, not text", model_->description_.name), "run it on tensors");
+  // An answer may need the whole cache.
+  if (kind_ == Kind::Cancellable && std::exchange(model_->cache_is_the_services_, false))
+    engine.open.model->session().clear();
+  if (!engine.conversation) engine.conversation.emplace(*engine.open.model, model_->mailbox_);
+  return *engine.conversation;
 }
 
 Network& OpenModel::Turn::network() const {
-  if (model_->engine_->network) return *model_->engine_->network;
+  const server::OpenBundle& open = model_->engine_->open;
+  if (open.network) return *open.network;
+  if (open.speech) throw takes_only_requests(model_->description_.name);
   throw UsageError(fmt::format("{} is a language model, which takes text, not tensors", model_->description_.name),
                    "add a message and generate");
 }

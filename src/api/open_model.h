@@ -2,10 +2,12 @@
 
 #include <atomic>
 #include <condition_variable>
+#include <map>
 #include <mutex>
 #include <optional>
 
 #include "api/arguments.h"
+#include "api/response.h"
 #include "runtime/tensor/network.h"
 
 namespace hexcast::api {
@@ -44,16 +46,17 @@ struct Description {
 };
 
 UsageError model_is_not_open();
+UsageError stream_is_not_open();
 
 // What a hexcast_model stands for. Any thread may call any method.
 class OpenModel {
  public:
   explicit OpenModel(const OpenSettings& settings);
 
-  // The model's one call at a time, from construction to destruction.
+  // One call, from construction to destruction. Only those for requests can overlap.
   class Turn {
    public:
-    enum class Kind : uint8_t { Plain, Cancellable };
+    enum class Kind : uint8_t { Plain, Cancellable, Request };
     explicit Turn(std::shared_ptr<OpenModel> model, Kind kind = Kind::Plain);
     ~Turn();
     Turn(const Turn&) = delete;
@@ -63,14 +66,20 @@ class OpenModel {
     [[nodiscard]] Conversation& conversation() const;
     [[nodiscard]] Network& network() const;
     [[nodiscard]] const std::vector<Signature>& sizes() const { return model_->description_.sizes; }
+    // A response is known by its key until it is ended.
+    void start(const void* key, std::string_view route, std::optional<std::string_view> body) const;
+    // It must not outlive the turn.
+    [[nodiscard]] std::shared_ptr<Response> response(const void* key) const;
     // Tells the caller what has happened so far.
-    void report() const noexcept { model_->report(); }
+    void report() const noexcept { model_->report(kind_); }
 
    private:
     std::shared_ptr<OpenModel> model_;
+    Kind kind_;
   };
 
   [[nodiscard]] Description describe();
+  void end_response(const void* key);
   void cancel();
   void close();
 
@@ -78,20 +87,26 @@ class OpenModel {
   struct Engine {
     Engine(const OpenSettings& settings, Reporter& reporter);
 
-    Bundle bundle;
+    server::ServiceOptions options;
     ThreadPool threads;
-    std::optional<Model> model;
+    server::OpenBundle open;
+    // Each is made on first use.
     std::optional<Conversation> conversation;
-    std::unique_ptr<Network> network;  // in the place of those two
+    std::unique_ptr<server::Service> service;
   };
 
-  void report() noexcept;
+  void report(Turn::Kind kind) noexcept;
+  // With the mutex held.
+  void cancel_all();
 
   Mailbox mailbox_;
   std::unique_ptr<Engine> engine_;  // belongs to whoever has the turn
   std::mutex mutex_;                // guards all below
   std::condition_variable idle_;
   std::optional<Turn::Kind> turn_;
+  int request_turns_ = 0;
+  std::map<const void*, std::shared_ptr<Response>> responses_;
+  bool cache_is_the_services_ = false;
   bool closed_ = false;
   Description description_;
 };

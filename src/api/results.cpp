@@ -116,10 +116,21 @@ const hexcast_tensors* publish(std::vector<TensorSpec> specs, std::vector<Tensor
   return hand_over(owner);
 }
 
+const hexcast_response* publish(Event event) {
+  struct Owner {
+    Event held;
+    hexcast_response view;
+  };
+  const auto owner = std::make_shared<Owner>();
+  const Event& held = owner->held = std::move(event);
+  owner->view = {held.text.c_str(), held.text.size(), held.is_json ? 1 : 0};
+  return hand_over(owner);
+}
+
 void release(const void* result) {
   if (result == nullptr || Held<void>::all().take(result) != nullptr) return;
   throw UsageError("this is no result of the library's, or it has been freed",
-                   "free each description, list of messages, answer and list of outputs once");
+                   "free each description, list of messages, answer, response and list of outputs once");
 }
 
 }  // namespace hexcast::api

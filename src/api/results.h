@@ -10,6 +10,7 @@ const hexcast_messages* publish(std::vector<Message> messages);
 const hexcast_answer* publish(Reply reply);
 const hexcast_tensors* publish(std::vector<TensorSpec> specs, std::vector<Tensor> values);
 
+const hexcast_response* publish(Event event);
 void release(const void* result);
 
 }  // namespace hexcast::api

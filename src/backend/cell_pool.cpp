@@ -77,6 +77,15 @@ void CellPool::find_earlier(const Row& row, std::span<int32_t> cells) const {
   }
 }
 
+std::vector<int32_t> CellPool::cells_of(int32_t sequence) const {
+  std::vector<int32_t> found;
+  for (int32_t cell = 0; cell < extent_; ++cell) {
+    if (cells_[static_cast<size_t>(cell)].belongs_to(sequence)) found.push_back(cell);
+  }
+  std::ranges::sort(found, {}, [this](int32_t cell) { return position_in(cell); });
+  return found;
+}
+
 int32_t CellPool::free_cells() const {
   const auto holes = std::ranges::count(std::span(cells_).first(extent_), kFree, &Cell::sequence);
   return capacity() - extent_ + static_cast<int32_t>(holes);

@@ -63,6 +63,8 @@ class CellPool {
   }
   // The cells of the tokens before a row, the nearest first. A place before the sequence's start gets kNoCell.
   void find_earlier(const Row& row, std::span<int32_t> cells) const;
+  // By position. The sequence must have no drafts.
+  [[nodiscard]] std::vector<int32_t> cells_of(int32_t sequence) const;
   [[nodiscard]] int32_t position_in(int32_t cell) const { return cells_[static_cast<size_t>(cell)].position; }
   [[nodiscard]] int32_t capacity() const { return static_cast<int32_t>(cells_.size()); }
   // One past the last cell in use.

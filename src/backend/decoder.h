@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -11,6 +12,21 @@
 namespace hexcast {
 
 struct RecurrentState;
+class RecurrentStates;
+
+namespace cpu {
+
+class HistoryCache;
+class KvCache;
+
+// One for each node with that kind of state, in order.
+struct Caches {
+  std::vector<std::shared_ptr<KvCache>> keys_and_values;
+  std::vector<std::shared_ptr<HistoryCache>> histories;
+  std::shared_ptr<RecurrentStates> recurrent;  // one for all
+};
+
+}  // namespace cpu
 
 struct CellMove {
   int32_t from;
@@ -34,6 +50,9 @@ class Decoder {
   virtual void move_cells(std::span<const CellMove> /*moves*/) {
     throw internal_error("this decoder takes no tree of drafts");
   }
+
+  // For the host to read and write the cells that `pool` has given out, until the next call. None if it cannot.
+  virtual std::optional<cpu::Caches> caches_for(const CellPool& /*pool*/) { return std::nullopt; }
 
   // Most drafts are rejected. A decoder may therefore hold back their logits until the next call; their rows then do
   // not want output. These two give nothing for a draft that could not be computed well.

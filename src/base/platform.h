@@ -22,7 +22,8 @@ inline constexpr HostSystem kHostSystem = HostSystem::Linux;
 class SharedLibrary {
  public:
   // A bare file name is left to the system's search. What a DLL depends on is sought beside it.
-  explicit SharedLibrary(const fs::path& file);
+  // With glibc, lines that it prints to stdout as it loads are dropped if they start with the literal `banner`.
+  explicit SharedLibrary(const fs::path& file, const char* banner = nullptr);
 
   [[nodiscard]] bool is_loaded() const { return handle_ != nullptr; }
   // The loader's own words, if it is not.

@@ -1,6 +1,7 @@
 #include "bundle/bundle.h"
 
 #include <fmt/format.h>
+#include <xxhash.h>
 
 #include <algorithm>
 #include <fstream>
@@ -80,6 +81,12 @@ const Manifest& Bundle::manifest() const { return state_->contents.manifest; }
 const ManifestFile& Bundle::contents() const { return state_->contents; }
 
 fs::path Bundle::component_folder() const { return component_ == 0 ? folder_ : folder_ / component().name; }
+
+std::string Bundle::digest() const {
+  std::string hashes;
+  for (const auto& [name, record] : contents().files) hashes += name + record.xxh3;
+  return fmt::format("{:016x}", XXH3_64bits(hashes.data(), hashes.size()));
+}
 
 Bundle Bundle::open_component(size_t index) const {
   if (index >= manifest().components.size()) throw internal_error("the bundle has no such component");

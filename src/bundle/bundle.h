@@ -32,6 +32,8 @@ class Bundle {
   [[nodiscard]] const fs::path& folder() const { return folder_; }
   [[nodiscard]] const Manifest& manifest() const;
   [[nodiscard]] const ManifestFile& contents() const;
+  // In hex digits. It changes with any of its files.
+  [[nodiscard]] std::string digest() const;
   // The one that this object is open on: the first, unless it came from open_component. The graphs and the names of
   // files below are that component's.
   [[nodiscard]] const Component& component() const { return manifest().components[component_]; }

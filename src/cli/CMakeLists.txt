@@ -5,7 +5,8 @@ add_compile_options($<$<CONFIG:Release>:-O1>)
 
 file(GLOB sources CONFIGURE_DEPENDS *.cpp commands/*.cpp)
 add_library(hexcast_cli OBJECT ${sources})
-target_link_libraries(hexcast_cli PUBLIC hexcast_doctor hexcast_interop hexcast_report hexcast_samples)
+target_link_libraries(hexcast_cli PUBLIC hexcast_doctor hexcast_http hexcast_interop hexcast_report hexcast_samples)
+target_compile_definitions(hexcast_cli PRIVATE HEXCAST_VERSION="${PROJECT_VERSION}")
 
 file(GLOB sources CONFIGURE_DEPENDS options/*.cpp)
 add_library(hexcast_options OBJECT ${sources})
@@ -20,7 +21,7 @@ if(TARGET hexcast_compile)
   file(GLOB sources CONFIGURE_DEPENDS host/*.cpp)
   add_executable(hexcast ${sources})
   target_link_libraries(hexcast PRIVATE hexcast_cli hexcast_options hexcast_compile hexcast_deploy hexcast_interop_onnx
-    hexcast_server)
+    hexcast_audio)
 endif()
 
 # hexcast-run goes on devices that have no libedit.

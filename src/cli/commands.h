@@ -70,6 +70,9 @@ struct RunOptions {
   TensorOptions tensors;
   bool has_prompt = false;  // which may be empty
   std::string prompt;
+  fs::path document;  // that goes before it
+  std::vector<std::string> stops;
+  std::string schema;  // JSON, or a file of it
   std::string system;
   std::string adapter;
   std::vector<fs::path> images;
@@ -83,6 +86,10 @@ struct RunOptions {
   bool profile = false;
   Remote remote;
 };
+// With the document of --file or the standard input.
+std::string whole_prompt(const RunOptions& options, Reporter& reporter);
+// The JSON of --schema.
+std::string schema_text(const RunOptions& options);
 void run_command(RunOptions options, const Environment& environment);
 void run_tensors(const RunOptions& run, const Environment& environment);
 // Streams the answer, unless JSON is asked for, and returns that JSON.
@@ -126,10 +133,14 @@ struct BenchOptions {
   std::optional<int> repetitions;
   NetworkOptions network;
   bool profile = false;
+  fs::path report;
+  bool overwrite = false;
   Remote remote;
 };
-void bench_command(BenchOptions options, const Environment& environment);
-void bench_tensors(const BenchOptions& options, const Environment& environment);
+// Prints the figures, unless JSON is asked for, and returns that JSON.
+OrderedJson time_model(BenchOptions options, const Environment& environment);
+void bench_command(const BenchOptions& options, const Environment& environment);
+OrderedJson bench_tensors(const BenchOptions& options, const Environment& environment);
 
 struct EmbedOptions {
   fs::path bundle;
@@ -170,7 +181,7 @@ struct InspectOptions {
   bool overwrite = false;
 };
 // The same, or an ONNX model, or another tool's compiled model.
-void inspect_any(const InspectOptions& options, const Environment& environment);
+void inspect_any(const InspectOptions& given, const Environment& environment);
 
 struct ExportOptions {
   fs::path bundle;
@@ -179,6 +190,15 @@ struct ExportOptions {
   std::vector<std::string> shapes;
   bool embed = true;
   bool overwrite = false;
+};
+
+struct PullOptions {
+  fs::path model;
+  ModelOptions device;
+};
+
+struct RemoveOptions {
+  std::vector<std::string> names;
 };
 
 struct DeployOptions {

@@ -13,8 +13,8 @@ using namespace std::chrono_literals;
 
 bool gave_up_on_input = false;
 
-std::string read_document() {
-  std::string text = read_text("-");
+std::string read_document(const fs::path& file = "-") {
+  std::string text = read_text(file);
   std::string plain;
   for (size_t i = 0; i < text.size(); ++i) {
     if (text[i] != '\r' || text[i + 1] != '\n') plain += text[i];
@@ -40,7 +40,11 @@ std::string with_piped_document(const std::string& prompt, Reporter& reporter) {
                                      : "waiting for the document on the standard input");
     if (gave_up_on_input) return prompt;
   }
-  std::string document = read_document();
+  return with_document("-", prompt);
+}
+
+std::string with_document(const fs::path& file, const std::string& prompt) {
+  std::string document = read_document(file);
   if (document.empty() || prompt.empty()) return document + prompt;
   document.erase(document.find_last_not_of('\n') + 1);
   return document + "\n\n" + prompt;

@@ -9,7 +9,7 @@ struct HostBuild {
   decltype(&cli::compile_command) compile_command;
   decltype(&cli::export_command) export_command;
   decltype(&cli::deploy_command) deploy_command;
-  decltype(&cli::serve_command) serve_command;
+  decltype(&cli::serve_on_device) serve_on_device;
   decltype(&cli::ops_command) ops_command;
   decltype(&cli::run_on_device) run_on_device;
   decltype(&cli::bench_on_device) bench_on_device;
@@ -24,6 +24,9 @@ struct HostBuild {
   decltype(&cli::transcribe_on_device) transcribe_on_device;
   decltype(&cli::read_speech_model) read_speech_model;
   decltype(&cli::read_vision) read_vision;
+  decltype(&cli::pull_command) pull_command;
+  decltype(&cli::list_command) list_command;
+  decltype(&cli::remove_command) remove_command;
 };
 
 // Null in hexcast-run. It is all that the two programs define differently.

@@ -13,6 +13,24 @@ class Adb : public Link {
   // Android lets adb's shell run programs from nowhere else.
   Adb(std::string serial, Reporter& reporter) : Link(std::move(serial), "/data/local/tmp/hexcast", reporter) {}
 
+  ~Adb() override {
+    try {
+      if (!forwarded_.empty()) run_process({"adb", "-s", name(), "forward", "--remove", forwarded_}, ProcessStreams());
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): adb forgets it when the device is unplugged
+    }
+  }
+
+  void forward(int local_port, int remote_port) override {
+    const std::string local = fmt::format("tcp:{}", local_port);
+    std::string words;
+    const Sink keep = [&](std::string_view bytes) { words += bytes; };
+    if (run_process({"adb", "-s", name(), "forward", "--no-rebind", local, fmt::format("tcp:{}", remote_port)},
+                    {keep, keep})
+            .exit_code != 0)
+      throw Error(fmt::format("adb cannot forward port {}: {}", local_port, last_words(words)), "give another --port");
+    forwarded_ = local;
+  }
+
   void push(const fs::path& file, const std::string& remote) override {
     transfer({"adb", "-s", name(), "push", fs::canonical(file).string(), root() + "/" + remote}, {});
   }
@@ -27,6 +45,8 @@ class Adb : public Link {
   [[nodiscard]] std::string connection_advice() const override {
     return "check the cable and adb devices, then repeat the command, which goes on where it stopped";
   }
+
+  std::string forwarded_;
 };
 
 // By serial.

@@ -11,6 +11,7 @@ namespace hexcast::deploy {
 
 struct Options {
   fs::path bundle;
+  std::string name;               // on the device, if not the folder's own
   std::vector<std::string> socs;  // for a device, at most one, where it does not say what it is
   fs::path qnn;
   fs::path runner;

@@ -82,6 +82,10 @@ void Job::set_standard_input(std::string_view text) {
   has_standard_input_ = true;
 }
 
+void Job::run_while_connected(const std::string& variable, const std::string& value) {
+  setup_ = value.empty() ? "unset " + variable : fmt::format("export {}={}", variable, shell_word(value));
+}
+
 std::string Job::with_local_paths(std::string text, const std::function<std::string(std::string)>& spell) const {
   if (outputs_) replace_all(text, remote_ + "/out/", [&] { return spell((outputs_->folder() / "").string()); });
   if (text.find(remote_) == std::string::npos) return text;
@@ -116,6 +120,13 @@ int Job::run(const std::vector<std::string>& arguments, const Link::Sink& on_out
   std::string script = fmt::format("env QNN_SDK_ROOT= ./{}", kRunner);
   for (const std::string& argument : arguments) script += " " + shell_word(argument);
   if (has_standard_input_) script += fmt::format(" <{}/in/stdin", remote_);
+  // ssh sends no signal when it ends, but a write then fails.
+  if (setup_) {
+    script = fmt::format(
+        "{}\ntrap '' HUP PIPE\n{} &\npid=$!\n(while sleep 1 >/dev/null && echo; do :; done; kill $pid) 2>/dev/null &\n"
+        "watch=$!\nwait $pid\nstatus=$?\nkill $watch\nexit $status",
+        *setup_, script);
+  }
   const auto execute = [&] {
     return link_.stream(script, on_output, [&](std::string_view line) {
       link_.reporter().notice(with_local_paths(std::string(line), std::identity()));

@@ -2,6 +2,7 @@
 
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -23,6 +24,10 @@ class Job {
   // What the command finds on its standard input.
   void set_standard_input(std::string_view text);
 
+  // For a command that runs until it is stopped: it gets SIGTERM once the connection is gone, and empty lines join its
+  // output. The variable shows in no list of processes.
+  void run_while_connected(const std::string& variable, const std::string& value);
+
   [[nodiscard]] bool has_files() const { return !inputs_.empty() || outputs_ || has_standard_input_; }
 
   // Returns its exit status. What it prints on stderr goes to the link's reporter, with this machine's paths.
@@ -41,6 +46,7 @@ class Job {
   std::map<fs::path, std::string> inputs_;  // their paths on the device, by those here
   std::unique_ptr<ResultWriter> outputs_;
   bool has_standard_input_ = false;
+  std::optional<std::string> setup_;  // of such a command
 };
 
 }  // namespace hexcast::deploy

@@ -42,6 +42,9 @@ class Link {
   virtual void push(const fs::path& file, const std::string& remote) = 0;
   virtual void pull(const std::string& remote, const fs::path& file) = 0;
 
+  // For the scripts from now on, leads a port of this machine's loopback to one of the device's.
+  virtual void forward(int local_port, int remote_port) = 0;
+
   [[nodiscard]] Error full(std::string_view detail) const;
 
  protected:

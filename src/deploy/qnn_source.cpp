@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <sstream>
 
+#include "base/machine.h"
 #include "base/platform.h"
 #include "base/zip.h"
 #include "deploy/local_builds.h"
@@ -75,7 +76,10 @@ std::string where_to_get_qnn(const QnnNeeds& needs) {
   QnnRelease least = kOldestQnn;
   for (const Target& target : needs.targets) least = std::max(least, QnnRelease(target.qnn_build));
   const std::string other = needs.platform.is_android
-                                ? "the .aar of com.qualcomm.qti:qnn-runtime"
+                                ? fmt::format(
+                                      "Qualcomm's .aar, which needs no --qnn after: mvn dependency:get "
+                                      "-Dtransitive=false -Dartifact=com.qualcomm.qti:qnn-runtime:{}.0:aar",
+                                      release_text(least))
                                 : fmt::format("leave it out after {}, which fetches one", make_command(needs.platform));
   return fmt::format("give --qnn QNN {} or newer: an SDK, or {}", release_text(least), other);
 }
@@ -184,12 +188,33 @@ QnnLibraries read_qnn(const fs::path& place, const QnnNeeds& needs, const fs::pa
   return libraries;
 }
 
-std::optional<QnnLibraries> default_qnn(const QnnNeeds& needs, const fs::path& scratch, Reporter& reporter) {
+std::vector<fs::path> downloaded_archives(const Platform& platform) {
+  std::vector<fs::path> found;
+  if (!platform.is_android) return found;
+  const fs::path home = path_variable(kHostSystem == HostSystem::Windows ? "USERPROFILE" : "HOME", "");
+  for (const fs::path& folder : {home / ".m2/repository/com/qualcomm/qti/qnn-runtime",
+                                 path_variable("GRADLE_USER_HOME", home / ".gradle") /
+                                     "caches/modules-2/files-2.1/com.qualcomm.qti/qnn-runtime"}) {
+    std::error_code absent;
+    for (const fs::path& file : fs::recursive_directory_iterator(folder, absent)) {
+      if (file.extension() == ".aar") found.push_back(file);
+    }
+  }
+  std::ranges::sort(found, std::greater(), [](const fs::path& file) {
+    const std::string name = file.stem().string();
+    return QnnRelease("v" + name.substr(name.rfind('-') + 1));
+  });
+  return found;
+}
+
+std::optional<QnnLibraries> default_qnn(const QnnNeeds& needs, const fs::path& scratch, Reporter& reporter,
+                                        const std::vector<fs::path>& further) {
   std::vector<fs::path> places;
   if (const std::string sdk = get_variable("QNN_SDK_ROOT").value_or(""); !sdk.empty()) places.emplace_back(sdk);
   for (const fs::path& folder : build_folders(needs.platform)) {
     if (std::error_code unreadable; fs::exists(folder / "qnn", unreadable)) places.push_back(folder / "qnn");
   }
+  places.insert(places.end(), further.begin(), further.end());
   for (const fs::path& place : places) {
     try {
       return read_qnn(place, needs, scratch);

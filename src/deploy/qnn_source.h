@@ -30,7 +30,10 @@ struct QnnNeeds {
 // missing, for another machine, of different builds or too old are an Error.
 QnnLibraries read_qnn(const fs::path& place, const QnnNeeds& needs, const fs::path& scratch);
 // From QNN_SDK_ROOT, or else from where make put it. One that will not do is passed over with a notice.
-std::optional<QnnLibraries> default_qnn(const QnnNeeds& needs, const fs::path& scratch, Reporter& reporter);
+std::optional<QnnLibraries> default_qnn(const QnnNeeds& needs, const fs::path& scratch, Reporter& reporter,
+                                        const std::vector<fs::path>& further = {});
+// Qualcomm's archives for Android that Maven or Gradle has fetched, the newest first.
+std::vector<fs::path> downloaded_archives(const Platform& platform);
 // The Error for when there is none.
 Error missing_qnn(const QnnNeeds& needs);
 

@@ -40,6 +40,11 @@ class Ssh : public Link {
     output.close();
   }
 
+  void forward(int local_port, int remote_port) override {
+    start_.insert(start_.end(),
+                  {"-oExitOnForwardFailure=yes", fmt::format("-L127.0.0.1:{}:127.0.0.1:{}", local_port, remote_port)});
+  }
+
  private:
   [[nodiscard]] std::vector<std::string> shell(const std::string& line) const override {
     std::vector<std::string> command = start_;

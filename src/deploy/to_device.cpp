@@ -38,7 +38,9 @@ class Deployment {
         purpose_(purpose),
         device_(device),
         bundle_(local_bundle(options, purpose)),
-        name_(bundle_ || is_bare_name(options.bundle) ? deployed_name(options.bundle) : ""),
+        name_(bundle_ || is_bare_name(options.bundle)
+                  ? deployed_name(options.name.empty() ? options.bundle : fs::path(options.name))
+                  : ""),
         survey_(survey_device(link, name_)),
         store_(link, !survey_.platform.is_android),
         soc_(choose_soc()) {
@@ -183,7 +185,8 @@ class Deployment {
     const bool own_will_do = has_own && newer == nullptr && std::ranges::all_of(needs.linked, holds);
     const bool wants_compiler = purpose_ == Purpose::Doctor || !op_packages_.empty();
     if (own_will_do && purpose_ != Purpose::Deploy && (!wants_compiler || holds(kQnnCompiler))) return std::nullopt;
-    std::optional<QnnLibraries> found = default_qnn(needs, link_.scratch(), link_.reporter());
+    std::optional<QnnLibraries> found =
+        default_qnn(needs, link_.scratch(), link_.reporter(), downloaded_archives(needs.platform));
     // Doctor is to examine the QNN that runs use.
     if (found && purpose_ == Purpose::Doctor && has_own && found->build != qnn_build_) return std::nullopt;
     if (const auto lacking = std::ranges::find_if_not(needs.linked, holds); !found && lacking != needs.linked.end()) {

@@ -104,7 +104,7 @@ void try_qnn(const fs::path& flag, const Soc& soc, bool is_emulated, Reporter& r
   std::error_code unreadable;
   if (kThisMachine == Machine::Arm64 && !fs::exists(qnn.folder() / library_file_name("QnnHtpPrepare"), unreadable)) {
     {
-      const OutputCapture capture = qnn.quiet();
+      const auto capture = qnn.quiet();
       const htp::Device device(qnn, soc);
     }
     return report.note(fmt::format("the NPU opens; no graph was run, since compiling one needs {}",

@@ -28,7 +28,7 @@ void run_small_graph(const htp::Qnn& qnn, const Soc& soc) {
   const fs::path binary = folder.path() / "doctor.bin";
   CompiledGraph compiled;
   {
-    const OutputCapture capture = qnn.quiet();
+    const auto capture = qnn.quiet();
     htp::QnnCompiler compiler(htp::Device(qnn, soc), false, [](std::string_view /*step*/) {});
     compiled = compiler.add(graph);
     compiler.save(binary);

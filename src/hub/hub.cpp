@@ -3,29 +3,22 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <cctype>
 #include <charconv>
 #include <set>
 #include <system_error>
 #include <utility>
 
 #include "base/json.h"
+#include "hub/digest.h"
 #include "hub/hub_cache.h"
 #include "hub/hub_client.h"
+#include "text/utf8.h"
 
 namespace hexcast {
 namespace {
 
 constexpr const char* kCheckEndpoint =
     "check that HF_ENDPOINT names a Hugging Face hub, and that no proxy is in the way";
-
-bool is_id_part(std::string_view part) {
-  constexpr size_t kLongest = 96;
-  const auto word = [](unsigned char c) { return std::isalnum(c) != 0 || c == '_'; };
-  return !part.empty() && part.size() <= kLongest && word(part.front()) && word(part.back()) &&
-         std::ranges::all_of(part, [&](char c) { return word(c) || c == '-' || c == '.'; }) &&
-         part.find("--") == std::string_view::npos && part.find("..") == std::string_view::npos;
-}
 
 ModelFiles::Identity identity_of(const std::string& hub_id, const std::string& commit) {
   return {.name = hub_id.substr(hub_id.find('/') + 1), .hub_id = hub_id, .location = hub_id, .hub_commit = commit};
@@ -178,17 +171,13 @@ std::unique_ptr<ModelFiles> open_cached(const std::string& hub_id, const std::st
 
 }  // namespace
 
-bool is_hub_id(std::string_view text) {
-  const size_t slash = text.find('/');
-  return slash != std::string_view::npos && is_id_part(text.substr(0, slash)) && is_id_part(text.substr(slash + 1));
-}
-
 std::unique_ptr<ModelFiles> open_hub_model(const std::string& hub_id, const std::string& commit, Reporter& reporter) {
-  if (!is_hub_id(hub_id) || (!commit.empty() && !is_plain_name(commit)))
+  if (!is_hub_id(hub_id) || commit.find("..") != std::string::npos)
     throw Error(fmt::format("{:.100} at {:.100} is no model on the hub", hub_id, commit), "give another");
   HubClient hub(HubSettings::from_environment(), hub_id, reporter);
   const HubSettings& settings = hub.settings();
-  std::unique_ptr<ModelFiles> cached = open_cached(hub_id, commit, settings);
+  std::unique_ptr<ModelFiles> cached =
+      commit.empty() || is_plain_name(commit) ? open_cached(hub_id, commit, settings) : nullptr;
   if (!settings.offline_by.empty()) {
     if (cached) return cached;
     throw Error(fmt::format("{} is neither a folder here nor in the hub cache {}, and {} is set", hub_id,
@@ -214,13 +203,16 @@ std::unique_ptr<ModelFiles> open_hub_model(const std::string& hub_id, const std:
   }
   Listing listing = parse_listing(body, url);
   if (!commit.empty() && listing.commit != commit) {
-    url += "/revision/" + commit;
-    if (hub.ask(list).ok()) listing = parse_listing(body, url);
+    url += "/revision/" + text::replace_all(escape_url_path(commit), "/", "%2F");
+    const bool is_found = hub.ask(list).ok();
+    if (is_found) listing = parse_listing(body, url);
     listing.is_newest = false;
-    if (listing.commit != commit && cached) return cached;
-    if (listing.commit != commit) {
-      throw Error(fmt::format("{} has changed, and {} no longer has its commit {}", hub_id, settings.endpoint, commit),
-                  "give a folder with that commit's files, or compile the model again");
+    const bool is_hash = commit.size() == kSha1Digits && is_plain_name(commit);
+    if (is_hash ? listing.commit != commit : !is_found) {
+      if (cached) return cached;
+      throw Error(fmt::format("{} has changed, or never had it: {} no longer has its {} {:.100}", hub_id,
+                              settings.endpoint, is_hash ? "commit" : "revision", commit),
+                  "give another revision or a folder with that one's files, or compile the model again");
     }
   }
   return std::make_unique<HubFiles>(hub_id, std::move(hub), std::move(listing), reporter);

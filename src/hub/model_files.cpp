@@ -86,12 +86,14 @@ std::vector<std::string> FolderFiles::names() const {
 
 bool names_hub_model(const std::string& model) {
   std::error_code ignored;
-  return !fs::exists(model, ignored) && is_hub_id(model.substr(0, model.find(':'))) && !named_like_a_file(model);
+  const std::optional<HubName> name = HubName::parse(model);
+  return name && !fs::exists(model, ignored) && (name->has_host || !named_like_a_file(model));
 }
 
 std::unique_ptr<ModelFiles> open_model_files(const std::string& model, Reporter& reporter,
                                              const std::string& hub_commit) {
-  if (!hub_commit.empty()) return open_hub_model(model, hub_commit, reporter);
+  if (const auto name = HubName::parse(model); name && (!hub_commit.empty() || names_hub_model(model)))
+    return open_hub_model(name->id, hub_commit.empty() ? name->revision : hub_commit, reporter);
   std::error_code failure;
   const fs::file_status status = fs::status(model, failure);
   if (fs::is_directory(status)) {
@@ -99,7 +101,6 @@ std::unique_ptr<ModelFiles> open_model_files(const std::string& model, Reporter&
                                          "give the folder of a complete Hugging Face model, or its hub id");
   }
   if (fs::exists(status)) throw not_a_folder(model);
-  if (names_hub_model(model)) return open_hub_model(model, "", reporter);
   throw Error(fmt::format("cannot find the model {}: {}", model, failure.message()), std::string(kWhatToGive));
 }
 

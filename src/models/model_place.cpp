@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <system_error>
 
+#include "hub/hub_name.h"
 #include "models/gguf/gguf_choice.h"
 #include "models/gguf/gguf_model.h"
 #include "models/huggingface/lora_adapter.h"
@@ -110,7 +111,9 @@ void borrow_chat_settings(const ModelPlace& place, FoundText& found, Reporter& r
 std::string model_name(const std::string& model) {
   fs::path path = (fs::absolute(model) / "").lexically_normal().parent_path();
   std::error_code ignored;
-  if (names_hub_model(model)) return text::replace_all(model.substr(model.find('/') + 1), ":", "-");
+  if (const auto name = HubName::parse(model); name && names_hub_model(model))
+    return name->id.substr(name->id.find('/') + 1) +
+           (name->tag.empty() ? "" : "-" + text::replace_all(name->tag, "/", "-"));
   if (!fs::is_regular_file(model, ignored)) return path.filename().string();
   const std::string stem = path.stem().string();
   const bool says_nothing = stem.starts_with("consolidated") || stem.starts_with("pytorch_model") || stem == "model";
@@ -125,12 +128,12 @@ ModelPlace find_model(const std::string& model, Reporter& reporter, const std::s
   refuse_compiled(model);
   const FileKind kind = kind_of(model);
   if (kind == FileKind::Gguf || kind == FileKind::Torch) return place_of_file(model, kind);
-  const size_t colon = names_hub_model(model) ? std::min(model.find(':'), model.size()) : model.size();
-  std::unique_ptr<ModelFiles> files = open_model_files(model.substr(0, colon), reporter, hub_commit);
+  const std::string tag = names_hub_model(model) ? HubName::parse(model).value_or(HubName()).tag : "";
+  std::unique_ptr<ModelFiles> files = open_model_files(model, reporter, hub_commit);
   const bool has_weights = has_usual_weights(*files), is_on_hub = !files->identity().hub_id.empty();
-  if (colon < model.size() || (is_on_hub && !has_weights && !has_adapter(*files) && has_gguf(*files))) {
-    std::string file = pick_gguf(*files, model.substr(std::min(colon + 1, model.size())));
-    return {std::move(files), std::move(file), FileKind::Gguf, model.substr(colon)};
+  if (!tag.empty() || (is_on_hub && !has_weights && !has_adapter(*files) && has_gguf(*files))) {
+    std::string file = pick_gguf(*files, tag);
+    return {std::move(files), std::move(file), FileKind::Gguf, tag.empty() ? "" : ":" + tag};
   }
   if (has_weights) refuse_adapter_beside_weights(*files);
   if (has_adapter(*files)) return {with_base_model(std::move(files), reporter)};

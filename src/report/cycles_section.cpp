@@ -1,6 +1,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <array>
 #include <map>
 #include <tuple>
 
@@ -53,9 +54,31 @@ Html cycles_of(const Target& target) {
   return html + folded("Each graph", table({"Graph", "Cycles (estimate)"}, rows));
 }
 
+// Each costs a compile, so of a language model's graphs only the largest and the smallest at the whole context.
+Html borrowed_cycles(const Bundle& bundle, const Target& target, const Borrower& borrow) {
+  Target shown = target;
+  const int32_t context = std::ranges::max(shown.graphs, {}, &CompiledGraph::context).context;
+  std::erase_if(shown.graphs, [&](const CompiledGraph& graph) { return graph.context != context; });
+  const auto [least, most] = std::ranges::minmax(shown.graphs, {}, &CompiledGraph::tokens);
+  const std::array ends{least.tokens, most.tokens};
+  std::erase_if(shown.graphs, [&](const CompiledGraph& graph) { return std::ranges::count(ends, graph.tokens) == 0; });
+  if (const auto head = std::ranges::find_if(target.graphs, htp::is_head); head != target.graphs.end())
+    shown.graphs.push_back(*head);
+  const std::string text = "QNN gives no estimates for this chip";
+  try {
+    for (CompiledGraph& graph : shown.graphs) graph = borrow(bundle, target, graph);
+  } catch (const Error&) {
+    return advice(fmt::format("{}. It was tuned on the {}; to see that one's:", text, target.variants_from),
+                  command_to_add(bundle, target.variants_from));
+  }
+  return paragraph(
+             fmt::format("{}. These are for the same graphs on its nearest, the {}.", text, target.variants_from)) +
+         cycles_of(shown);
+}
+
 }  // namespace
 
-Html cycles_section(const Bundle& bundle) {
+Html cycles_section(const Bundle& bundle, const Borrower& borrow) {
   const std::vector<Target>& targets = bundle.component().targets;
   if (targets.empty()) {
     return advice("The bundle is for the CPU alone. To add a chip for which QNN estimates cycles:",
@@ -72,12 +95,10 @@ Html cycles_section(const Bundle& bundle) {
       html += cycles_of(target);
     } else if (nearest == target.soc || nearest.empty()) {
       html += paragraph("QNN gave no estimates.");
-    } else if (const std::string text =
-                   fmt::format("QNN gives no estimates for this chip. It was tuned on the {}", nearest);
-               std::ranges::count(targets, nearest, &Target::soc) != 0) {
-      html += paragraph(text + ".");
+    } else if (std::ranges::count(targets, nearest, &Target::soc) != 0) {
+      html += paragraph(fmt::format("QNN gives no estimates for this chip. It was tuned on the {}.", nearest));
     } else {
-      html += advice(text + "; to see that one's:", command_to_add(bundle, nearest));
+      html += borrowed_cycles(bundle, target, borrow);
     }
   }
   return html;

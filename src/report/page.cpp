@@ -50,7 +50,7 @@ std::string command_to_add(const Bundle& bundle, std::string_view soc) {
                      soc);
 }
 
-std::string page_of(const Bundle& bundle) {
+std::string page_of(const Bundle& bundle, const Borrower& borrow) {
   const Manifest& manifest = bundle.manifest();
   const Html head = Html{R"(<meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">
 <meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
@@ -66,7 +66,7 @@ std::string page_of(const Bundle& bundle) {
       body += element("header", element("h1", fmt::format("The {} component", part.component().name)) +
                                     facts_of(part, false, true));
     body += section("error" + id, "Error", error_section(part));
-    body += section("cycles" + id, "Cycles", cycles_section(part));
+    body += section("cycles" + id, "Cycles", cycles_section(part, borrow));
     body += section("memory" + id, "Memory", memory_section(part));
     body += section("placement" + id, "Where each node runs", placement_section(part));
   }

@@ -2,12 +2,13 @@
 
 #include "bundle/bundle.h"
 #include "report/html.h"
+#include "report/page.h"
 
 // The parts of the page, each without its heading.
 namespace hexcast::report {
 
 Html error_section(const Bundle& bundle);
-Html cycles_section(const Bundle& bundle);
+Html cycles_section(const Bundle& bundle, const Borrower& borrow);
 Html memory_section(const Bundle& bundle);
 Html placement_section(const Bundle& bundle);
 

@@ -12,6 +12,7 @@
 #include "base/platform.h"
 #include "base/process.h"
 #include "base/shell.h"
+#include "runtime/nearest_estimates.h"
 #include "runtime/qnn_helper.h"
 
 namespace hexcast {
@@ -19,7 +20,8 @@ namespace {
 
 class Meter : public htp::Executor {
  public:
-  Meter(std::unique_ptr<htp::Executor> executor, Usage& usage) : executor_(std::move(executor)), usage_(usage) {}
+  Meter(std::unique_ptr<htp::Executor> executor, Usage& usage, Estimator estimator)
+      : executor_(std::move(executor)), usage_(usage), estimator_(std::move(estimator)) {}
 
   htp::Buffer allocate(size_t bytes) override {
     return executor_ ? executor_->allocate(bytes) : htp::plain_buffer(bytes);
@@ -28,14 +30,18 @@ class Meter : public htp::Executor {
   void execute(const CompiledGraph& graph, std::span<std::byte* const> inputs,
                std::span<std::byte* const> outputs) override {
     ++usage_.calls;
-    usage_.cycles += graph.cycles.value_or(0);
-    usage_.microseconds += graph.microseconds.value_or(0);
+    if (estimator_ && !estimated_.contains(graph.name)) estimated_[graph.name] = estimator_(graph);
+    const CompiledGraph& costed = estimator_ ? estimated_.at(graph.name) : graph;
+    usage_.cycles += costed.cycles.value_or(0);
+    usage_.microseconds += costed.microseconds.value_or(0);
     if (executor_) executor_->execute(graph, inputs, outputs);
   }
 
  private:
   std::unique_ptr<htp::Executor> executor_;
   Usage& usage_;
+  Estimator estimator_;
+  std::map<std::string, CompiledGraph> estimated_;
 };
 
 htp::ContextBinary rebuilt_binary(const fs::path& graph_folder, const Soc& soc, const htp::Qnn& qnn,
@@ -146,6 +152,12 @@ std::string_view name_of(Device device) {
 
 OpenNpu open_npu(const Bundle& bundle, const ModelOptions& options, Reporter& reporter) {
   OpenNpu npu{&choose_target(bundle, options)};
+  if (options.borrows_estimates && options.device == Device::Htp && local_soc() == nullptr &&
+      borrows_estimates(*npu.target)) {
+    npu.estimator = [bundle, target = npu.target, qnn = options.qnn, &reporter](const CompiledGraph& graph) {
+      return with_nearest_estimates(bundle, *target, graph, qnn, reporter);
+    };
+  }
   if (options.device == Device::Sim || (local_soc() == nullptr && options.estimate_only)) return npu;
   npu.emulated = local_soc() == nullptr;
   npu.runs_stored_binaries = !npu.emulated || !npu.target->shared_weights;
@@ -184,8 +196,8 @@ std::vector<CompiledGraph> described_afresh(const Graph& graph, const Soc& soc, 
   return graphs;
 }
 
-std::unique_ptr<htp::Executor> metered(std::unique_ptr<htp::Executor> executor, Usage& usage) {
-  return std::make_unique<Meter>(std::move(executor), usage);
+std::unique_ptr<htp::Executor> metered(std::unique_ptr<htp::Executor> executor, Usage& usage, Estimator estimator) {
+  return std::make_unique<Meter>(std::move(executor), usage, std::move(estimator));
 }
 
 }  // namespace hexcast

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <string>
 #include <vector>
@@ -32,6 +33,9 @@ struct ModelOptions {
   // On the CPU the cache holds this many contexts, for several sequences, or as many as fit in a quarter of what is
   // spare.
   int32_t contexts = 1;
+  fs::path prompt_cache;
+  // Without a Hexagon, on a chip for which QNN has no estimates: add up those of its nearest chip.
+  bool borrows_estimates = false;
 };
 
 // Where a component starts to run. Under Device::Auto that is the NPU if this machine has the bundle's, and the CPU
@@ -47,11 +51,15 @@ void give_up_npu(const Bundle& bundle, const Error& cause, Reporter& reporter);
 // The one of the component's chips that the options mean; an Error if it has none that will do.
 const Target& choose_target(const Bundle& bundle, const ModelOptions& options);
 
+// Gives a graph with its estimates.
+using Estimator = std::function<CompiledGraph(const CompiledGraph&)>;
+
 struct OpenNpu {
   const Target* target = nullptr;
   std::unique_ptr<htp::Executor> executor;  // null for Device::Sim, and where only the estimates are wanted
   bool emulated = false;
   bool runs_stored_binaries = false;  // otherwise today's lowering decides the graphs' ports
+  Estimator estimator;                // empty unless the estimates are borrowed
 };
 // The chip or its emulator. Binaries of a newer QNN are an Error that names both.
 OpenNpu open_npu(const Bundle& bundle, const ModelOptions& options, Reporter& reporter);
@@ -75,6 +83,6 @@ struct Usage {
 };
 
 // Adds each call to `usage` and passes it on, unless `executor` is null.
-std::unique_ptr<htp::Executor> metered(std::unique_ptr<htp::Executor> executor, Usage& usage);
+std::unique_ptr<htp::Executor> metered(std::unique_ptr<htp::Executor> executor, Usage& usage, Estimator estimator = {});
 
 }  // namespace hexcast

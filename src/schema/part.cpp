@@ -28,6 +28,8 @@ constexpr auto kKeywords = std::to_array<Keyword>({
     {"properties", kObject, kObject},
     {"required", kArray, kObject},
     {"additionalProperties", kSchema, kObject},
+    {"propertyNames", kSchema, kObject},
+    {"uniqueItems", kBoolean, kArray},
     {"items", kSchema, kArray},
     {"prefixItems", kArray, kArray},
     {"minItems", kWhole, kArray},
@@ -70,7 +72,6 @@ Part::Part(const OrderedJson& json, std::string place) : json_(&json), place_(st
   for (const auto& [name, value] : json.items()) {
     // Further in, an $id would change what references mean.
     if (std::ranges::count(kRemarks, name) != 0 || name.starts_with("x-") || (name == "$id" && place_ == "#")) continue;
-    if (name == "uniqueItems" && value == false) continue;
     const Keyword* keyword = find_keyword(name);
     if (keyword == nullptr) throw refusal(name, "is not supported", "leave it out; docs/schemas.md lists the keywords");
     if ((type_of(value) & keyword->takes) == 0)

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <array>
 #include <cctype>
 #include <cmath>
 #include <map>
@@ -217,10 +218,12 @@ class Translator {
   RuleId characters(const Part& part, Quoting quoting) {
     const uint32_t least = part.count("minLength", 0), most = part.count("maxLength", kUnbounded);
     if (least > most) return grammar_.choice({});
-    if (!part.has("pattern") && !part.has("format"))
-      return grammar_.repeat(speller_.any_character(quoting), least, most);
-    if (part.has("pattern") && part.has("format"))
-      throw part.refusal("format", "has a 'pattern' beside it", "keep one");
+    // Any text is one of these.
+    constexpr std::array kFreeFormats{"path", "file-path", "directory-path", "password", "binary"};
+    const bool has_format =
+        part.has("format") && std::ranges::count(kFreeFormats, part["format"].get<std::string>()) == 0;
+    if (!part.has("pattern") && !has_format) return grammar_.repeat(speller_.any_character(quoting), least, most);
+    if (part.has("pattern") && has_format) throw part.refusal("format", "has a 'pattern' beside it", "keep one");
     const char* keyword = part.has("pattern") ? "pattern" : "format";
     const auto given = part[keyword].get<std::string>();
     const std::optional<std::string> pattern = part.has("pattern") ? given : pattern_of_format(given);
@@ -269,6 +272,8 @@ class Translator {
 
   RuleId array(const Part& part) {
     const uint32_t least = part.count("minItems", 0), most = part.count("maxItems", kUnbounded);
+    if (part.has("uniqueItems") && part["uniqueItems"] == true && (least > 1 || part.has("prefixItems")))
+      throw part.refusal("uniqueItems", "has 'prefixItems' or a 'minItems' over 1 beside it", "leave out one of them");
     const RuleId item = nested(part.inner("items"));
     std::vector<RuleId> first;
     for (size_t i = 0; part.has("prefixItems") && i < part["prefixItems"].size(); ++i) {
@@ -286,6 +291,25 @@ class Translator {
     return bracketed("[]", grammar_.sequence({first[0], rest}), least == 0);
   }
 
+  // Keys that are listed become `names`. For any others it gives the rule.
+  std::optional<RuleId> limit_names(const Part& part, std::vector<std::string>& names) {
+    if (!names.empty()) throw part.refusal("propertyNames", "has 'properties' or 'required' beside it", "keep one");
+    Part keys = part.inner("propertyNames");
+    if (keys.has("$ref") && keys.constraints().size() == 1) keys = keys.referent(root_);
+    if (keys.has("enum") || keys.has("const")) {
+      // Pydantic lists an IntEnum's keys as numbers.
+      for (const OrderedJson& name : listed_values(keys))
+        names.push_back(name.is_string() ? name.get<std::string>() : name.dump());
+      return grammar_.choice({});
+    }
+    if (style_.call != nullptr || style_.notation != Notation::StrictJson || (keys.types_described() & ~kString) != 0 ||
+        std::ranges::any_of(std::array{"$ref", "anyOf", "oneOf", "allOf"},
+                            [&](const char* each) { return keys.has(each); }))
+      throw part.refusal("propertyNames", "is neither a list of names nor the limits of a string in JSON",
+                         "use an enum");
+    return keys.json() == false ? grammar_.choice({}) : typed(keys, keys.types() & kString);
+  }
+
   RuleId object(const Part& part) {
     std::vector<std::string> names;
     std::set<std::string> required;
@@ -295,11 +319,12 @@ class Translator {
       if (!name.is_string()) throw part.refusal("required", "holds more than names", "list only strings");
       if (required.insert(name).second && !properties.contains(name)) names.push_back(name);
     }
+    const std::optional<RuleId> limited_key = part.has("propertyNames") ? limit_names(part, names) : std::nullopt;
     // Gemma's template sorts keys, so the model has learnt to.
     if (style_.notation == Notation::Gemma) std::ranges::stable_sort(names, precedes_in_any_case);
     const RuleId other = nested(part.inner("additionalProperties"));
     if (names.empty()) {
-      const RuleId any = member(nullptr, other);
+      const RuleId any = limited_key ? grammar_.sequence({*limited_key, colon_, other}) : member(nullptr, other);
       return enclosed(grammar_.sequence({any, grammar_.repeat(after_comma(any), 0, kUnbounded)}), true);
     }
     RuleId members = grammar_.choice({});  // one or more of those from this name on

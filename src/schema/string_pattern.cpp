@@ -232,6 +232,10 @@ std::optional<std::string> pattern_of_format(std::string_view format) {
       {"ipv4", octet + R"((\.)" + octet + "){3}"},
       {"ipv6", "[0-9a-f]{1,4}(:[0-9a-f]{1,4}){7}"},
       {"uuid", "[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}"}};
+  // The rest are Pydantic's.
+  if (format.size() == 5 && format.starts_with("uuid") && format[4] >= '1' && format[4] <= '8')
+    return "^[0-9a-f]{8}-[0-9a-f]{4}-" + std::string(1, format[4]) + "[0-9a-f]{3}-[89ab][0-9a-f]{3}-[0-9a-f]{12}$";
+  if (format == "ipvanyaddress") format = "ipv4";
   const auto found = patterns.find(format);
   return found == patterns.end() ? std::nullopt : std::optional("^" + found->second + "$");
 }

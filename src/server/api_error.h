@@ -8,7 +8,11 @@
 
 namespace hexcast::server {
 
-// An Error with what OpenAI's clients expect of one.
+// Whose API a route follows.
+enum class Dialect : uint8_t { OpenAi, Responses, Anthropic, Ollama };
+Dialect dialect_of(std::string_view path);
+
+// An Error with what clients expect of one.
 class ApiError : public Error {
  public:
   enum Status : uint16_t {
@@ -33,7 +37,10 @@ class ApiError : public Error {
   static ApiError from(const std::exception_ptr& error);
 
   [[nodiscard]] int status() const { return status_; }
-  [[nodiscard]] std::string body() const;
+  [[nodiscard]] bool is_too_long() const { return code_ == "context_length_exceeded"; }
+  [[nodiscard]] std::string body(Dialect dialect) const;
+  // For a stream that has begun.
+  [[nodiscard]] std::string as_event(Dialect dialect) const;
 
  private:
   int status_;
@@ -47,5 +54,9 @@ std::string to_text(const OrderedJson& value);
 std::string left_open(const OrderedJson& value);
 // As a server-sent event.
 std::string event(std::string_view data);
+// The same, named by its "type".
+std::string named_event(const OrderedJson& data);
+// Of letters and digits, and not to be guessed.
+std::string random_id(size_t length);
 
 }  // namespace hexcast::server

@@ -19,6 +19,7 @@ struct EncoderWork {
   size_t tokens = 0;
   size_t items = 0;
   std::function<OrderedJson(const EncoderWork& work, size_t item)> item_of;
+  std::string end = "]}";  // of the response
   size_t written = 0;
 
   void add(const RequestField& field, TextEncoder::Text text, const TextEncoder& encoder) {
@@ -35,18 +36,27 @@ struct EncoderWork {
   // Returns whether more are left.
   bool write_next(std::string& text) {
     text += to_text(item_of(*this, written));
-    text += ++written < items ? "," : "]}";
+    text += ++written < items ? "," : end;
     return written < items;
   }
 };
 
-// One batch is run at a time, so that other requests get their turns.
-std::shared_ptr<Outbox> start_encoding(EncoderWork planned, const std::string& name, std::string_view list,
-                                       size_t other_bytes, TextEncoder& encoder, Engine& engine, MemoryBudget& budget) {
-  const auto work = std::make_shared<EncoderWork>(std::move(planned));
+std::string start_of_list(const std::string& name, size_t tokens, std::string_view list) {
   OrderedJson response{{"object", "list"}, {"model", name}};
-  response["usage"] = {{"prompt_tokens", work->tokens}, {"total_tokens", work->tokens}};
-  const std::string start = fmt::format(R"({},"{}":[)", left_open(response), list);
+  response["usage"] = {{"prompt_tokens", tokens}, {"total_tokens", tokens}};
+  return fmt::format(R"({},"{}":[)", left_open(response), list);
+}
+
+std::vector<float> unit_vector(std::vector<float> vector, size_t dimensions) {
+  vector.resize(dimensions);
+  normalize(vector);
+  return vector;
+}
+
+// One batch is run at a time, so that other requests get their turns.
+std::shared_ptr<Outbox> start_encoding(EncoderWork planned, const std::string& start, size_t other_bytes,
+                                       TextEncoder& encoder, Engine& engine, MemoryBudget& budget) {
+  const auto work = std::make_shared<EncoderWork>(std::move(planned));
   const size_t numbers = 2 * work->tokens + work->texts.size() * encoder.dimensions();
   auto outbox = std::make_shared<Outbox>(false, budget, other_bytes + sizeof(float) * numbers);
   engine.submit([work, outbox, start, &encoder, &engine] {
@@ -97,15 +107,33 @@ std::shared_ptr<Outbox> start_embeddings(const RequestField& body, TextEncoder& 
   }
   work.items = work.texts.size();
   work.item_of = [dimensions, as_base64](const EncoderWork& done, size_t index) {
-    std::vector<float> vector = done.results[index];
-    vector.resize(dimensions);
-    normalize(vector);
+    const std::vector<float> vector = unit_vector(done.results[index], dimensions);
     const std::string_view bytes(reinterpret_cast<const char*>(vector.data()), vector.size() * sizeof(float));
     return OrderedJson{{"object", "embedding"},
                        {"index", index},
                        {"embedding", as_base64 ? OrderedJson(text::to_base64(bytes)) : OrderedJson(vector)}};
   };
-  return start_encoding(std::move(work), name, "data", 0, encoder, engine, budget);
+  const std::string start = start_of_list(name, work.tokens, "data");
+  return start_encoding(std::move(work), start, 0, encoder, engine, budget);
+}
+
+std::shared_ptr<Outbox> start_ollama_embeddings(const RequestField& body, TextEncoder& encoder, const std::string& name,
+                                                Engine& engine, MemoryBudget& budget) {
+  body.allow_only({"model", "input", "prompt", "dimensions", "truncate", "options", "keep_alive"});
+  const auto width = static_cast<int64_t>(encoder.dimensions());
+  const bool is_one = body.has("prompt");
+  const RequestField input = body[is_one ? "prompt" : "input"];
+  EncoderWork work;
+  for (const RequestField& field : is_one || !input.is_list() ? std::vector{input} : input.some_items(1, kMostInputs))
+    work.add(field, encoder.frame({encoder.tokenize(field.text())}, body["truncate"].flag(true)), encoder);
+  work.items = work.texts.size();
+  work.item_of = [dimensions = body["dimensions"].integer(1, width, width)](const EncoderWork& done, size_t index) {
+    return OrderedJson(unit_vector(done.results[index], dimensions));
+  };
+  if (is_one) work.end = "}";
+  const std::string start = left_open({{"model", name}, {"prompt_eval_count", work.tokens}}) +
+                            (is_one ? R"(,"embedding":)" : R"(,"embeddings":[)");
+  return start_encoding(std::move(work), start, 0, encoder, engine, budget);
 }
 
 std::shared_ptr<Outbox> start_reranking(const RequestField& body, TextEncoder& encoder, const std::string& name,
@@ -135,7 +163,8 @@ std::shared_ptr<Outbox> start_reranking(const RequestField& body, TextEncoder& e
     if (!documents.empty()) item["document"] = {{"text", documents[order[rank]]}};
     return item;
   };
-  return start_encoding(std::move(work), name, "results", document_bytes, encoder, engine, budget);
+  const std::string start = start_of_list(name, work.tokens, "results");
+  return start_encoding(std::move(work), start, document_bytes, encoder, engine, budget);
 }
 
 }  // namespace hexcast::server

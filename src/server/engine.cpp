@@ -14,14 +14,19 @@ Engine::~Engine() {
     const std::scoped_lock lock(mutex_);
     closing_ = true;
   }
-  changed_.notify_one();
+  changed_.notify_all();
   thread_.join();
 }
 
 void Engine::submit(size_t model, std::vector<Order> orders) {
   const std::scoped_lock lock(mutex_);
   orders_.emplace_back(model, std::move(orders));
-  changed_.notify_one();
+  changed_.notify_all();
+}
+
+void Engine::wait_until_idle() {
+  std::unique_lock lock(mutex_);
+  changed_.wait(lock, [&] { return is_idle_ && orders_.empty() && chores_.empty(); });
 }
 
 bool Engine::step_line() {
@@ -41,7 +46,7 @@ void Engine::submit(Chore chore, Turn turn) {
     if (in_line_.size() > 1) return;
   }
   chores_.push_back(std::move(chore));
-  changed_.notify_one();
+  changed_.notify_all();
 }
 
 bool Engine::step_models() {
@@ -62,11 +67,19 @@ void Engine::work() {
   const auto has_jobs = [&] {
     return std::ranges::any_of(schedulers_, [](const auto& each) { return each->running() + each->waiting() > 0; });
   };
+  bool is_stalled = false;  // whatever is left waits for its reader
   for (std::list<Chore> chores;;) {
     {
       std::unique_lock lock(mutex_);
-      changed_.wait(lock,
-                    [&] { return closing_ || has_jobs() || orders_.size() + chores_.size() + chores.size() > 0; });
+      const auto has_news = [&] { return closing_ || orders_.size() + chores_.size() > 0; };
+      is_idle_ = !has_jobs() && chores.empty();
+      if (is_idle_) {
+        changed_.notify_all();
+        changed_.wait(lock, has_news);
+      } else if (is_stalled) {
+        changed_.wait_for(lock, std::chrono::milliseconds(20), has_news);
+      }
+      is_idle_ = false;
       if (closing_) return;
       for (auto& [model, request] : orders_) schedulers_[model]->add(std::move(request));
       orders_.clear();
@@ -76,8 +89,7 @@ void Engine::work() {
       if (chores.front()()) chores.push_back(std::move(chores.front()));
       chores.pop_front();
     }
-    // Whatever is left waits for its reader.
-    if (has_jobs() && !step_models() && chores.empty()) std::this_thread::sleep_for(std::chrono::milliseconds(2));
+    is_stalled = has_jobs() && !step_models() && chores.empty();
     after_call_();
   }
 }

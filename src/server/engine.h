@@ -30,6 +30,9 @@ class Engine {
   enum class Turn : uint8_t { Shared, OneAtATime };
   void submit(Chore chore, Turn turn = Turn::Shared);
 
+  // Returns once it has no work. Until it is given more, the caller may then use the models.
+  void wait_until_idle();
+
   [[nodiscard]] size_t running() const { return running_; }
   // Whether the latest call of a model failed. A chore tells of its own.
   [[nodiscard]] bool is_failing() const { return is_failing_; }
@@ -49,6 +52,7 @@ class Engine {
   std::list<Chore> chores_;
   std::list<Chore> in_line_;  // the first of which a chore is running
   bool closing_ = false;
+  bool is_idle_ = false;
   std::atomic<size_t> running_ = 0;
   std::atomic<bool> is_failing_ = false;
   std::thread thread_;

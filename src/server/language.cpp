@@ -4,6 +4,8 @@
 
 #include <algorithm>
 
+#include "text/text_stream.h"
+
 namespace hexcast::server {
 
 Language::Language(std::string model_name, TextAssets text, size_t model_vocabulary, size_t most_tokens)
@@ -36,8 +38,15 @@ schema::JsonGuide Language::guide(std::span<const schema::Tool> tools, bool seve
   return {token_index(), *format.calls, tools, several};
 }
 
+std::string Language::text_of(const Tokens& tokens) const {
+  TextStream stream(tokenizer);
+  std::string text;
+  for (const int32_t token : tokens) text += stream.push(token);
+  return text + stream.finish();
+}
+
 void Language::check_bytes(const RequestField& field, size_t bytes) const {
-  if (bytes / longest_token_ > context) throw too_long(field, fmt::format("over {}", bytes / longest_token_), context);
+  if (!may_fit(bytes)) throw too_long(field, fmt::format("over {}", bytes / longest_token_), context);
 }
 
 void Language::check_tokens(const RequestField& field, size_t tokens) const {

@@ -24,6 +24,8 @@ class Language {
   [[nodiscard]] schema::JsonGuide guide(const OrderedJson& schema) const;
   // For calls in the format's own syntax, which it must have.
   [[nodiscard]] schema::JsonGuide guide(std::span<const schema::Tool> tools, bool several) const;
+  [[nodiscard]] std::string text_of(const Tokens& tokens) const;
+  [[nodiscard]] bool may_fit(size_t bytes) const { return bytes / longest_token_ <= context; }
   // Refuses, without tokenizing it, a text that cannot fit.
   void check_bytes(const RequestField& field, size_t bytes) const;
   void check_tokens(const RequestField& field, size_t tokens) const;

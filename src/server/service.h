@@ -6,9 +6,11 @@
 #include "runtime/decoder/model.h"
 #include "runtime/speech/speech_model.h"
 #include "runtime/tensor/text_encoder.h"
+#include "server/dialects/chat_builder.h"
+#include "server/dialects/response_store.h"
 #include "server/engine.h"
-#include "server/http/outbox.h"
 #include "server/language.h"
+#include "server/outbox.h"
 #include "server/request/generation.h"
 
 namespace hexcast::server {
@@ -19,25 +21,39 @@ struct ServiceOptions {
   bool speculate = true;
 };
 
-// OpenAI's routes, apart from HTTP. Any thread may call them, and a bad request is an ApiError.
+// A bundle on its device: one of the three.
+struct OpenBundle {
+  // `threads` and `reporter` must outlive it.
+  OpenBundle(Bundle given, const ServiceOptions& options, ThreadPool& threads, Reporter& reporter);
+
+  Bundle bundle;
+  std::string argument;  // what the user called it
+  std::shared_ptr<Model> model;
+  std::shared_ptr<SpeechModel> speech;
+  std::shared_ptr<Network> network;
+};
+
+// The routes, for the HTTP server and the library alike. Any thread may call them, and a bad request is an ApiError.
 class Service {
  public:
-  // `arguments` has what the user called each bundle. `threads` and `reporter` must outlive it.
-  Service(const std::vector<Bundle>& bundles, const std::vector<fs::path>& arguments, const ServiceOptions& options,
-          ThreadPool& threads, Reporter& reporter);
+  // `threads` and `reporter` must outlive it.
+  Service(const std::vector<OpenBundle>& bundles, const ServiceOptions& options, ThreadPool& threads,
+          Reporter& reporter);
+
+  // Throws unless the path is a route that takes a body.
+  static void check_takes_body(std::string_view method, std::string_view path);
+  std::shared_ptr<Outbox> start(std::string_view path, const RequestField& body);
+  // For the routes without one.
+  [[nodiscard]] OrderedJson get(std::string_view path) const;
 
   // OpenAI's list of models, each with its kind, context and device too.
   [[nodiscard]] OrderedJson models() const;
-  std::shared_ptr<Outbox> chat(const RequestField& body);
-  std::shared_ptr<Outbox> complete(const RequestField& body);
-  std::shared_ptr<Outbox> embed(const RequestField& body);
-  std::shared_ptr<Outbox> rerank(const RequestField& body);
-  std::shared_ptr<Outbox> transcribe(const RequestField& form);
-  std::shared_ptr<Outbox> translate(const RequestField& form);
+  // Where the first runs now.
+  [[nodiscard]] Device device() const { return served_.front().device; }
 
   // How many tokens the CPU has run again after an overflow on the NPU.
   [[nodiscard]] uint64_t recomputed_tokens() const { return recomputed_tokens_; }
-  [[nodiscard]] const Engine& engine() const { return *engine_; }
+  [[nodiscard]] Engine& engine() const { return *engine_; }
   [[nodiscard]] MemoryBudget& budget() { return budget_; }
 
  private:
@@ -48,24 +64,41 @@ class Service {
     std::string argument;  // which a request may give too
     Kind kind = Kind::Language;
     size_t context = 0;
+    std::optional<Bundle> bundle;
     std::atomic<Device> device = Device::Cpu;  // Device::Auto may leave the NPU at any call
-    std::unique_ptr<Model> model;              // this and the next, or else one of the others
+    std::shared_ptr<Model> model;              // this and the next, or else one of the others
     std::shared_ptr<Language> language;
     const Served* base = nullptr;  // of an adapter, which shares its language
     int32_t adapter = 0;
     std::unique_ptr<TextEncoder> encoder;
-    std::unique_ptr<SpeechModel> speech;
+    std::shared_ptr<SpeechModel> speech;
   };
 
-  static std::unique_ptr<Scheduler> open_language(Served& served, const Bundle& bundle, const ServiceOptions& options,
-                                                  ThreadPool& threads, Reporter& reporter);
-  void give_names(const std::vector<Bundle>& bundles);
-  void offer_adapters(const std::vector<Bundle>& bundles);
-  std::shared_ptr<Outbox> generate(Generation generation, const Served& served);
+  using Route = std::function<std::shared_ptr<Outbox>(Service&, const RequestField&)>;
+
+  static std::unique_ptr<Scheduler> open_language(Served& served, const ServiceOptions& options);
+  void give_names();
+  void offer_adapters();
+  [[nodiscard]] OrderedJson entry_of(const Served& served) const;
   void note_devices();
+  [[nodiscard]] const Served* named(const RequestField& body) const;
   [[nodiscard]] const Served& chosen(const RequestField& body, Kind kind) const;
 
+  // In service_routes.cpp.
+  static const std::map<std::string_view, Route>& routes();
+  // `body` names the model.
+  std::shared_ptr<Outbox> generate(const RequestField& body, const RequestField& request, bool is_chat,
+                                   AnswerWriter::Factory make_writer = {});
+  std::shared_ptr<Outbox> generate(const RequestField& body, const Translation& translation);
+  std::shared_ptr<Outbox> count(const RequestField& body, const Translation& translation);
+  std::shared_ptr<Outbox> tokenize(const RequestField& body);
+  std::shared_ptr<Outbox> detokenize(const RequestField& body);
+  std::shared_ptr<Outbox> respond_with(const OrderedJson& response) {
+    return Outbox::holding(to_text(response), budget_);
+  }
+
   MemoryBudget budget_;
+  ResponseStore responses_;
   std::deque<Served> served_;
   std::atomic<uint64_t> recomputed_tokens_ = 0;
   std::time_t created_ = std::time(nullptr);

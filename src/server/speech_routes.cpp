@@ -5,13 +5,14 @@
 #include "audio/audio_file.h"
 #include "base/json.h"
 #include "runtime/speech/subtitles.h"
+#include "server/request/messages.h"
 
 namespace hexcast::server {
 namespace {
 
 // A form has only texts.
 float read_temperature(const RequestField& field) {
-  if (!field) return 0;
+  if (!field.is_text()) return field.number_or(0, 1, 0);
   const std::string& text = field.text();
   float value = 0;
   const auto [end, fault] = std::from_chars(text.data(), text.data() + text.size(), value);
@@ -19,14 +20,21 @@ float read_temperature(const RequestField& field) {
   throw field.refusal("is no number from 0 to 1", "give one, or leave it out");
 }
 
+// In JSON it is base64, bare or as a data URL.
+std::string bytes_of_file(const RequestField& file) {
+  if (file && file.json().is_binary()) return {file.json().get_binary().begin(), file.json().get_binary().end()};
+  std::optional<std::string> bytes;
+  if (file.is_text())
+    bytes = read_data_url(file.text().starts_with("data:") ? file.text() : "data:;base64," + file.text());
+  if (!bytes) throw file.mismatch("a recording: a form's file, or base64 in JSON");
+  return std::move(*bytes);
+}
+
 // Blames the file for what only its decoding shows.
 class UploadedRecording final : public Recording {
  public:
-  explicit UploadedRecording(const RequestField& file) {
-    if (!file || !file.json().is_binary()) throw file.mismatch("a recording");
-    const auto& bytes = file.json().get_binary();
-    recording_ = file.blame([&] { return open_recording("the file", {bytes.begin(), bytes.end()}); });
-  }
+  UploadedRecording(const RequestField& file, std::string bytes)
+      : recording_(file.blame([&] { return open_recording("the file", std::move(bytes)); })) {}
 
   [[nodiscard]] int64_t length() const override { return recording_->length(); }
 
@@ -67,17 +75,19 @@ std::shared_ptr<Outbox> start_transcription(const RequestField& form, bool trans
   if (const RequestField kinds = form["timestamp_granularities"]) {
     for (const RequestField& kind : kinds.some_items(0, 2)) static_cast<void>(kind.one_of({"segment"}));
   }
-  const bool streams = form["stream"] && form["stream"].one_of({"true", "false"}) == "true";
+  const bool streams =
+      form["stream"].is_text() ? form["stream"].one_of({"true", "false"}) == "true" : form["stream"].flag(false);
   SpeechOptions options{.language = form["language"] ? form["language"].text() : "",
                         .translates = translates,
                         .temperature = read_temperature(form["temperature"])};
   form["language"].blame([&] { return checked(options, model); });
   if (form["prompt"]) options.prompt = form["prompt"].text();
   options = form["prompt"].blame([&] { return checked(options, model); });
-  const auto work = std::make_shared<Transcription>(model, std::make_unique<UploadedRecording>(form["file"]), options);
-
-  auto outbox = std::make_shared<Outbox>(streams, budget, form["file"].json().get_binary().size());
-  if (!format.ends_with("json")) outbox->type = "text/plain; charset=utf-8";
+  std::string bytes = bytes_of_file(form["file"]);
+  auto outbox = std::make_shared<Outbox>(streams, budget, bytes.size());
+  if (!streams && !format.ends_with("json")) outbox->type = "text/plain; charset=utf-8";
+  const auto work = std::make_shared<Transcription>(
+      model, std::make_unique<UploadedRecording>(form["file"], std::move(bytes)), options);
   // A whole window is done at a time, so that only one request holds what the encoder has heard.
   engine.submit([=, &engine, sent = size_t{0}]() mutable {
     try {

@@ -2,7 +2,7 @@
 
 #include "runtime/speech/speech_model.h"
 #include "server/engine.h"
-#include "server/http/outbox.h"
+#include "server/outbox.h"
 #include "server/request/field.h"
 
 namespace hexcast::server {

@@ -1,11 +1,12 @@
-"""hexcast.h through ctypes, written as any other language's binding would be. The layouts are release 1's."""
+"""hexcast.h through ctypes, written as any other language's binding would be. The options are release 1's."""
 
 import ctypes as c
+import json
 import types
 
 import numpy as np
 
-OK, FAILED, BAD_ARGUMENT, BUSY, NO_MEMORY, TOO_LONG = range(6)
+OK, FAILED, BAD_ARGUMENT, BUSY, NO_MEMORY, TOO_LONG, CANCELLED = range(7)
 ENDINGS = ("stop", "length", "context", "callback", "cancel")
 TYPES = {"float32": 1, "float16": 2, "float64": 4, "int8": 5, "int32": 7, "int64": 8, "uint8": 9, "bool": 13}
 LINE = c.CFUNCTYPE(None, c.c_void_p, c.c_char_p)
@@ -28,7 +29,8 @@ GenerateOptions = struct(
 Answer = struct(
     text=POINTER, size=SIZE, tokens=c.POINTER(INT), token_count=SIZE, prompt_tokens=SIZE, cached_tokens=SIZE, ending=INT
 )
-Error = struct(status=INT, cause=STRING, remedy=STRING)
+Error = struct(status=INT, cause=STRING, remedy=STRING, json=STRING)
+Response = struct(text=POINTER, size=SIZE, is_json=INT)
 Messages = struct(count=SIZE, items=c.POINTER(c.POINTER(struct(role=STRING, text=POINTER, size=SIZE))))
 Tensor = struct(name=STRING, type=INT, rank=INT, shape=c.c_int64 * 8, data=POINTER, bytes=SIZE)
 Tensors = struct(count=SIZE, items=c.POINTER(Tensor))
@@ -39,6 +41,7 @@ Description = struct(name=STRING, device=STRING, emulated=INT, context=INT, size
 class Failure(Exception):
     def __init__(self, error):
         self.status, self.cause, self.remedy = error.status, error.cause.decode(), error.remedy.decode()
+        self.json = error.json
         super().__init__(f"{self.cause}; {self.remedy}")
 
 
@@ -137,6 +140,20 @@ class Model:
         return self.library.result(
             Answer, read, *call, c.byref(GenerateOptions(**encoded(fields))), TEXT(on_piece), None
         )
+
+    def request(self, route, body, on_event=lambda: False):
+        """The stream's events, or else a list of the response or the error."""
+        events, text = [], None if body is None else json.dumps(body).encode()
+        callback = TEXT(lambda _, event, size: bool(events.append(json.loads(c.string_at(event, size))) or on_event()))
+        call = ("request", self.handle, route.encode(), text, len(text or b""), callback, None)
+        try:
+            last = self.library.result(Response, lambda each: json.loads(c.string_at(each.text, each.size)), *call)
+        except Failure as failure:
+            if not failure.json:
+                raise
+            return [json.loads(failure.json)]
+        assert not events or events[-1] == last
+        return events or [last]
 
     def run(self, *inputs):
         def read(outputs):

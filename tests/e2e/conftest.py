@@ -11,7 +11,7 @@ import caches
 import pytest
 import stand_ins
 
-pytest_plugins = ["deployments", "schedule"]
+pytest_plugins = ["bundles", "deployments", "schedule"]
 
 REPOSITORY = Path(__file__).resolve().parents[2]
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"

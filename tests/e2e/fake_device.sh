@@ -56,6 +56,12 @@ case $3 in
     fi
     if [ "$cut" = early ]; then head -c 100 "$4" >"$(here "$5")"; else cp "$4" "$(here "$5")" || exit; fi
     [ -z "$cut" ] || { echo "adb: error: failed to read copy response"; exit 1; } ;;
+  forward)
+    if [ "$4" = --remove ]; then
+      kill "$(cat "$DEVICE/forwarder")" && rm "$DEVICE/forwarder"
+    else
+      python3 "$(dirname "$(realpath "$0")")/fake_forward.py" "${5#tcp:}" "${6#tcp:}" >"$DEVICE/forwarder"
+    fi ;;
   pull) [ -z "$cut" ] && cp "$(here "$4")" "$5" ;;
   *) exit 1 ;;
 esac

@@ -32,8 +32,7 @@ def link_toybox(folder):
     return folder
 
 
-def build_light_parts(folder, runner, system_library):
-    """Tiny files that hand over to the real hexcast-run and libQnnSystem.so, which take long to copy and check."""
+def build_launcher(folder, runner):
     launcher = f"""#include <libgen.h>
         #include <stdlib.h>
         #include <string.h>
@@ -44,6 +43,12 @@ def build_light_parts(folder, runner, system_library):
           return execv("{runner}", words);
         }}"""
     subprocess.run(["gcc", "-xc", "-", "-o", folder / "hexcast-run"], input=launcher, text=True, check=True)
+    return folder / "hexcast-run"
+
+
+def build_light_parts(folder, runner, system_library):
+    """Tiny files that hand over to the real hexcast-run and libQnnSystem.so, which take long to copy and check."""
+    build_launcher(folder, runner)
     real = system_library.resolve().parent
     options = (f"-L{real}", f"-Wl,-rpath,{real},--no-as-needed", "-lQnnSystem")
     stand_ins.build_library(folder / "libForward.so", "", *options)
@@ -99,7 +104,7 @@ class Device:
         lines = [f"export {name}={shlex.quote(value)}\n" for name, value in self.variables.items()]
         (folder / "profile").write_text("".join(lines))
         self.env = {"DEVICE": folder, "PATH": f"{client}:{os.environ['PATH']}"}
-        self.env.update(ANDROID_SERIAL=None, QNN_SDK_ROOT=None)
+        self.env.update(ANDROID_SERIAL=None, QNN_SDK_ROOT=None, HOME=folder, GRADLE_USER_HOME=None)
         self.program("sync", "")  # the real one would wait for all of this machine's disks
         self.cut(0)
 

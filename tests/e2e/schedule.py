@@ -23,6 +23,9 @@ LONGEST = [
     "texts/test_templates.py",
     "devices/test_chip.py",
     "sources/test_gguf.py",
+    "product/test_assistant.py",
+    "product/test_requests.py",
+    "serving/test_clients.py",
     "product/test_api.py",  # it names a QNN, so it must come before the files in which ONNX Runtime loads its own
 ]
 HERE = Path(__file__).resolve().parent

@@ -19,7 +19,8 @@ class Server:
         assert line, self.stderr()
         self.facts = json.loads(line)
         self.url, self.port, self.model = self.facts["url"], self.facts["port"], self.facts["models"][0]["id"]
-        self.client = openai.OpenAI(base_url=f"{self.url}/v1", api_key=key, max_retries=0)
+        self.key = self.facts.get("api_key", key)
+        self.client = openai.OpenAI(base_url=f"{self.url}/v1", api_key=self.key, max_retries=0)
 
     def stderr(self):
         self.errors.seek(0)

@@ -17,11 +17,19 @@ struct GraphProfile {
 };
 using Profile = std::map<std::string, GraphProfile>;
 
+// What a run has shown of the NPU.
+struct NpuHealth {
+  bool shares_memory = true;
+  int restarts = 0;
+  bool wants_reload = false;  // before the next call, everything is loaded again as after a restart
+};
+
 // How the NPU is run.
 struct NpuSettings {
   Power power = Power::Burst;
   std::vector<std::string> op_packages;  // as --op-package gives them
   Profile* profile = nullptr;            // where per-op timings go, if they are wanted
+  NpuHealth* health = nullptr;
 };
 
 }  // namespace hexcast::htp

@@ -7,11 +7,13 @@
 #include "base/error.h"
 #include "base/json.h"
 #include "cli/commands.h"
+#include "cli/commands/chip_report.h"
 #include "cli/commands/profile_report.h"
 #include "cli/open_network.h"
 #include "cli/terminal.h"
 #include "runtime/decoder/sampler.h"
 #include "runtime/device_choice.h"
+#include "runtime/nearest_estimates.h"
 
 namespace hexcast::cli {
 namespace {
@@ -28,6 +30,7 @@ class Stopwatch {
     double seconds;
     uint64_t cycles;
     double host_seconds;  // by the clock
+    double estimated_seconds;
   };
   template <class Work>
   Reading measure(const Work& work) const {
@@ -36,7 +39,7 @@ class Stopwatch {
     work();
     const std::chrono::duration<double> taken = std::chrono::steady_clock::now() - start;
     const double estimate = static_cast<double>(model_.usage().microseconds - before.microseconds) / 1e6;
-    return {estimated_ ? estimate : taken.count(), model_.usage().cycles - before.cycles, taken.count()};
+    return {estimated_ ? estimate : taken.count(), model_.usage().cycles - before.cycles, taken.count(), estimate};
   }
 
  private:
@@ -50,21 +53,15 @@ Stopwatch::Reading median(std::vector<Stopwatch::Reading> readings) {
 }
 
 void require_estimates(const Model& model) {
-  if (model.target()->graphs.front().cycles) return;
-  if (model.target()->variants_from.empty()) {
-    throw Error("there is no Hexagon here to time, and a bundle that was compiled on a Snapdragon has no estimates",
-                "add its chip again on this machine, with hexcast compile BUNDLE --soc SOC");
-  }
-  throw Error(
-      fmt::format("there is no Hexagon here to time, and QNN gives no estimates for the {}", model.target()->soc),
-      fmt::format("compile for the {} too, its nearest chip that has them, and name that with --soc",
-                  model.target()->variants_from));
+  if (model.target()->graphs.front().cycles || borrows_estimates(*model.target())) return;
+  throw Error("there is no Hexagon here to time, and a bundle that was compiled on a Snapdragon has no estimates",
+              "add its chip again on this machine, with hexcast compile BUNDLE --soc SOC");
 }
 
 }  // namespace
 
-void bench_command(BenchOptions options, const Environment& environment) {
-  if (options.bundle.empty()) throw UsageError("MODEL is required", "see hexcast bench --help");
+OrderedJson time_model(BenchOptions options, const Environment& environment) {
+  options.model.borrows_estimates = true;
   htp::Profile profile;
   if (options.profile) options.model.npu.profile = &profile;
   if (takes_tensors(options.bundle)) {
@@ -136,22 +133,40 @@ void bench_command(BenchOptions options, const Environment& environment) {
   if (const Footprint held = model.footprint(); held.weights > 0) {
     result.update({{"kernels", cpu::kernel_name()}, {"weight_bytes", held.weights}, {"cache_bytes", held.cache}});
   }
+  const bool is_borrowed = estimated && borrows_estimates(*model.target());
   if (estimated) {
     result.update({{"soc", model.target()->soc},
+                   {"estimated_for", is_borrowed ? model.target()->variants_from : model.target()->soc},
                    {"prefill_cycles", prefill.cycles},
-                   {"decode_cycles_per_token", decode.cycles / generated},
-                   {"prefill_host_share", prefill.host_seconds / prefill.seconds},
+                   {"decode_cycles_per_token", decode.cycles / generated}});
+  }
+  // Borrowed estimates are compiled while the clock runs.
+  if (estimated && !is_borrowed) {
+    result.update({{"prefill_host_share", prefill.host_seconds / prefill.seconds},
                    {"decode_host_share", decode.host_seconds / decode.seconds}});
   }
+  if (!estimated && model.device() == Device::Htp && prefill.cycles > 0)
+    result.update({{"estimated_prefill_tps", static_cast<double>(prompt) / prefill.estimated_seconds},
+                   {"estimated_decode_tps", static_cast<double>(generated) / decode.estimated_seconds}});
   report_recomputed(model, result, environment.reporter);
   report_profile(options.model, model.emulated(), result, environment.reporter);
-  if (environment.json) return print_json(result);
-  print(estimated ? fmt::format("QNN's estimate for the {}, without the host's share; nothing was timed\n",
-                                model.target()->soc)
-                  : fmt::format("{} with {} threads, median of {}\n", name_of(model.device()),
-                                environment.threads.threads(), repetitions));
+  if (environment.json) return result;
+  print(estimated
+            ? fmt::format("QNN's estimate for the {}{}, without the host's share; nothing was timed\n",
+                          is_borrowed ? model.target()->variants_from + ", the nearest chip that has one to the " : "",
+                          model.target()->soc)
+            : fmt::format("{} with {} threads, median of {}\n", name_of(model.device()), environment.threads.threads(),
+                          repetitions));
   print(fmt::format("prefill {:5} tokens {:10.1f} tokens/s\ndecode  {:5} tokens {:10.1f} tokens/s\n", prompt,
                     prefill_speed, generated, decode_speed));
+  return result;
+}
+
+void bench_command(const BenchOptions& options, const Environment& environment) {
+  if (options.bundle.empty()) throw UsageError("MODEL is required", "see hexcast bench --help");
+  const OrderedJson result =
+      options.report.empty() ? time_model(options, environment) : write_chip_report(options, environment);
+  if (environment.json) print_json(result);
 }
 
 }  // namespace hexcast::cli

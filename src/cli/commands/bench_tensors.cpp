@@ -5,6 +5,7 @@
 #include "cli/commands/timing.h"
 #include "cli/open_network.h"
 #include "cli/terminal.h"
+#include "runtime/nearest_estimates.h"
 #include "samples/wording.h"
 
 namespace hexcast::cli {
@@ -24,19 +25,26 @@ OrderedJson size_json(const Signature& signature, const TimedRuns& runs) {
   return result;
 }
 
-std::string estimate_text(const Usage& usage) {
+std::string estimate_text(const Usage& usage, const std::string& nearest) {
   if (usage.cycles == 0) return "";
   const std::string time = fmt::format(", {:.3f} ms", static_cast<double>(usage.microseconds) / 1e3);
-  return fmt::format("  QNN's estimate for the NPU's share: {} cycles{}\n", usage.cycles,
+  return fmt::format("  QNN's estimate for the NPU's share{}: {} cycles{}\n",
+                     nearest.empty() ? "" : " on the nearest chip, the " + nearest, usage.cycles,
                      usage.microseconds > 0 ? time : "");
 }
 
 }  // namespace
 
-void bench_tensors(const BenchOptions& options, const Environment& environment) {
+OrderedJson bench_tensors(const BenchOptions& options, const Environment& environment) {
   const OpenNetwork open =
       open_model_as_network(options.bundle, options.model, options.network, OpenDimensions::Refused, environment);
   Network& network = *open.network;
+  std::string nearest;
+  if (network.emulated && Bundle::is_bundle(options.bundle)) {
+    const Bundle bundle(options.bundle);
+    if (const Target& target = choose_target(bundle, options.model); borrows_estimates(target))
+      nearest = target.variants_from;
+  }
   // The emulator is slow, and its times tell nothing.
   const int warmup = options.network.warmup.value_or(network.emulated ? 0 : kDefaultWarmup);
   const int iterations =
@@ -50,7 +58,7 @@ void bench_tensors(const BenchOptions& options, const Environment& environment) 
     const TimedRuns runs = time_runs(network, index, inputs, warmup, iterations, progress);
     sizes.push_back(size_json(open.signatures[index], runs));
     text += fmt::format("{}\n  {}\n{}", list_signatures(open.signatures, {index}), times_text(runs.milliseconds),
-                        estimate_text(runs.usage));
+                        estimate_text(runs.usage, nearest));
   }
   if (!environment.json) print(device_text(network, environment) + "\n" + text);
   OrderedJson result = sizes[0];
@@ -61,7 +69,8 @@ void bench_tensors(const BenchOptions& options, const Environment& environment) 
                  {"iterations", iterations},
                  {"sizes", sizes}});
   report_profile(options.model, network.emulated, result, environment.reporter);
-  if (environment.json) print_json(result);
+  if (!nearest.empty()) result["estimated_for"] = nearest;
+  return result;
 }
 
 }  // namespace hexcast::cli

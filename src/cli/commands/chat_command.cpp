@@ -11,6 +11,7 @@
 #include "base/machine.h"
 #include "base/shell.h"
 #include "cli/commands/dialogue.h"
+#include "cli/commands/timing.h"
 #include "cli/line_reader.h"
 #include "cli/program.h"
 #include "cli/terminal.h"
@@ -174,12 +175,12 @@ class Chat {
   void answer(const std::string& question) {
     ReplyOptions request{.max_tokens = options_.max_tokens, .sampling = options_.sampling, .variables = &variables_};
     request.seed = seed_ + answers_;
-    if (!environment_.json) {
-      request.on_text = [](const std::string& piece) {
-        print(piece);
-        return true;
-      };
-    }
+    AnswerClock clock;
+    request.on_text = [&](const std::string& piece) {
+      clock.note_token();
+      if (!environment_.json) print(piece);
+      return true;
+    };
     if (interactive_) catch_interrupts();
     const auto [reply, dropped_turns] = dialogue_.ask(question, request);
     ++answers_;
@@ -194,6 +195,8 @@ class Chat {
     }
     environment_.reporter.detail(fmt::format("{} tokens of prompt, {} of them from the cache; {} of answer",
                                              reply.prompt_tokens, reply.cached_tokens, reply.tokens.size()));
+    clock.report(reply.prompt_tokens - reply.cached_tokens, reply.tokens.size(), model_.emulated(),
+                 environment_.reporter);
     if (interactive_) reporter_.notice("");
   }
 

@@ -9,7 +9,7 @@
 namespace hexcast::cli {
 
 Dialogue::Dialogue(Model& model, Reporter& reporter)
-    : conversation_(model, reporter), reporter_(reporter), context_(model.session().capacity()) {}
+    : conversation_(model, reporter), reporter_(reporter), context_(model.context()) {}
 
 void Dialogue::set_system(const std::string& text) {
   conversation_.add("system", text);  // only to have it checked: stage() starts afresh
@@ -29,7 +29,7 @@ size_t Dialogue::stage(size_t first, const std::string& question, const ReplyOpt
     conversation_.add("assistant", turn.answer);
   }
   conversation_.add("user", question, attached_);
-  return conversation_.prompt_tokens(options.variables);
+  return conversation_.encode_messages(options.variables).size();
 }
 
 size_t Dialogue::turns_to_drop(const std::string& question, const ReplyOptions& options) {
@@ -45,7 +45,7 @@ size_t Dialogue::turns_to_drop(const std::string& question, const ReplyOptions& 
   }
   const size_t longest = context_ - std::min(context_ / 4, options.max_tokens);
   if (stage(0, question, options) <= longest) return 0;
-  // All that is kept must be read again, so room is made for several turns at once; but not by losing the last one.
+  // All cells that are kept must move, so room is made for several turns at once; but not by losing the last one.
   const auto goal = [&](size_t first) { return first + 1 == turns_.size() ? longest : context_ / 2; };
   std::vector<size_t> firsts(turns_.size());
   std::iota(firsts.begin(), firsts.end(), 0);
@@ -59,7 +59,12 @@ Dialogue::Outcome Dialogue::ask(const std::string& question, const ReplyOptions&
     reporter_.notice(fmt::format("the context of {} tokens is filling up, so the oldest {} dropped", context_,
                                  dropped == 1 ? "turn is" : fmt::format("{} turns are", dropped)));
   }
-  stage(dropped, question, options);
+  stage(0, question, options);
+  if (dropped > 0) {
+    const Tokens whole = conversation_.encode_messages(options.variables);
+    stage(dropped, question, options);
+    conversation_.shift_cache(whole, options.variables);
+  }
   // A damaged picture must not spoil the next question too.
   std::vector<Image> images = std::exchange(attached_, {});
   Reply reply = conversation_.reply(options);

@@ -11,6 +11,7 @@
 #include "formats/file_kind.h"
 #include "graph/adapters.h"
 #include "report/page.h"
+#include "runtime/nearest_estimates.h"
 
 namespace hexcast::cli {
 namespace {
@@ -84,7 +85,10 @@ void write_page(const InspectOptions& options, Reporter& reporter) {
   const Bundle bundle = open_bundle(options.file);
   ResultFile page(options.html, {"inspect", {options.file}, options.overwrite});
   bundle.check_all();
-  write_file(page.path(), report::page_of(bundle));
+  write_file(page.path(),
+             report::page_of(bundle, [&](const Bundle& part, const Target& target, const CompiledGraph& graph) {
+               return with_nearest_estimates(part, target, graph, options.qnn, reporter);
+             }));
   page.commit();
   reporter.notice(fmt::format("wrote {}", options.html.string()));
 }
@@ -185,7 +189,10 @@ void inspect_command(const fs::path& file, const Environment& environment) {
   }
 }
 
-void inspect_any(const InspectOptions& options, const Environment& environment) {
+void inspect_any(const InspectOptions& given, const Environment& environment) {
+  InspectOptions options = given;
+  if (std::error_code absent; !fs::exists(given.file, absent))
+    options.file = bundle_for(given.file, {.qnn = given.qnn}, environment, std::nullopt);
   if (!options.html.empty()) write_page(options, environment.reporter);
   const FileKind kind = kind_of(options.file);
   if (kind == FileKind::Onnx) return host_to_import(options.file.string()).inspect_onnx(options, environment);

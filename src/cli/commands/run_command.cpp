@@ -4,6 +4,7 @@
 #include "base/json.h"
 #include "cli/commands.h"
 #include "cli/commands/profile_report.h"
+#include "cli/commands/timing.h"
 #include "cli/open_network.h"
 #include "cli/piped_prompt.h"
 #include "cli/program.h"
@@ -11,6 +12,9 @@
 #include "formats/file_kind.h"
 #include "graph/adapters.h"
 #include "interop/pte_decoder.h"
+#include "schema/sets.h"
+#include "server/answer/stop_filter.h"
+#include "server/answer/token_picker.h"
 #include "text/chat/chat_prompt.h"
 #include "text/text_stream.h"
 
@@ -26,10 +30,15 @@ Tokens encode_prompt(const RunOptions& options, const TextAssets& text, const To
   std::vector<Message> messages;
   if (!options.system.empty()) messages.push_back({"system", options.system});
   messages.push_back({"user", options.prompt, images.size()});
-  if (!images.empty())
-    return encode_chat(ChatTemplate(text), tokenizer, to_json(messages), nullptr, processor, images).tokens;
+  // A schema leaves no room for thoughts.
+  OrderedJson variables;
+  if (!options.schema.empty()) variables["enable_thinking"] = false;
+  const auto encode = [&] {
+    return encode_chat(ChatTemplate(text), tokenizer, to_json(messages), variables, processor, images).tokens;
+  };
+  if (!images.empty()) return encode();
   try {
-    return encode_chat(ChatTemplate(text), tokenizer, messages).tokens;
+    return encode();
   } catch (const Error& error) {
     // A bundle's files cannot be mended in place.
     throw Error(error.cause(), "write the prompt in the model's own format, and give it with --raw");
@@ -62,18 +71,62 @@ Request make_request(const RunOptions& options, const TextAssets& assets, Tokens
   return request;
 }
 
+// Holds an answer to --schema.
+class SchemaKeeper {
+ public:
+  SchemaKeeper(const RunOptions& options, const TextAssets& assets, const Tokenizer& tokenizer, Session& session,
+               Request& request)
+      : schema(parse_ordered_json(schema_text(options), "--schema")),
+        guide_(std::make_shared<schema::TokenIndex>(tokenizer, assets.stop_tokens, session.vocabulary(),
+                                                    chat_format_of("")),
+               schema),
+        picker_(request.sampling, none_, request.prompt) {
+    request.is_complete = [this] { return guide_.is_finished(); };
+    request.draw = [this, &session](std::span<const float> logits) {
+      const int32_t token =
+          picker_.pick(logits, &guide_, [&](std::span<const float> preference) { return session.rescore(preference); });
+      guide_.accept(token);
+      return token;
+    };
+  }
+  SchemaKeeper(const SchemaKeeper&) = delete;
+  SchemaKeeper& operator=(const SchemaKeeper&) = delete;
+  ~SchemaKeeper() = default;
+
+  OrderedJson schema;
+
+ private:
+  schema::JsonGuide guide_;
+  server::Penalties none_;
+  server::TokenPicker picker_;
+};
+
 // `model` is null for a .pte. Its device is read afterwards, since auto may fall back to the CPU in mid-answer.
-OrderedJson respond(Session& session, const Model* model, const Request& request, const RunOptions& options,
+OrderedJson respond(Session& session, Model* model, Request request, const RunOptions& options,
                     const TextAssets& assets, const Tokenizer& tokenizer, const Environment& environment) {
   const bool continues = options.raw || assets.chat_template.empty();
   TextStream stream(tokenizer, continues ? TextStream::Start::Continuation : TextStream::Start::NewText);
+  server::StopFilter stops(options.stops);
+  request.is_complete = [&] { return stops.has_stopped(); };
+  std::optional<SchemaKeeper> keeper;
+  if (!options.schema.empty()) keeper.emplace(options, assets, tokenizer, session, request);
+  const bool is_held = keeper && schema::has_sets(keeper->schema);
   std::string text;
   const auto emit = [&](const std::string& piece) {
     text += piece;
-    if (!environment.json) print(piece);
+    if (!environment.json && !is_held) print(piece);
   };
-  const Answer answer = generate(session, request, [&](int32_t token) { emit(stream.push(token)); });
-  emit(stream.finish());
+  AnswerClock clock;
+  const bool has_cache = model != nullptr && !options.model.prompt_cache.empty() && !request.prompt.empty();
+  const size_t cached = has_cache ? model->read_prompt(request.prompt, environment.reporter) : 0;
+  const Answer answer = generate(session, request, [&](int32_t token) {
+    clock.note_token();
+    emit(stops.push(keeper && tokenizer.is_special(token) ? stream.spell(token) : stream.push(token)));
+  });
+  emit(stops.push(stream.finish()));
+  if (!stops.has_stopped()) emit(stops.rest());
+  if (is_held) text = schema::without_repeats(text, keeper->schema);
+  if (is_held && !environment.json) print(text);
 
   const bool emulated = model != nullptr ? model->emulated() : local_soc() == nullptr;
   OrderedJson result{{"text", text},
@@ -81,12 +134,16 @@ OrderedJson respond(Session& session, const Model* model, const Request& request
                      {"device", name_of(model != nullptr ? model->device() : Device::Htp)},
                      {"emulated", emulated},
                      {"prompt_tokens", request.prompt.size()},
+                     {"cached_tokens", cached},
                      {"ending", name_of(answer.ending)},
                      {"guessed", answer.drafted},
                      {"guessed_right", answer.accepted}};
   if (model != nullptr && model->usage().cycles > 0)
     result["estimated_cycles"] = model->usage().cycles + model->vision_usage().cycles;
   if (!environment.json && !text.ends_with('\n')) print("\n");
+  clock.report(request.prompt.size() - cached, answer.tokens.size(), emulated, environment.reporter);
+  if (has_cache && options.max_tokens == 0) session.catch_up(request.prompt, 0);
+  if (has_cache) model->keep_prompt(0, request.prompt.size());
   if (answer.ending == Ending::ContextFull) {
     environment.reporter.notice(
         fmt::format("the answer stops here: the context of {} tokens is full", session.capacity()));
@@ -99,6 +156,8 @@ OrderedJson respond(Session& session, const Model* model, const Request& request
 // It has no call that checks a few drafts cheaply, so none are made.
 OrderedJson answer_with_pte(const RunOptions& options, const Environment& environment) {
   if (!options.images.empty()) throw takes_no_pictures("a .pte");
+  if (!options.model.prompt_cache.empty())
+    throw UsageError("a .pte's cache cannot be saved", "leave out --prompt-cache");
   if (!options.adapter.empty()) throw UsageError("a .pte has no adapters", "leave out --adapter");
   if (!options.draft.empty()) throw UsageError("a .pte cannot check a draft's guesses", "leave out --draft");
   const interop::PteLanguageModel model(interop::PteModel(options.bundle, options.model.qnn, environment.reporter));
@@ -113,6 +172,15 @@ OrderedJson answer_with_pte(const RunOptions& options, const Environment& enviro
 }
 
 }  // namespace
+
+std::string whole_prompt(const RunOptions& options, Reporter& reporter) {
+  return options.document.empty() ? with_piped_document(options.prompt, reporter)
+                                  : with_document(options.document, options.prompt);
+}
+
+std::string schema_text(const RunOptions& options) {
+  return options.schema.starts_with('{') ? options.schema : read_text(options.schema);
+}
 
 void check_prompt(const RunOptions& options, const TextAssets& text, size_t context) {
   check_fits("the prompt", encode_prompt(options, text, Tokenizer(text.tokenizer_json, "the tokenizer")).size(),
@@ -175,7 +243,11 @@ void run_command(RunOptions options, const Environment& environment) {
                             open_bundle(options.bundle).folder().string()),
                 "give it a prompt with -p TEXT");
   }
-  options.prompt = with_piped_document(options.prompt, environment.reporter);
+  options.prompt = whole_prompt(options, environment.reporter);
+  if (!options.schema.empty()) {
+    options.schema = parse_ordered_json(schema_text(options), "--schema").dump();
+    if (!options.schema.starts_with('{')) throw UsageError("--schema is not an object", "give a JSON schema");
+  }
   // --tokenizer is for a .pte, and would be refused only after the compile.
   if (options.tokenizer.empty()) options.bundle = bundle_for(options.bundle, options.model, environment);
   if (!options.draft.empty()) options.draft = bundle_for(options.draft, {.qnn = options.model.qnn}, environment);

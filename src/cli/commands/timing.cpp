@@ -43,6 +43,17 @@ std::string times_text(const std::vector<double>& milliseconds) {
                      milliseconds.size() == 1 ? "" : "s");
 }
 
+void AnswerClock::report(size_t computed_prompt_tokens, size_t answer_tokens, bool emulated, Reporter& reporter) const {
+  if (!first_token_) return;
+  const auto speed = [](size_t tokens, std::chrono::duration<double> time) {
+    return fmt::format("{} tokens in {:.3f} s, {:.1f} tokens/s", tokens, time.count(),
+                       static_cast<double>(tokens) / time.count());
+  };
+  reporter.detail(fmt::format("prefill: {}; decode: {}{}", speed(computed_prompt_tokens, *first_token_ - start_),
+                              speed(std::max<size_t>(answer_tokens, 1) - 1, Clock::now() - *first_token_),
+                              emulated ? "; on the emulator, whose times say nothing about a chip" : ""));
+}
+
 std::string device_text(const Network& network, const Environment& environment) {
   if (network.emulated) return "htp on the emulator, whose times say nothing about a chip";
   if (network.device == Device::Htp) return "htp";

@@ -1,3 +1,5 @@
+#include "cli/host/bundle_cache.h"
+
 #include <fmt/format.h>
 #include <xxhash.h>
 
@@ -10,12 +12,12 @@
 #include "base/machine.h"
 #include "cli/program.h"
 #include "cli/terminal.h"
+#include "hub/hub_name.h"
 #include "models/huggingface/lora_adapter.h"
 #include "models/huggingface/weight_files.h"
 #include "models/model_place.h"
 #include "text/utf8.h"
 
-// The cache has a folder for each model. It holds VERSION.hexcast, and VERSION-N.hexcast for a context of its own.
 namespace hexcast::cli {
 namespace {
 
@@ -131,7 +133,7 @@ bool is_outdated(const Manifest& manifest, Reporter& reporter) {
 class CacheEntry {
  public:
   CacheEntry(const fs::path& model, const ModelOptions& options) : model_(model.string()), options_(options) {
-    std::string name = model_;
+    std::string name = cached_name_of(model);
     if (names_hub_model(model_)) {
       name = text::replace_all(text::replace_all(name, "/", "--"), ":", "--");
     } else {
@@ -140,7 +142,7 @@ class CacheEntry {
       version_ = version_of(path);
       if (const fs::path base = local_base_of(path); !base.empty()) version_ = short_hash(version_ + version_of(base));
     }
-    folder_ = cache_folder() / "hexcast" / "bundles" / name;
+    folder_ = bundle_cache_root() / name;
     if (options.device == Device::Cpu) return;
     soc_ = options.device == Device::Auto || options.soc.empty() ? local_soc() : &find_soc(options.soc);
   }
@@ -178,7 +180,7 @@ class CacheEntry {
 
   void fill(const Environment& environment, std::optional<bool> hears) const {
     fs::create_directories(folder_);
-    FileLock lock(folder_ / "lock");
+    FileLock lock(folder_ / kCacheLock);
     if (!lock.try_take()) {
       environment.reporter.notice(fmt::format("waiting for another hexcast, which is compiling {}", model_));
       lock.take();
@@ -200,6 +202,7 @@ class CacheEntry {
       throw;
     }
     release_interrupts();
+    write_file(folder_ / kCacheSource, cached_name_of(model_));
     remove_other_versions();
   }
 
@@ -229,9 +232,18 @@ class CacheEntry {
 
 }  // namespace
 
+fs::path bundle_cache_root() { return cache_folder() / "hexcast" / "bundles"; }
+
+bool compiles_on_first_use(const fs::path& model) { return names_hub_model(model.string()) || is_checkpoint(model); }
+
+std::string cached_name_of(const fs::path& model) {
+  const std::optional<HubName> name = HubName::parse(model.string());
+  return name && names_hub_model(model.string()) ? name->text() : fs::weakly_canonical(fs::absolute(model)).string();
+}
+
 fs::path cached_bundle(const fs::path& model, const ModelOptions& options, const Environment& environment,
                        std::optional<bool> hears) {
-  if (!names_hub_model(model.string()) && !is_checkpoint(model)) return model;
+  if (!compiles_on_first_use(model)) return model;
   const CacheEntry entry(model, options);
   if (entry.missing_work(environment.reporter)) entry.fill(environment, hears);
   return entry.bundle();

@@ -68,17 +68,18 @@ void compile_command(const CompileJob& given, const Environment& environment) {
   catch_interrupts();
   compile(options, environment.threads, environment.reporter);
   Provenance(options.output).record({bundle_file::kManifest}, origin);
-  if (!job.answers) return inspect_command(options.output, environment);
 
   release_interrupts();
   job.run.bundle = options.output;
   job.run.model.qnn = options.qnn;
   if (environment.json) {
     OrderedJson result = bundle_json(Bundle(options.output));
-    result.update(answer_prompt(job.run, environment));
+    result["bundle"] = options.output.string();
+    if (job.answers) result.update(answer_prompt(job.run, environment));
     return print_json(result);
   }
   inspect_command(options.output, environment);
+  if (!job.answers) return;
   print("\n");
   answer_prompt(job.run, environment);
 }

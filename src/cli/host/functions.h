@@ -16,7 +16,6 @@ namespace hexcast::cli {
 class EvaluatedModel;
 struct ServeOptions;
 
-void serve_command(const ServeOptions& options, const Environment& environment);
 void compile_command(const CompileJob& given, const Environment& environment);
 void export_command(const ExportOptions& options, const Environment& environment);
 void deploy_command(const DeployOptions& given, const Environment& environment);
@@ -24,6 +23,8 @@ void deploy_command(const DeployOptions& given, const Environment& environment);
 void run_on_device(const RunOptions& options, const Environment& environment);
 void bench_on_device(const BenchOptions& options, const Environment& environment);
 void transcribe_on_device(const TranscribeOptions& options, const Environment& environment);
+// Forwards its port, and returns after an interrupt.
+void serve_on_device(const ServeOptions& options, const Environment& environment);
 void doctor_on_device(const DoctorOptions& options, const Environment& environment);
 // Lists the ONNX ops that can be imported.
 void ops_command(const Environment& environment);
@@ -32,6 +33,10 @@ void ops_command(const Environment& environment);
 // and that bundle is returned. Anything else is returned as it is. See CompileOptions for `hears`.
 fs::path cached_bundle(const fs::path& model, const ModelOptions& options, const Environment& environment,
                        std::optional<bool> hears);
+
+void pull_command(const PullOptions& options, const Environment& environment);
+void list_command(bool only_names, const Environment& environment);
+void remove_command(const RemoveOptions& options, const Environment& environment);
 
 // Describes an ONNX model, and says which of its ops hexcast lacks.
 void inspect_onnx(const InspectOptions& options, const Environment& environment);

@@ -16,9 +16,10 @@ namespace hexcast::cli {
 
 const HostBuild* host_build() {
   static constexpr HostBuild kHost{
-      compile_command, export_command,   deploy_command, serve_command,        ops_command,       run_on_device,
+      compile_command, export_command,   deploy_command, serve_on_device,      ops_command,       run_on_device,
       bench_on_device, doctor_on_device, cached_bundle,  inspect_onnx,         inspect_gguf,      open_onnx_file,
-      read_checkpoint, read_text_assets, measure_layers, transcribe_on_device, read_speech_model, read_vision};
+      read_checkpoint, read_text_assets, measure_layers, transcribe_on_device, read_speech_model, read_vision,
+      pull_command,    list_command,     remove_command};
   return &kHost;
 }
 

@@ -46,8 +46,9 @@ class BriefHelp : public CLI::Formatter {
 
 void add_commands(CLI::App& app, Invocation& invocation) {
   Commands commands(app, invocation);
-  for (const auto add : {add_compile, add_run, add_chat, add_embed, add_transcribe, add_serve, add_eval, add_bench,
-                         add_tokenize, add_inspect, add_export, add_ops, add_socs, add_deploy, add_doctor}) {
+  for (const auto add :
+       {add_compile, add_run, add_chat, add_embed, add_transcribe, add_serve, add_cache_commands, add_eval, add_bench,
+        add_tokenize, add_inspect, add_export, add_ops, add_socs, add_deploy, add_doctor, add_completion}) {
     add(commands);
   }
   for (CLI::App* command : app.get_subcommands({})) {
@@ -57,7 +58,7 @@ void add_commands(CLI::App& app, Invocation& invocation) {
   }
   advise_on_foreign_flags(app);
   if (is_host_build()) return;
-  for (const char* name : {"compile", "export", "ops", "deploy", "serve"}) {
+  for (const char* name : {"compile", "export", "ops", "deploy", "pull", "list", "rm"}) {
     app.get_subcommand(name)->group("")->preparse_callback([name](size_t /*arguments*/) { host_for(name); });
   }
 }

@@ -16,7 +16,8 @@ void add_tokenize(Commands& commands) {
 void add_inspect(Commands& commands) {
   const auto [command, o] = commands.add<InspectOptions>(
       "inspect", "Explain a bundle, an ONNX model, a GGUF file or another tool's compiled model", inspect_any);
-  command->add_option("FILE", o->file, "A compiled model, an .onnx or a .gguf")->required();
+  command->add_option("FILE", o->file, "A compiled model, an .onnx, a .gguf, or a hub model to compile on first use")
+      ->required();
   command->add_option("--html", o->html,
                       "Also write a page about a bundle: error, cycles, memory, and what runs where");
   add_overwrite(command, o->overwrite);

@@ -66,6 +66,9 @@ void add_ops(Commands& commands);
 void add_deploy(Commands& commands);
 void add_doctor(Commands& commands);
 void add_socs(Commands& commands);
+// pull, list and rm.
+void add_cache_commands(Commands& commands);
+void add_completion(Commands& commands);
 
 // Ends the command's help with examples of its use.
 void add_examples(CLI::App& command, const std::string& program);
@@ -76,6 +79,7 @@ void add_companions(CLI::App* command, ModelSource& source);
 void add_answering(CLI::App* command, RunOptions& options);
 void add_device_kind(CLI::App* command, ModelOptions& options);
 void add_device(CLI::App* command, ModelOptions& options);
+void add_prompt_cache(CLI::App* command, ModelOptions& options);
 void add_shapes(CLI::App* command, std::vector<std::string>& shapes);
 void add_images(CLI::App* command, ImageOptions& images);
 void add_op_packages(CLI::App* command, std::vector<std::string>& packages);

@@ -96,6 +96,11 @@ void add_device(CLI::App* command, ModelOptions& options) {
   add_op_packages(command, options.npu.op_packages);
 }
 
+void add_prompt_cache(CLI::App* command, ModelOptions& options) {
+  command->add_option("--prompt-cache", options.prompt_cache,
+                      "A file that keeps a long prompt's cells for the next launch");
+}
+
 void add_run(Commands& commands) {
   const auto [command, o] = commands.add<RunOptions>("run", "Answer a prompt, or run a model on tensors",
                                                      here_or_there(run_command, &HostBuild::run_on_device));
@@ -106,9 +111,21 @@ void add_run(Commands& commands) {
       "A bundle, a hub id or checkpoint to compile on first use, an .onnx file, or another tool's compiled model");
   size_t others = command->get_options().size();
   CLI::Option* prompt =
-      command->add_option("-p,--prompt", o->prompt, "What to answer, after any piped document; - is that alone");
+      command->add_option("-p,--prompt,PROMPT", o->prompt, "What to answer, after any piped document; - is that alone");
   prompt->each([options = o](const std::string& /*text*/) { options->has_prompt = true; });
+  const auto take_file = [options = o, prompt](const std::string& file) {
+    options->document = file;
+    options->has_prompt = true;
+    if (prompt->empty()) prompt->add_result("");  // which the other options need
+  };
+  CLI::Option* file = command->add_option_function<std::string>("-f,--file", take_file,
+                                                                "A text file: the prompt, or what goes before it");
   add_answering(command, *o);
+  CLI::Option* stop = command->add_option("--stop", o->stops, "End the answer before this text; may be repeated")
+                          ->allow_extra_args(false);
+  command->add_option("--schema,--json-schema", o->schema, "A JSON schema, or a file of one, that the answer must suit")
+      ->excludes(stop);
+  add_prompt_cache(command, o->model);
   CLI::Option* draft =
       command->add_option("--draft", o->draft, "A small model that guesses ahead (default: guess from the text)");
   add_pictures(command, o->images, "to ask about")->excludes(draft)->excludes("--raw");
@@ -117,7 +134,7 @@ void add_run(Commands& commands) {
   command->add_option("--tokenizer,--tokenizer_path", o->tokenizer,
                       "For a .pte: a tokenizer's file, a folder or a hub id");
   for (CLI::Option* option : group_options(command, others, "Options of language models")) {
-    if (option != prompt) option->needs(prompt);
+    if (option != prompt && option != file) option->needs(prompt);
   }
   others = command->get_options().size();
   add_tensor_files(command, o->tensors);
@@ -137,6 +154,7 @@ void add_chat(Commands& commands) {
   command->add_flag_function(
       "--think,!--no-think", [options = o](int64_t votes) { options->thinks = votes > 0; },
       "Whether a reasoning model thinks first (default: its own habit)");
+  add_prompt_cache(command, o->run.model);
   add_device(command, o->run.model);
 }
 
@@ -219,6 +237,9 @@ void add_bench(Commands& commands) {
   add_model(command, o->bundle);
   add_device(command, o->model);
   add_profile(command, o->profile);
+  command->add_option("--report", o->report,
+                      "On a chip, write what it does and how well, as JSON that holds nothing personal");
+  add_overwrite(command, o->overwrite);
   size_t others = command->get_options().size();
   command->add_option("-p", o->prompt_tokens, "Tokens of prompt (default: 512)")->check(between(2, kLargestCount));
   command->add_option("-n", o->new_tokens, "Tokens to generate (default: 128)")->check(between(1, kLargestCount));

@@ -5,7 +5,8 @@ namespace hexcast::cli {
 
 void add_serve(Commands& commands) {
   const auto [command, o] =
-      commands.add<ServeOptions>("serve", "Serve the OpenAI API and a chat page", &HostBuild::serve_command);
+      commands.add<ServeOptions>("serve", "Serve the OpenAI, Anthropic and Ollama APIs, and a chat page",
+                                 here_or_there(serve_command, &HostBuild::serve_on_device));
   command
       ->add_option("MODEL", o->models, "Bundles, hub ids or folders of language models, embedding models and rerankers")
       ->required();
@@ -30,7 +31,9 @@ void add_serve(Commands& commands) {
       ->check(between(0, 512))
       ->capture_default_str();
   command->add_flag("!--no-guess", o->service.speculate, "Run one token of each answer per call");
+  add_prompt_cache(command, o->service.model);
   add_device(command, o->service.model);
+  for (CLI::Option* option : add_remote(command, o->remote)) option->excludes("--host");
 }
 
 }  // namespace hexcast::cli

@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <array>
 
-#include "backend/htp/lower/decoder/lower.h"
 #include "base/json.h"
 #include "graph/adapters.h"
 #include "runtime/decoder/generate.h"
@@ -74,7 +73,7 @@ void Conversation::remove(size_t first, size_t count) {
 
 void Conversation::reset() {
   remove(0, messages_.size());
-  model_.session().truncate(0);
+  model_.session().clear();
 }
 
 void Conversation::use_adapter(std::string_view name) { adapter_ = Adapters(model_.bundle().graph()).number_of(name); }
@@ -90,6 +89,16 @@ Tokens Conversation::encode_messages(const OrderedJson* variables) {
   return encode_chat(*template_, tokenizer_, messages, given, processor_.get(), images_).tokens;
 }
 
+void Conversation::shift_cache(const Tokens& earlier_prompt, const OrderedJson* variables) {
+  const Gap gap = Gap::between(earlier_prompt, encode_messages(variables));
+  if (gap.tokens.empty()) return;
+  Session& session = model_.session();
+  Tokens earlier = earlier_prompt;
+  earlier.front() = FirstToken{earlier.front(), adapter_}.key(static_cast<int64_t>(session.vocabulary()));
+  session.truncate(std::ranges::mismatch(earlier, session.tokens()).in1 - earlier.begin());
+  session.close_gap(gap);
+}
+
 Reply Conversation::reply(const ReplyOptions& options) {
   const auto start = assets_.chat_template.empty() ? TextStream::Start::Continuation : TextStream::Start::NewText;
   Reply reply = respond(encode_messages(options.variables), images_, start, options);
@@ -102,26 +111,13 @@ Reply Conversation::complete(std::string_view text, const ReplyOptions& options)
   return respond(tokenizer_.encode(text), {}, TextStream::Start::Continuation, options);
 }
 
-// Runs all but the last step. Steps are counted from the end, and the first is never a short call, so that a device
-// makes the very calls that it would for the whole prompt.
-void Conversation::read_prompt(std::span<const int32_t> prompt, size_t cached) {
-  const size_t step = model_.prompt_step();
-  size_t end = cached + (prompt.size() - cached) % step;
-  if (end <= std::max<size_t>(cached, 1) + htp::kShortCall) end += step;
-  for (; end < prompt.size(); end += step) {
-    reporter_.stop_if_asked();
-    model_.session().catch_up(prompt.first(model_.session().whole_length(prompt, end)), 0);
-  }
-  reporter_.stop_if_asked();
-}
-
 Reply Conversation::respond(Tokens prompt, const std::vector<Image>& images, TextStream::Start start,
                             const ReplyOptions& options) {
   Session& session = model_.session();
   if (prompt.empty()) throw UsageError("the prompt is empty", "give some text to continue");
-  if (prompt.size() > session.capacity()) {
+  if (prompt.size() > model_.context()) {
     throw PromptTooLong(
-        fmt::format("the prompt has {} tokens, but the context holds {}", prompt.size(), session.capacity()),
+        fmt::format("the prompt has {} tokens, but the context holds {}", prompt.size(), model_.context()),
         "shorten it or remove earlier messages; for more than the bundle's own context, compile the model again");
   }
   prompt.front() = FirstToken{prompt.front(), adapter_}.key(static_cast<int64_t>(session.vocabulary()));
@@ -129,6 +125,7 @@ Reply Conversation::respond(Tokens prompt, const std::vector<Image>& images, Tex
   reply.prompt_tokens = prompt.size();
 
   Request request;
+  request.context = model_.context();
   request.max_tokens = options.max_tokens;
   request.sampling = resolve_sampling(options.sampling, assets_.sampling, options.seed);
   request.stop_tokens = assets_.stop_tokens;
@@ -148,10 +145,7 @@ Reply Conversation::respond(Tokens prompt, const std::vector<Image>& images, Tex
     const PicturedText pictured =
         images.empty() ? PicturedText{std::move(prompt)} : model_.pictures().fill(std::move(prompt), images, reporter_);
     request.prompt = pictured.tokens;
-    // The last token runs again in any case, for its logits.
-    const auto shared = std::ranges::mismatch(request.prompt, session.tokens()).in1 - request.prompt.begin();
-    reply.cached_tokens = session.truncate(std::min<size_t>(shared, request.prompt.size() - 1));
-    read_prompt(request.prompt, reply.cached_tokens);
+    reply.cached_tokens = model_.read_prompt(request.prompt, reporter_);
     if (options.max_tokens == 0) session.catch_up(request.prompt, 0);
     reply.end = end_of_reply(generate(session, request, on_token).ending);
     goes_on_after(stream.finish());
@@ -160,6 +154,7 @@ Reply Conversation::respond(Tokens prompt, const std::vector<Image>& images, Tex
   } catch (const Cancellation&) {
     reply.end = Reply::End::Cancelled;
   }
+  if (!request.prompt.empty()) model_.keep_prompt(0, reply.prompt_tokens);
   return reply;
 }
 

@@ -59,8 +59,10 @@ class Conversation {
   // For the answers from now on; empty for none. An unknown name is a UsageError.
   void use_adapter(std::string_view name);
 
-  // The length of the prompt that reply() would make of the messages.
-  size_t prompt_tokens(const OrderedJson* variables) { return encode_messages(variables).size(); }
+  // The prompt that reply() would make of the messages.
+  Tokens encode_messages(const OrderedJson* variables);
+  // Has the cache follow, without computing them again, where the messages have just lost their oldest turns.
+  void shift_cache(const Tokens& earlier_prompt, const OrderedJson* variables);
   // Answers the messages and appends the answer, however it ended, unless that was before its first token was drawn.
   // A call that throws leaves the messages as they were.
   Reply reply(const ReplyOptions& options);
@@ -68,8 +70,6 @@ class Conversation {
   Reply complete(std::string_view text, const ReplyOptions& options);
 
  private:
-  Tokens encode_messages(const OrderedJson* variables);
-  void read_prompt(std::span<const int32_t> prompt, size_t cached);
   Reply respond(Tokens prompt, const std::vector<Image>& images, TextStream::Start start, const ReplyOptions& options);
 
   Model& model_;

@@ -12,9 +12,13 @@ namespace hexcast {
 struct Request {
   Tokens prompt;
   size_t max_tokens = SIZE_MAX;
+  size_t context = SIZE_MAX;  // the longest text, if that is less than the cache holds
   Sampling sampling;
   Tokens stop_tokens;
   std::shared_ptr<Drafter> drafter;  // may be null
+  // These two may be empty. The first takes the sampler's place, and the second is asked after each token.
+  std::function<int32_t(std::span<const float> logits)> draw;
+  std::function<bool()> is_complete;
 };
 
 enum class Ending : uint8_t { StopToken, TokenLimit, ContextFull };

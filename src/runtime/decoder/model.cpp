@@ -28,6 +28,7 @@ Device npu_or_hybrid(const Bundle& bundle, ModelOptions options, ThreadPool& thr
   if (!bundle.has_cpu_weights()) return Device::Htp;
   const std::string key = choice_key(bundle.manifest(), choose_target(bundle, options), threads.threads());
   options.npu.profile = nullptr;
+  options.prompt_cache.clear();
   const auto seconds_per_token = [&](Device device) {
     options.device = device;
     return time_decoding(Model(bundle, options, threads, reporter).session());
@@ -68,6 +69,29 @@ Model::Model(Bundle bundle, const ModelOptions& options, ThreadPool& threads, Re
   session_.emplace(graph, std::move(decoder), cells_, attention_sinks_);
   session_->check_files_with([this] { bundle_.check_unchanged(); });
   if (tries_npu && device_ != Device::Cpu) session_->fall_back_to(go_on_with_cpu);
+  if (!options.prompt_cache.empty()) prompt_cache_.emplace(options.prompt_cache, origin(), graph, *session_, reporter);
+}
+
+PromptCache::Origin Model::origin() const {
+  return {bundle_.digest(),
+          fmt::format("{} {} {}", name_of(device_), target_ != nullptr ? target_->soc : "", cpu::kernel_name())};
+}
+
+// Steps are counted from the end, and the first is never a short call, so that a device makes the very calls that it
+// would for the whole prompt.
+size_t Model::read_prompt(std::span<const int32_t> prompt, Reporter& reporter) {
+  // The last token runs again in any case, for its logits.
+  const auto shared = std::ranges::mismatch(prompt, session_->tokens()).in1 - prompt.begin();
+  const size_t cached = session_->truncate(std::min<size_t>(shared, prompt.size() - 1));
+  const size_t step = prompt_step();
+  size_t end = cached + (prompt.size() - cached) % step;
+  if (end <= std::max<size_t>(cached, 1) + htp::kShortCall) end += step;
+  for (; end < prompt.size(); end += step) {
+    reporter.stop_if_asked();
+    session_->catch_up(prompt.first(session_->whole_length(prompt, end)), 0);
+  }
+  reporter.stop_if_asked();
+  return cached;
 }
 
 std::unique_ptr<Decoder> Model::open(const ModelOptions& options, ThreadPool& threads, Reporter& reporter) {
@@ -178,7 +202,7 @@ htp::Recompute Model::on_overflow(ThreadPool& threads, Reporter& reporter) {
 
 std::unique_ptr<htp::NpuDecoder> Model::open_npu_decoder(const ModelOptions& options, ThreadPool& threads,
                                                          Reporter& reporter) {
-  auto [target, executor, emulated, runs_stored_binaries] = open_npu(bundle_, options, reporter);
+  auto [target, executor, emulated, runs_stored_binaries, estimator] = open_npu(bundle_, options, reporter);
   target_ = target;
   emulated_ = emulated;
   const Soc& soc = find_soc(target_->soc);
@@ -187,8 +211,8 @@ std::unique_ptr<htp::NpuDecoder> Model::open_npu_decoder(const ModelOptions& opt
   std::vector<CompiledGraph> graphs =
       executor && !runs_stored_binaries ? described_afresh(graph, soc, target_->graphs) : target_->graphs;
   htp::Recompute recompute = executor ? on_overflow(threads, reporter) : nullptr;
-  return htp::make_decoder(graph, std::move(graphs), bundle_.component().context, metered(std::move(executor), usage_),
-                           std::move(recompute));
+  return htp::make_decoder(graph, std::move(graphs), bundle_.component().context,
+                           metered(std::move(executor), usage_, std::move(estimator)), std::move(recompute));
 }
 
 }  // namespace hexcast

@@ -11,6 +11,7 @@
 #include "base/progress.h"
 #include "bundle/bundle.h"
 #include "runtime/decoder/drafter.h"
+#include "runtime/decoder/prompt_cache.h"
 #include "runtime/decoder/session.h"
 #include "runtime/devices.h"
 #include "runtime/vision/picture_encoder.h"
@@ -37,6 +38,15 @@ class Model {
 
   [[nodiscard]] const Bundle& bundle() const { return bundle_; }
   [[nodiscard]] Session& session() { return *session_; }
+  // The longest text. The cache may hold several.
+  [[nodiscard]] size_t context() const { return context_of(bundle_, options_); }
+  // Runs all but the last step of a prompt as sequence 0, asking between steps whether to stop. Returns how many tokens
+  // were cached.
+  size_t read_prompt(std::span<const int32_t> prompt, Reporter& reporter);
+  // Offers the start of a sequence to the prompt cache, if there is one.
+  void keep_prompt(int32_t sequence, size_t prompt_tokens) {
+    if (prompt_cache_) prompt_cache_->keep(sequence, prompt_tokens, origin());
+  }
   // Opened on first use. An Error if the model has none.
   PictureEncoder& pictures();
   // Never Device::Auto, which becomes Device::Cpu if the NPU fails.
@@ -60,6 +70,7 @@ class Model {
   [[nodiscard]] Usage vision_usage() const { return pictures_ ? pictures_->network().usage : Usage(); }
 
  private:
+  [[nodiscard]] PromptCache::Origin origin() const;
   void widen_cache(int32_t contexts);
   void check_memory() const;
   std::unique_ptr<Decoder> open(const ModelOptions& options, ThreadPool& threads, Reporter& reporter);
@@ -80,6 +91,7 @@ class Model {
   AttentionSinks attention_sinks_;
   std::optional<Session> session_;
   std::optional<PictureEncoder> pictures_;
+  std::optional<PromptCache> prompt_cache_;
 };
 
 }  // namespace hexcast

@@ -24,6 +24,8 @@ Scheduler::Scheduler(Session& session, const ScheduleLimits& limits, SuccessorTa
       drafter_(recycling_drafter(limits.drafting, std::move(successors))),
       idle_(kept_sequences(session, limits)) {
   std::iota(idle_.begin(), idle_.end(), 0);
+  // It may hold a saved prompt, so it is taken last.
+  std::ranges::rotate(idle_, idle_.begin() + 1);
 }
 
 void Scheduler::add(Tokens prompt, std::unique_ptr<Job> job) {
@@ -36,8 +38,10 @@ void Scheduler::add(std::vector<Order> orders) {
   const uint64_t request = ++clock_;
   Queue& queue = waiting_[request];
   queue.last_turn = request;
-  for (Order& order : orders)
-    queue.entries.push_back({.job = std::move(order.job), .text = std::move(order.prompt), .request = request});
+  for (Order& order : orders) {
+    const size_t length = order.prompt.size();
+    queue.entries.push_back({std::move(order.job), std::move(order.prompt), length, std::move(order.gap), request});
+  }
 }
 
 size_t Scheduler::waiting() const {
@@ -53,6 +57,7 @@ void Scheduler::drop_finished() {
   std::erase_if(running_, [&](const Entry& entry) {
     if (!is_over(entry)) return false;
     idle_.push_back(entry.sequence);
+    if (after_answer) after_answer(entry.sequence, entry.prompt_tokens);
     return true;
   });
 }
@@ -67,17 +72,17 @@ std::vector<int32_t> Scheduler::running_sequences() const {
 size_t Scheduler::pages_needed(std::span<const int32_t> held, bool with_drafts) const {
   auto pages = static_cast<size_t>(session_.pool().pages_of(held));
   for (const Entry& entry : running_) {
-    pages += pages_for(entry.text.size() + (with_drafts ? entry.drafts.size() : 0)) -
-             pages_for(session_.tokens(entry.sequence).size());
+    const size_t has = pages_for(session_.tokens(entry.sequence).size());
+    pages += std::max(pages_for(entry.text.size() + (with_drafts ? entry.drafts.size() : 0)), has) - has;
   }
   return pages;
 }
 
-Scheduler::Obstacle Scheduler::obstacle_to(const Tokens& text) const {
+Scheduler::Obstacle Scheduler::obstacle_to(const Tokens& text, uint64_t key) const {
   if (running_.empty()) return Obstacle::None;
   size_t shared = 0;
   for (const Entry& entry : running_) {
-    const size_t common = shared_length(reusable(text), entry.text);
+    const size_t common = entry.gap.key == key ? shared_length(reusable(text), entry.text) : 0;
     // It is about to be computed, and can then be shared.
     if (common > session_.tokens(entry.sequence).size()) return Obstacle::SharedStart;
     shared = std::max(shared, common);
@@ -98,6 +103,19 @@ int32_t Scheduler::take_sequence(const Tokens& text) {
   const int32_t sequence = *chosen;
   idle_.erase(chosen);
   return sequence;
+}
+
+void Scheduler::take_cells(Entry& entry) {
+  const Gap& gap = entry.gap;
+  const std::span<const int32_t> text = reusable(entry.text);
+  const bool shifts =
+      !gap.tokens.empty() && session_.can_close_gaps() && session_.reusable_length(text, gap.key) <= gap.first;
+  const Tokens earlier = shifts ? gap.restored(text) : Tokens();
+  entry.sequence = take_sequence(shifts ? earlier : entry.text);
+  if (!shifts) return session_.reuse(text, entry.sequence, gap.key);
+  session_.reuse(earlier, entry.sequence, gap.earlier_key);
+  make_room(pages_for(text.size()) - gap.first / CellPool::kPageCells);
+  session_.close_gap(gap, entry.sequence);
 }
 
 size_t Scheduler::places_of(uint64_t request) const { return std::ranges::count(running_, request, &Entry::request); }
@@ -134,7 +152,7 @@ void Scheduler::admit() {
     if (!running_[place].job->is_ready()) put_back(place);
   }
   for (Queue* next = next_in_turn(); next != nullptr; next = next_in_turn()) {
-    const Obstacle obstacle = obstacle_to(next->entries.front().text);
+    const Obstacle obstacle = obstacle_to(next->entries.front().text, next->entries.front().gap.key);
     if (obstacle == Obstacle::SharedStart) break;
     if (obstacle == Obstacle::Room) {
       if (places_of(running_[greediest()].request) < places_of(next->entries.front().request) + 2) break;
@@ -144,11 +162,10 @@ void Scheduler::admit() {
     Entry& entry = running_.emplace_back(std::move(next->entries.front()));
     next->entries.pop_front();
     next->last_turn = ++clock_;
-    entry.sequence = take_sequence(entry.text);
+    take_cells(entry);
     entry.job->rescore = [this, sequence = entry.sequence](std::span<const float> preference) {
       return session_.rescore(preference, sequence);
     };
-    session_.reuse(reusable(entry.text), entry.sequence);
     if (!std::exchange(entry.has_begun, true)) entry.job->begin(session_.tokens(entry.sequence).size());
   }
   while (running_.size() > 1 && pages_needed(running_sequences(), false) > pages_for(limits_.cells))
@@ -185,12 +202,13 @@ void Scheduler::plan_rows() {
   for (Entry& entry : running_) entry.drafts.clear();
 }
 
-void Scheduler::make_room() {
+void Scheduler::make_room(size_t spare_pages) {
   std::vector<int32_t> held = running_sequences();
   for (auto sequence = idle_.rbegin(); sequence != idle_.rend(); ++sequence) {
     if (!session_.tokens(*sequence).empty()) held.push_back(*sequence);
   }
-  for (; held.size() > running_.size() && pages_needed(held, true) > pages_for(limits_.cells); held.pop_back()) {
+  for (; held.size() > running_.size() && pages_needed(held, true) + spare_pages > pages_for(limits_.cells);
+       held.pop_back()) {
     session_.truncate(0, held.back());
   }
 }

@@ -54,12 +54,16 @@ class Scheduler {
   struct Order {
     Tokens prompt;
     std::unique_ptr<Job> job;
+    Gap gap;  // that the prompt has, if it is a conversation past the context
   };
   // The same for the answers of one request.
   void add(std::vector<Order> orders);
   enum class Step : uint8_t { Done, Failed, Idle };
   // Makes one call of the model, unless no job is ready. If the call fails, so does every job in it.
   Step step();
+
+  // Gets the sequence of each answer that is over, and the length of its prompt. It may be empty.
+  std::function<void(int32_t sequence, size_t prompt_tokens)> after_answer;
 
   [[nodiscard]] size_t running() const { return running_.size(); }
   [[nodiscard]] size_t waiting() const;
@@ -68,6 +72,8 @@ class Scheduler {
   struct Entry {
     std::unique_ptr<Job> job;  // null once it is over
     Tokens text;
+    size_t prompt_tokens = 0;
+    Gap gap;
     uint64_t request = 0;
     bool has_begun = false;
     int32_t sequence = 0;
@@ -90,11 +96,12 @@ class Scheduler {
   void put_back(size_t place);
   [[nodiscard]] size_t pages_needed(std::span<const int32_t> held, bool with_drafts) const;
   [[nodiscard]] std::vector<int32_t> running_sequences() const;
-  [[nodiscard]] Obstacle obstacle_to(const Tokens& text) const;
+  [[nodiscard]] Obstacle obstacle_to(const Tokens& text, uint64_t key) const;
   int32_t take_sequence(const Tokens& text);
+  void take_cells(Entry& entry);
   void admit();
   void plan_rows();
-  void make_room();
+  void make_room(size_t spare_pages = 0);
   void run_rows();
   // While its RowError is being handled.
   void leave_out(const Row& row);

@@ -38,7 +38,8 @@ size_t shared_length(std::span<const int32_t> one, std::span<const int32_t> othe
 
 Session::Session(const Graph& graph, std::unique_ptr<Decoder> decoder, int32_t cells,
                  std::optional<AttentionSinks> attention_sinks)
-    : decoder_(std::move(decoder)),
+    : graph_(&graph),
+      decoder_(std::move(decoder)),
       attention_sinks_(std::move(attention_sinks)),
       pool_(cells),
       vocabulary_(graph.width(graph.output())),
@@ -211,7 +212,7 @@ void Session::run_or_undo(std::span<const Feed> feeds) {
 void Session::refill_cache() {
   const std::map<int32_t, Tokens> held = sequences_;
   const CellPool pool = pool_;
-  for (const auto& [id, tokens] : held) truncate(0, id);
+  clear();
   try {
     for (const auto& [id, tokens] : held) {
       // Unshared, they might not fit.
@@ -296,26 +297,78 @@ std::span<const float> Session::catch_up(std::span<const int32_t> text, size_t l
   return feed({text.subspan(kept), logit_rows, 0, drafts});
 }
 
-size_t Session::reusable_length(std::span<const int32_t> text, int32_t sequence) {
+size_t Session::reusable_from(int32_t sequence, std::span<const int32_t> text, uint64_t key) {
+  if (const auto shift = shifts_.find(sequence); shift != shifts_.end() && shift->second.key != key)
+    text = text.first(std::min(text.size(), shift->second.first));
   const size_t shared = shared_length(text, sequences_[sequence]);
   return decoder_->is_recurrent() ? snapshots_[sequence].longest(shared, true) : shared;
 }
 
-void Session::reuse(std::span<const int32_t> text, int32_t sequence) {
+size_t Session::reusable_length(std::span<const int32_t> text, uint64_t key) {
+  size_t length = 0;
+  for (const auto& [id, tokens] : sequences_) length = std::max(length, reusable_from(id, text, key));
+  return length;
+}
+
+void Session::reuse(std::span<const int32_t> text, int32_t sequence, uint64_t key) {
   settle();
   int32_t source = sequence;
-  size_t length = reusable_length(text, sequence);
+  size_t length = reusable_from(sequence, text, key);
   for (const auto& [id, tokens] : sequences_) {
-    if (const size_t shared = reusable_length(text, id); shared > length)
+    if (const size_t shared = reusable_from(id, text, key); shared > length)
       std::tie(source, length) = std::pair(id, shared);
   }
   truncate(source == sequence ? length : 0, sequence);
   if (source == sequence) return;
+  if (shifts_.contains(source) && shifts_.at(source).first < length) shifts_[sequence] = shifts_.at(source);
   pool_.share(source, sequence, static_cast<int32_t>(length));
   sequences_[sequence].assign(text.begin(), text.begin() + static_cast<ptrdiff_t>(length));
   if (!decoder_->is_recurrent()) return;
   snapshots_[sequence] = snapshots_[source];
   decoder_->restore_state(sequence, snapshots_[sequence].go_back_to(length));
+}
+
+// The page in which the gap begins is copied too, since it may be shared.
+void Session::close_gap(const Gap& gap, int32_t sequence) {
+  settle();
+  const size_t end = gap.first + gap.tokens.size(), start = gap.first - gap.first % CellPool::kPageCells;
+  Tokens tokens = sequences_[sequence];
+  if (!can_close_gaps() || tokens.size() <= end || !decoder_->caches_for(pool_))
+    return static_cast<void>(truncate(gap.first, sequence));
+  std::vector<int32_t> cells = pool_.cells_of(sequence);
+  for (auto* list : {&tokens, &cells})
+    list->erase(list->begin() + static_cast<ptrdiff_t>(gap.first), list->begin() + static_cast<ptrdiff_t>(end));
+  const Shift shift{shifts_.contains(sequence) ? std::min(shifts_.at(sequence).first, gap.first) : gap.first, gap.key};
+  cut(start, sequence);
+  std::vector<CellMove> moves;
+  for (size_t position = start; position < cells.size(); ++position)
+    moves.push_back({cells[position], pool_.claim(sequence, static_cast<int32_t>(position))});
+  shift_cells(*graph_, decoder_->caches_for(pool_).value(), moves, gap.first - start, gap.tokens.size());
+  sequences_[sequence] = std::move(tokens);
+  shifts_[sequence] = shift;
+}
+
+std::optional<Session::Contents> Session::contents_of(int32_t sequence) {
+  settle();
+  std::optional<cpu::Caches> caches = decoder_->caches_for(pool_);
+  if (!caches || cache_is_lost_) return std::nullopt;
+  Tokens tokens = sequences_[sequence];
+  tokens.erase(std::ranges::find_if(tokens, [](int32_t token) { return token < 0; }), tokens.end());
+  if (shifts_.contains(sequence)) tokens.resize(std::min(tokens.size(), shifts_.at(sequence).first));
+  return Contents{std::move(tokens), pool_.cells_of(sequence), std::move(*caches), snapshots_[sequence]};
+}
+
+cpu::Caches Session::adopt(const Tokens& tokens, Snapshots snapshots) {
+  clear();
+  for (int32_t position = 0; position < std::ssize(tokens); ++position) pool_.claim(0, position);
+  sequences_[0].assign(tokens.begin(), tokens.end());
+  snapshots_[0] = std::move(snapshots);
+  if (is_recurrent()) decoder_->restore_state(0, snapshots_[0].go_back_to(tokens.size()));
+  return decoder_->caches_for(pool_).value();
+}
+
+void Session::clear() {
+  for (const auto& [id, tokens] : sequences_) truncate(0, id);
 }
 
 size_t Session::truncate(size_t length, int32_t sequence) {
@@ -334,6 +387,7 @@ size_t Session::cut(size_t length, int32_t sequence) {
     length = snapshots_[sequence].longest(length, false);
     decoder_->restore_state(sequence, snapshots_[sequence].go_back_to(length));
   }
+  if (shifts_.contains(sequence) && shifts_.at(sequence).first >= length) shifts_.erase(sequence);
   tokens.resize(length);
   pool_.roll_back(sequence, static_cast<int32_t>(length));
   return length;

@@ -11,6 +11,7 @@
 #include "backend/decoder.h"
 #include "base/error.h"
 #include "runtime/decoder/attention_sink.h"
+#include "runtime/decoder/context_shift.h"
 #include "runtime/decoder/embedded_rows.h"
 #include "runtime/decoder/snapshots.h"
 
@@ -95,7 +96,28 @@ class Session {
   // Makes `sequence` the longest start of `text` that any sequence holds, in whole pages and without running it.
   // Each position then has the place in its page that it has in a lone sequence, so that on the CPU it gives the
   // very same logits. Sequences must be below CellPool::kSharers.
-  void reuse(std::span<const int32_t> text, int32_t sequence);
+  // `key` is the text's, as in Gap.
+  void reuse(std::span<const int32_t> text, int32_t sequence, uint64_t key = 0);
+  // How long that start is.
+  [[nodiscard]] size_t reusable_length(std::span<const int32_t> text, uint64_t key = 0);
+
+  // A recurrent state sums up its whole text, so nothing can be taken out of it.
+  [[nodiscard]] bool can_close_gaps() const { return graph_ != nullptr && !is_recurrent() && !cache_is_lost_; }
+  // Takes the gap's tokens out of a sequence that has them, without running the rest again. Whatever of that rest it
+  // shares needs free cells.
+  void close_gap(const Gap& gap, int32_t sequence = 0);
+
+  // What a sequence holds, as far as that depends on nothing but its tokens.
+  struct Contents {
+    Tokens tokens;
+    std::vector<int32_t> cells;
+    cpu::Caches caches;
+    Snapshots snapshots;
+  };
+  std::optional<Contents> contents_of(int32_t sequence);
+  // Empties the cache, and gives sequence 0 these tokens in cells 0 and on. The caller must fill those.
+  cpu::Caches adopt(const Tokens& tokens, Snapshots snapshots);
+  void clear();
 
   // Keeps a sequence's first `length` tokens, or with a recurrent state as many as have a snapshot. Returns how many.
   size_t truncate(size_t length, int32_t sequence = 0);
@@ -130,8 +152,9 @@ class Session {
   void run_or_undo(std::span<const Feed> feeds);
   void refill_cache();
   void keep_saved_states();
-  [[nodiscard]] size_t reusable_length(std::span<const int32_t> text, int32_t sequence);
+  [[nodiscard]] size_t reusable_from(int32_t sequence, std::span<const int32_t> text, uint64_t key);
 
+  const Graph* graph_ = nullptr;
   std::unique_ptr<Decoder> decoder_;
   Spare spare_;
   std::function<void()> check_files_ = [] {};
@@ -142,6 +165,11 @@ class Session {
   int64_t adapters_ = 0;
   std::map<int32_t, Tokens> sequences_;
   std::map<int32_t, Snapshots> snapshots_;  // by sequence, if the decoder is recurrent
+  struct Shift {
+    size_t first;  // of the cells that have moved
+    uint64_t key;
+  };
+  std::map<int32_t, Shift> shifts_;  // by sequence
   EmbeddingStore embeddings_{0};
   std::vector<size_t> lengths_before_;   // by feed
   std::map<int32_t, Outcome> outcomes_;  // by sequence

@@ -34,6 +34,14 @@ size_t Snapshots::longest(size_t length, bool in_pages) const {
   return 0;
 }
 
+std::map<size_t, Decoder::State> Snapshots::of_prompts(size_t length) const {
+  std::map<size_t, Decoder::State> found;
+  for (const auto& [own, saved] : states_) {
+    if (own <= length && saved.is_in_prompt) found[own] = saved.state;
+  }
+  return found;
+}
+
 Decoder::State Snapshots::go_back_to(size_t length) {
   states_.erase(states_.upper_bound(length), states_.end());
   return length == 0 ? nullptr : states_.at(length).state;

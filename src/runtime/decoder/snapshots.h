@@ -22,6 +22,8 @@ class Snapshots {
 
   // The longest start, up to `length`, that has one; with `in_pages`, in whole pages of the cache.
   [[nodiscard]] size_t longest(size_t length, bool in_pages) const;
+  // The prompts' states by length, up to `length`.
+  [[nodiscard]] std::map<size_t, Decoder::State> of_prompts(size_t length) const;
   // Drops those past `length`, which must have one or be 0, and gives its state.
   Decoder::State go_back_to(size_t length);
 

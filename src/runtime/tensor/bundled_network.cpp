@@ -33,7 +33,7 @@ class BundledNetwork : public Network {
       OpenNpu npu = open_npu(bundle_, options, reporter);
       target_ = npu.target;
       emulated = npu.emulated;
-      executor_ = metered(std::move(npu.executor), usage);
+      executor_ = metered(std::move(npu.executor), usage, std::move(npu.estimator));
     } catch (const Error& error) {
       if (!may_fall_back_) throw;
       fall_back(error);

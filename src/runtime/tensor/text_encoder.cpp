@@ -39,11 +39,12 @@ Tokenizer tokenizer_of_encoder(const Bundle& bundle) {
 
 }  // namespace
 
-TextEncoder::TextEncoder(const Bundle& bundle, const ModelOptions& options, ThreadPool& threads, Reporter& reporter)
+TextEncoder::TextEncoder(const Bundle& bundle, const ModelOptions& options, ThreadPool& threads, Reporter& reporter,
+                         std::shared_ptr<Network> network)
     : bundle_(bundle),
       threads_(threads),
       tokenizer_(tokenizer_of_encoder(bundle)),
-      network_(open_network(bundle, options, threads, reporter)),
+      network_(network ? std::move(network) : open_network(bundle, options, threads, reporter)),
       sizes_(network_->signatures()) {
   for (const Signature& size : sizes_) {
     task_ = text_task_of(size, bundle.folder().string());

@@ -20,7 +20,9 @@ class TextEncoder {
   using Text = text::FramedText;
 
   // An Error if the bundle has no tokenizer or is no such model. `threads` and `reporter` must outlive it.
-  TextEncoder(const Bundle& bundle, const ModelOptions& options, ThreadPool& threads, Reporter& reporter);
+  // `network` is the bundle's, if that is open already.
+  TextEncoder(const Bundle& bundle, const ModelOptions& options, ThreadPool& threads, Reporter& reporter,
+              std::shared_ptr<Network> network = nullptr);
 
   [[nodiscard]] TextTask task() const { return task_; }
   [[nodiscard]] size_t most_tokens() const { return most_tokens_; }
@@ -48,7 +50,7 @@ class TextEncoder {
   Bundle bundle_;
   ThreadPool& threads_;
   Tokenizer tokenizer_;
-  std::unique_ptr<Network> network_;
+  std::shared_ptr<Network> network_;
   std::vector<Signature> sizes_;
   TextTask task_ = TextTask::Embedding;
   size_t most_tokens_ = 0;

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "server/answer/completion_writer.h"
+#include "schema/sets.h"
 #include "text/text_stream.h"
 
 namespace hexcast::server {
@@ -15,14 +15,15 @@ Sampling for_answer(Sampling sampling, size_t number) {
 
 class AnswerJob : public Job {
  public:
-  AnswerJob(std::shared_ptr<CompletionWriter> writer, size_t index, const Language& language)
+  AnswerJob(std::shared_ptr<AnswerWriter> writer, size_t index, const Language& language)
       : writer_(std::move(writer)),
         index_(index),
         language_(language),
         asked_(writer_->generation()),
         picker_(for_answer(asked_.sampling, index % asked_.answers_each), asked_.penalties,
                 asked_.prompts[index / asked_.answers_each]),
-        stream_(language.tokenizer, asked_.is_chat ? TextStream::Start::NewText : TextStream::Start::Continuation),
+        stream_(language.tokenizer,
+                asked_.is_chat && !asked_.continues ? TextStream::Start::NewText : TextStream::Start::Continuation),
         stops_(asked_.stops),
         splitter_(asked_.first_state, asked_.tools, language.format) {}
 
@@ -47,6 +48,7 @@ class AnswerJob : public Job {
     }
     const bool ends = is_complete || is_last || count_ == asked_.max_tokens;
     if (ends) finish(is_complete, delta);
+    drop_repeats(ends, delta.parts);
     writer_->add(index_, std::move(delta));
     return ends ? std::nullopt : std::optional(token);
   }
@@ -96,6 +98,7 @@ class AnswerJob : public Job {
 
   void finish(bool is_complete, Delta& delta) {
     const std::string last = stops_.push(stream_.finish());
+    delta.stop = stops_.stop();
     splitter_.push(stops_.has_stopped() ? last : last + stops_.rest(), delta.parts);
     splitter_.finish(delta.parts);
     std::vector<ToolCall>& calls = delta.parts.calls;
@@ -103,7 +106,19 @@ class AnswerJob : public Job {
     delta.finish_reason = !is_complete ? "length" : calls.empty() ? "stop" : "tool_calls";
   }
 
-  std::shared_ptr<CompletionWriter> writer_;
+  // An answer with a set is held back until it is whole.
+  void drop_repeats(bool ends, AnswerParts& parts) {
+    if (asked_.schema_with_sets) {
+      held_ += std::exchange(parts.content, {});
+      if (ends) parts.content = schema::without_repeats(held_, *asked_.schema_with_sets);
+    }
+    for (ToolCall& call : parts.calls) {
+      const auto tool = std::ranges::find(asked_.tools, call.name, &schema::Tool::name);
+      if (tool != asked_.tools.end()) call.arguments = schema::without_repeats(call.arguments, *tool->parameters);
+    }
+  }
+
+  std::shared_ptr<AnswerWriter> writer_;
   size_t index_;
   const Language& language_;
   const Generation& asked_;
@@ -112,16 +127,16 @@ class AnswerJob : public Job {
   TextStream stream_;
   StopFilter stops_;
   AnswerSplitter splitter_;
+  std::string held_;
   size_t count_ = 0;
 };
 
-void submit_answers(Generation generation, const Language& language, Engine& engine,
-                    const std::shared_ptr<Outbox>& outbox) {
-  const auto writer = std::make_shared<CompletionWriter>(std::move(generation), language, outbox);
+void submit_answers(const std::shared_ptr<AnswerWriter>& writer, const Language& language, Engine& engine) {
   std::vector<Engine::Order> orders;
   for (const Tokens& prompt : writer->generation().prompts) {
     for (size_t answer = 0; answer < writer->generation().answers_each; ++answer) {
-      orders.push_back({prompt, std::make_unique<AnswerJob>(writer, orders.size(), language)});
+      orders.push_back(
+          {prompt, std::make_unique<AnswerJob>(writer, orders.size(), language), writer->generation().gap});
     }
   }
   engine.submit(language.number, std::move(orders));
@@ -129,23 +144,24 @@ void submit_answers(Generation generation, const Language& language, Engine& eng
 
 }  // namespace
 
-std::shared_ptr<Outbox> start_generation(Generation generation, const Language& language, Engine& engine,
-                                         MemoryBudget& budget) {
+std::shared_ptr<Outbox> start_generation(Generation generation, const AnswerWriter::Factory& make_writer,
+                                         const Language& language, Engine& engine, MemoryBudget& budget) {
   auto outbox = std::make_shared<Outbox>(generation.streams, budget, generation.most_bytes(language.context));
   if (generation.images.empty()) {
-    submit_answers(std::move(generation), language, engine, outbox);
+    submit_answers(make_writer(std::move(generation), outbox), language, engine);
     return outbox;
   }
   const auto looking = std::make_shared<PictureEncoder::Task>(*language.pictures, generation.prompts[0],
                                                               std::exchange(generation.images, {}));
   engine.submit(
-      [looking, outbox, waiting = std::make_shared<Generation>(std::move(generation)), &language, &engine] {
+      [looking, outbox, make_writer, waiting = std::make_shared<Generation>(std::move(generation)), &language,
+       &engine] {
         try {
           if (!outbox->is_wanted()) return false;
           if (looking->step()) return true;
           waiting->prompts = {std::move(looking->text.tokens)};
           waiting->rows = std::move(looking->text.rows);
-          submit_answers(std::move(*waiting), language, engine, outbox);
+          submit_answers(make_writer(std::move(*waiting), outbox), language, engine);
         } catch (...) {
           outbox->post({{}, true, std::current_exception()});
         }

@@ -4,21 +4,12 @@
 
 #include <algorithm>
 #include <array>
-#include <random>
 
 #include "base/json.h"
 #include "text/utf8.h"
 
 namespace hexcast::server {
 namespace {
-
-std::string random_id(size_t length) {
-  constexpr std::string_view kLetters = "0123456789abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ";
-  thread_local std::mt19937 random(std::random_device{}());
-  std::string id;
-  while (id.size() < length) id += kLetters[random() % kLetters.size()];
-  return id;
-}
 
 // Part of a character is spelled as OpenAI spells it.
 std::string spelling_of(std::string_view bytes) {
@@ -35,14 +26,13 @@ size_t characters_in(std::string_view bytes) {
 }  // namespace
 
 CompletionWriter::CompletionWriter(Generation generation, const Language& language, std::shared_ptr<Outbox> outbox)
-    : generation_(std::move(generation)),
+    : AnswerWriter(std::move(generation), std::move(outbox)),
       language_(language),
-      outbox_(std::move(outbox)),
       id_((generation_.is_chat ? "chatcmpl-" : "cmpl-") + random_id(24)),
       choices_(generation_.prompts.size() * generation_.answers_each) {}
 
 void CompletionWriter::begin(size_t index, size_t cached) {
-  if (index % generation_.answers_each == 0) cached_tokens_ += cached;
+  AnswerWriter::begin(index, cached);
   if (!generation_.echoes.empty()) choices_[index].parts.content = generation_.echoes[index / generation_.answers_each];
 }
 
@@ -53,6 +43,7 @@ OrderedJson CompletionWriter::envelope(OrderedJson choices) const {
                                              : "chat.completion";
   response["choices"] = std::move(choices);
   if (generation_.streams_usage) response["usage"] = nullptr;
+  if (generation_.dropped_messages > 0) response["dropped_messages"] = generation_.dropped_messages;
   return response;
 }
 
@@ -66,8 +57,6 @@ OrderedJson CompletionWriter::usage() const {
 }
 
 OrderedJson CompletionWriter::message_of(Choice& choice) const {
-  // Mistral's template takes no other length.
-  constexpr size_t kCallIdLength = 9;
   const auto& [reasoning, content, calls] = choice.parts;
   const bool is_first = !std::exchange(choice.has_role, true);
   OrderedJson message = OrderedJson::object();

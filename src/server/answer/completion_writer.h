@@ -4,31 +4,17 @@
 #include <deque>
 #include <memory>
 
-#include "server/http/outbox.h"
-#include "server/request/generation.h"
+#include "server/answer/answer_writer.h"
 
 namespace hexcast::server {
 
-// What one step adds to one of a response's choices.
-struct Delta {
-  AnswerParts parts;
-  std::vector<Chance> chances;  // as chances_of gives them, or none
-  std::string_view finish_reason;
-};
-
-// Writes a response's choices as OpenAI does, in chunks or all at the end. Only the engine's thread may use it,
-// until it posts the last mail.
-class CompletionWriter : public std::enable_shared_from_this<CompletionWriter> {
+// For OpenAI's two completion routes.
+class CompletionWriter : public AnswerWriter, public std::enable_shared_from_this<CompletionWriter> {
  public:
   CompletionWriter(Generation generation, const Language& language, std::shared_ptr<Outbox> outbox);
 
-  [[nodiscard]] const Generation& generation() const { return generation_; }
-  [[nodiscard]] Outbox& outbox() const { return *outbox_; }
-
-  void begin(size_t index, size_t cached);
-  void count_token() { ++written_tokens_; }
-  // The response ends with its last choice.
-  void add(size_t index, Delta delta);
+  void begin(size_t index, size_t cached) override;
+  void add(size_t index, Delta delta) override;
 
  private:
   struct Choice {
@@ -51,9 +37,7 @@ class CompletionWriter : public std::enable_shared_from_this<CompletionWriter> {
   std::string take_chunk(size_t index);
   bool write_more(std::string& text);
 
-  Generation generation_;
   const Language& language_;
-  std::shared_ptr<Outbox> outbox_;
   std::string id_;
   std::time_t created_ = std::time(nullptr);
   std::vector<Choice> choices_;
@@ -64,8 +48,6 @@ class CompletionWriter : public std::enable_shared_from_this<CompletionWriter> {
     size_t token = 0;
   } written_;
   size_t finished_ = 0;
-  size_t cached_tokens_ = 0;
-  size_t written_tokens_ = 0;
 };
 
 }  // namespace hexcast::server

@@ -1,16 +1,18 @@
 #include "server/answer/stop_filter.h"
 
 #include <algorithm>
+#include <tuple>
 
 namespace hexcast::server {
 
 std::string StopFilter::push(std::string_view piece) {
   held_ += piece;
-  if (has_stopped_) return {};
+  if (has_stopped()) return {};
   size_t clear = std::string::npos;
-  for (const std::string& stop : stops_) clear = std::min(clear, held_.find(stop));
-  has_stopped_ = clear != std::string::npos;
-  if (!has_stopped_) {
+  for (const std::string& stop : stops_) {
+    if (const size_t at = held_.find(stop); at < clear) std::tie(clear, stop_) = std::pair(at, stop);
+  }
+  if (!has_stopped()) {
     const auto may_start_here = [&](const std::string& stop) {
       return stop.starts_with(std::string_view(held_).substr(clear));
     };

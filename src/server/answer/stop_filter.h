@@ -16,14 +16,16 @@ class StopFilter {
 
   // What is now known to lie before any stop.
   std::string push(std::string_view piece);
-  [[nodiscard]] bool has_stopped() const { return has_stopped_; }
+  [[nodiscard]] bool has_stopped() const { return !stop_.empty(); }
+  // The one that was found.
+  [[nodiscard]] const std::string& stop() const { return stop_; }
   // What was held back; after a stop, that and all that followed it.
   std::string rest() { return std::exchange(held_, {}); }
 
  private:
   std::vector<std::string> stops_;
   std::string held_;
-  bool has_stopped_ = false;
+  std::string stop_;
 };
 
 }  // namespace hexcast::server

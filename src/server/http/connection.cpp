@@ -1,6 +1,5 @@
 #include "server/http/connection.h"
 
-#include <curl/curl.h>
 #include <fmt/format.h>
 
 #include <zlib.h>
@@ -9,6 +8,8 @@
 #include <boost/asio/use_awaitable.hpp>
 #include <boost/asio/write.hpp>
 #include <boost/beast/http/read.hpp>
+
+#include <charconv>
 
 namespace hexcast::server {
 namespace {
@@ -27,11 +28,16 @@ auto noting(error_code& fault) { return asio::redirect_error(asio::use_awaitable
 
 std::string path_of(const std::string& target) {
   const std::string escaped = target.substr(0, target.find('?'));
-  int size = 0;
-  const std::unique_ptr<char, decltype(&curl_free)> path(curl_easy_unescape(nullptr, escaped.c_str(), 0, &size),
-                                                         curl_free);
-  if (!path) throw std::bad_alloc();
-  return {path.get(), static_cast<size_t>(size)};
+  std::string path;
+  for (size_t i = 0; i < escaped.size(); ++i) {
+    uint8_t byte = 0;
+    const char* digits = &escaped[i] + 1;
+    const bool is_escape =
+        escaped[i] == '%' && i + 2 < escaped.size() && std::from_chars(digits, digits + 2, byte, 16).ptr == digits + 2;
+    path += is_escape ? static_cast<char>(byte) : escaped[i];
+    i += is_escape ? 2 : 0;
+  }
+  return path;
 }
 
 class Inflater {
@@ -124,6 +130,9 @@ asio::awaitable<RequestHead> Connection::read_head() {
   head.host = std::string(request[http::field::host]);
   head.origin = std::string(request[http::field::origin]);
   head.authorization = std::string(request[http::field::authorization]);
+  // As Anthropic's clients send it.
+  if (const auto key = request["x-api-key"]; head.authorization.empty() && !key.empty())
+    head.authorization = "Bearer " + std::string(key);
   head.content_type = std::string(request[http::field::content_type]);
   co_return head;
 }

@@ -7,7 +7,7 @@
 #include <boost/beast/http/buffer_body.hpp>
 #include <boost/beast/http/parser.hpp>
 
-#include "server/routes.h"
+#include "server/http/routes.h"
 
 namespace hexcast::server {
 

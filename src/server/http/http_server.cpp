@@ -14,7 +14,7 @@
 #include "base/json.h"
 #include "base/platform.h"
 #include "server/http/connection.h"
-#include "server/request/form.h"
+#include "server/http/form.h"
 
 namespace hexcast::server {
 namespace {
@@ -25,7 +25,7 @@ using asio::ip::tcp;
 // descriptors.
 constexpr size_t kMostArriving = 768;
 constexpr size_t kLargeBodyBytes = size_t{64} << 10, kPartBytes = size_t{64} << 10;
-constexpr std::chrono::milliseconds kTick{50};
+constexpr std::chrono::milliseconds kTick{200};
 
 // Threads that parse and check requests, which can take too long for the one that serves all sockets.
 class Workers {
@@ -49,11 +49,10 @@ class Workers {
   std::vector<std::thread> threads_;
 };
 
-asio::awaitable<std::shared_ptr<Outbox>> start_request(Service& service, Routes::Start start, RequestHead head,
-                                                       std::string body) {
+asio::awaitable<std::shared_ptr<Outbox>> start_request(Service& service, RequestHead head, std::string body) {
   const OrderedJson json =
       head.takes_form() ? parse_form(head.content_type, std::exchange(body, {})) : parse_body(std::exchange(body, {}));
-  co_return (service.*start)(RequestField(json));
+  co_return service.start(head.path, RequestField(json));
 }
 
 // Appends about a part's worth, and forgets `rest` at its end.
@@ -80,7 +79,7 @@ class HttpServer::Listener {
     routes_.emplace(options.access, service);
     asio::co_spawn(io_, accept(), asio::detached);
     while (!is_stopping_ || !answering_.empty()) {
-      io_.run_for(kTick);
+      io_.run_one_for(kTick);
       if (!should_stop() || std::exchange(is_stopping_, true) || answering_.empty()) continue;
       reporter_.notice(fmt::format("finishing {} requests; interrupt again to stop at once", answering_.size()));
       for (Connection* connection : answering_) connection->hurry();
@@ -176,7 +175,7 @@ class HttpServer::Listener {
       } catch (const ConnectionLost&) {
         throw;
       } catch (...) {
-        refusal = error_response(ApiError::from(std::current_exception()));
+        refusal = error_response(ApiError::from(std::current_exception()), dialect_of(head.path));
       }
       place.move_to(arriving_);
       if (refusal && connection->status() == 0) co_await connection->send(*refusal);
@@ -202,7 +201,7 @@ class HttpServer::Listener {
       co_await connection.send(response);
       co_return;
     }
-    const Routes::Start start = routes_->start_of(head);
+    routes_->admit_post(head);
     check_room();
     std::shared_ptr<Outbox> outbox;
     {
@@ -211,14 +210,14 @@ class HttpServer::Listener {
       check_room();
       place.move_to(answering_);
       Workers& workers = body.size() > kLargeBodyBytes ? large_requests_ : small_requests_;
-      outbox = co_await asio::co_spawn(workers.context(), start_request(*service_, start, head, std::move(body)),
+      outbox = co_await asio::co_spawn(workers.context(), start_request(*service_, head, std::move(body)),
                                        asio::use_awaitable);
     }
     const std::unique_ptr<Outbox, void (*)(Outbox*)> abandons(outbox.get(), [](Outbox* left) { left->abandon(); });
-    co_await deliver(connection, *outbox);
+    co_await deliver(connection, *outbox, dialect_of(head.path));
   }
 
-  asio::awaitable<void> deliver(Connection& connection, Outbox& outbox) {
+  asio::awaitable<void> deliver(Connection& connection, Outbox& outbox, Dialect dialect) {
     for (bool is_over = false; !is_over;) {
       Outbox::Mail mail = co_await connection.next_mail(outbox);
       is_over = mail.is_last;
@@ -226,7 +225,7 @@ class HttpServer::Listener {
         const ApiError error = ApiError::from(mail.failure);
         reporter_.notice(fmt::format("a request failed: {} ({})", error.cause(), error.remedy()));
         if (connection.status() == 0) throw ApiError(error);
-        mail.text += event(error.body());
+        mail.text += error.as_event(dialect);
       }
       take_from_rest(mail);
       if (!outbox.streams() && !mail.rest) {
@@ -236,7 +235,9 @@ class HttpServer::Listener {
         co_await connection.send(whole);
         co_return;
       }
-      const std::string_view type = outbox.streams() ? "text/event-stream" : Response::kJson;
+      const std::string_view type = !outbox.type.empty() ? outbox.type
+                                    : outbox.streams()   ? "text/event-stream"
+                                                         : Response::kJson;
       if (connection.status() == 0) co_await connection.begin(type);
       for (; mail.rest; take_from_rest(mail)) {
         std::string part = std::exchange(mail.text, {});

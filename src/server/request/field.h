@@ -24,6 +24,11 @@ class RequestField : public JsonReader<RequestField, OrderedJson> {
     return *this ? number<float>(least, most) : otherwise;
   }
 
+  // An absent list is an empty one.
+  [[nodiscard]] std::vector<RequestField> any_items(size_t most) const {
+    return *this ? some_items(0, most) : std::vector<RequestField>();
+  }
+
   // Refuses any other member that is not null.
   void allow_only(std::span<const std::string_view> keys) const;
   void allow_only(std::initializer_list<std::string_view> keys) const { allow_only(std::span(keys)); }

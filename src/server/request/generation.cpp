@@ -7,7 +7,7 @@
 #include "base/json.h"
 #include "runtime/decoder/scheduler.h"
 #include "schema/automaton.h"
-#include "text/text_stream.h"
+#include "schema/sets.h"
 
 namespace hexcast::server {
 namespace {
@@ -52,13 +52,8 @@ void read_response_format(const RequestField& format, const Language& language, 
   format["json_schema"].allow_only({"name", "description", "schema", "strict"});
   generation.answer_guide =
       format["json_schema"]["schema"].blame([&] { return language.guide(answer_schema(format)); });
-}
-
-std::string text_of(const Tokens& tokens, const Tokenizer& tokenizer) {
-  TextStream stream(tokenizer);
-  std::string text;
-  for (const int32_t token : tokens) text += stream.push(token);
-  return text + stream.finish();
+  if (schema::has_sets(answer_schema(format)))
+    generation.schema_with_sets = std::make_shared<OrderedJson>(answer_schema(format));
 }
 
 }  // namespace
@@ -97,7 +92,10 @@ size_t read_max_tokens(const RequestField& field, size_t otherwise) {
 Generation read_common_options(const RequestField& body, const Language& language, std::vector<std::string_view> own) {
   own.insert(own.end(), {"model", "max_tokens", "temperature", "top_p", "top_k", "min_p", "seed", "n", "stop", "stream",
                          "stream_options", "frequency_penalty", "presence_penalty", "repetition_penalty", "logit_bias",
-                         "logprobs", "response_format", "user"});
+                         "logprobs", "response_format"});
+  // Only hints.
+  own.insert(own.end(), {"user", "verbosity", "prediction", "keep_alive", "cache_prompt", "prompt_cache_key",
+                         "prompt_cache_retention"});
   body.allow_only(own);
   Generation generation;
   Sampling& sampling = generation.sampling = resolve_sampling({}, language.assets.sampling, std::nullopt);
@@ -137,7 +135,7 @@ Generation read_completion_request(const RequestField& body, const Language& lan
       tokens = language.tokenizer.encode(field.text());
     }
     language.check_tokens(field, tokens.size());
-    if (echoes) generation.echoes.push_back(field.is_text() ? field.text() : text_of(tokens, language.tokenizer));
+    if (echoes) generation.echoes.push_back(field.is_text() ? field.text() : language.text_of(tokens));
     generation.prompts.push_back(std::move(tokens));
   }
   return generation;

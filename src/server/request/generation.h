@@ -18,6 +18,9 @@ struct Generation {
   std::vector<Image> images;        // of a chat, whose prompt has their rows pending
   HeldRows rows;                    // once it has their keys
   std::vector<std::string> echoes;  // by prompt, if their texts are to start the answers
+  bool continues = false;           // the assistant's last message
+  size_t dropped_messages = 0;      // to stay inside the context
+  Gap gap;                          // that the latest of those leave
   size_t answers_each = 1;
   size_t max_tokens = SIZE_MAX;
   Sampling sampling;
@@ -33,12 +36,15 @@ struct Generation {
   // The first holds the whole answer, and the second each call that the model opens. Each use takes one anew.
   std::optional<schema::JsonGuide> answer_guide;
   std::optional<schema::JsonGuide> call_guide;
+  std::shared_ptr<const OrderedJson> schema_with_sets;  // the answer's, if it has any
 
   // About the most memory that its answers can hold.
   [[nodiscard]] size_t most_bytes(size_t context) const;
 };
 
-Generation read_chat_request(const RequestField& body, const Language& language);
+// A prompt that is only counted may be longer than the context.
+enum class PromptUse : uint8_t { Answered, Counted };
+Generation read_chat_request(const RequestField& body, const Language& language, PromptUse use = PromptUse::Answered);
 Generation read_completion_request(const RequestField& body, const Language& language);
 
 // The options of both routes. Any other that is not among `own` is refused.

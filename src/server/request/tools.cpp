@@ -9,8 +9,6 @@
 namespace hexcast::server {
 namespace {
 
-constexpr size_t kMostTools = 128;
-
 // A schema's references start at its own root, which is about to lie at `place` in another.
 void move_references(OrderedJson& value, const std::string& place) {
   if (!value.is_structured()) return;
@@ -101,8 +99,7 @@ OrderedJson read_tools(const RequestField& body, const Language& language, Gener
   const bool must_call = mode == "required" || mode == "function";
   generation.one_call = !body["parallel_tool_calls"].flag(true);
   std::vector<RequestField> functions;
-  for (const RequestField& tool :
-       body["tools"] ? body["tools"].some_items(0, kMostTools) : std::vector<RequestField>()) {
+  for (const RequestField& tool : body["tools"].any_items(kMostTools)) {
     const RequestField function = tool[tool["type"].one_of({"function"})];
     function.allow_only({"name", "description", "parameters", "strict"});
     const std::string& name = function["name"].text();

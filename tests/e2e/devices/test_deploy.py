@@ -99,6 +99,23 @@ def test_a_first_run_sends_all_and_host_lib_missing_is_prevented(hexcast, board,
     assert result.stdout == answer["htp"] and "emulator" in result.stderr
 
 
+@pytest.mark.parametrize(
+    "place",
+    [
+        ".m2/repository/com/qualcomm/qti/qnn-runtime/2.51.0",
+        ".gradle/caches/modules-2/files-2.1/com.qualcomm.qti/qnn-runtime/2.51.0/0a1b",
+    ],
+)
+def test_an_archive_that_maven_or_gradle_has_fetched_is_found(hexcast, deploy, phone, chip, place, tmp_path):
+    phone.env |= {"HOME": tmp_path, "GRADLE_USER_HOME": None}
+    assert "mvn dependency:get -Dtransitive=false -Dartifact=com.qualcomm.qti:qnn-runtime:2.51.0:aar" in phone(
+        hexcast.error, *deploy[:4]
+    )
+    (tmp_path / place).mkdir(parents=True)
+    as_aar(tmp_path / place / "qnn-runtime-2.51.0.aar", chip.qnn.iterdir())
+    assert "qnn/libQnnHtp.so" in phone(hexcast.json, *deploy[:4])["sent"]
+
+
 def test_androids_qnn_comes_from_an_aar_or_an_sdk(hexcast, deploy, phone, chip, answer, tmp_path):
     (chip.qnn / "libQnnHtpV75Skel.so").write_bytes(stand_ins.hexagon_library(75))
     aar = as_aar(tmp_path / "qnn-runtime.aar", chip.qnn.iterdir())

@@ -141,3 +141,55 @@ def test_a_job_clears_away_only_those_of_other_days(hexcast, deploy, device):
         os.utime(device.root / ".jobs" / name, (time.time() - hours * 3600,) * 2)
     device(hexcast, "run", deploy[1], *ASK, "--device", "cpu", input="The ferry")
     assert [job.name for job in (device.root / ".jobs").iterdir()] == ["running"]
+
+
+def test_a_checkpoint_is_compiled_for_the_devices_chip(hexcast, deploy, phone, tiny_model, tmp_path):
+    (tmp_path / "schema.json").write_text('{"const": 7}')
+    ask = ("run", tiny_model("llama"), "Hi", "--context", 32, "--schema", tmp_path / "schema.json", "--device", "cpu")
+    assert phone(hexcast.json, *ask, *deploy[2:])["text"].strip() == "7"
+    phone(
+        hexcast,
+        "bench",
+        tiny_model("llama"),
+        "--context",
+        32,
+        "-p",
+        2,
+        "-n",
+        1,
+        "-r",
+        1,
+        "--device",
+        "sim",
+        *deploy[2:],
+    )
+    assert (phone.root / "tiny-llama.hexcast/htp/SA8255").is_dir()
+
+
+def test_a_chips_report_holds_its_facts_and_nothing_personal(hexcast, deploy, phone, network, tmp_path):
+    file = tmp_path / "report.json"
+    phone(hexcast, "bench", deploy[1], "-p", 4, "-n", 2, "-r", 1, "--report", file, *deploy[2:])
+    report = json.loads(file.read_text())
+    assert (report["chip"]["soc"], report["estimate"]["soc"], report["versions"]["hexcast"]) == (
+        "SA8255",
+        "SA8255",
+        hexcast("--version").stdout.split()[1],
+    )
+    assert report["measured"]["decode_tps"] > 0 < report["estimate"]["decode_tps"] and 0 < report["error"]["kl"] < 0.02
+    assert (report["shared_memory"], report["reload_works"], report["restarts"], report["failure"]) == (
+        True,
+        True,
+        0,
+        None,
+    )
+    assert not [word for word in ("/", "R5CX", "tiny") if word in file.read_text()]
+    phone(hexcast, "bench", network[0], "--iterations", 1, "--warmup", 0, "--report", file)
+    assert json.loads(file.read_text())["error"]["snr_db"][0] > 40
+    assert "real chip" in hexcast.error("bench", deploy[1], "--report", file)
+
+
+def test_a_report_tells_of_a_failure(hexcast, sharded_bundle, chip, tmp_path):
+    bench = ("bench", sharded_bundle, "-p", 4, "-n", 2, "-r", 1, "--report", tmp_path / "report.json")
+    (chip.qnn / "libQnnHtpV73Skel.so").unlink()
+    chip(hexcast, *bench)
+    assert json.loads((tmp_path / "report.json").read_text())["failure"]["while"] == "timing"

@@ -115,7 +115,13 @@ def test_a_chip_is_added_without_the_checkpoint(hexcast, tiny_model, kl_of, tmp_
     assert 0 < after["targets"][1]["kl"] < KL_BOUND
     assert kl_of("qwen2", bundle, "--device", "htp", "--soc", "SM8650") < KL_BOUND
     assert "nearest chip" in hexcast("inspect", bundle).stdout
-    assert "no estimates for the SM8475" in hexcast.error("bench", bundle, "--device", "htp")
+    bench = ("bench", bundle, "--device", "htp", "--soc", "SM8650")
+    borrowed = hexcast.json(*bench)
+    assert (borrowed["soc"], borrowed["estimated_for"]) == ("SM8650", after["targets"][1]["forms_from"])
+    assert (
+        borrowed["prefill_cycles"] > borrowed["decode_cycles_per_token"] > 0
+        and "the nearest chip" in hexcast(*bench).stdout
+    )
     assert "--soc SM8750" in hexcast.error("run", bundle, "-p", "x", "--device", "htp", "--soc", "SM8750")
 
 

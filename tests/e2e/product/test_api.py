@@ -261,6 +261,23 @@ def test_a_second_call_is_busy(library, model):
     assert on_another_thread(lambda: library.c.hexcast_last_error().contents.status) == c_api.OK
 
 
+@pytest.mark.parametrize("device", ["cpu", "sim"])
+def test_requests_and_the_conversation_take_turns(library, bundle, device):
+    chat = (
+        "/v1/chat/completions",
+        {"messages": [{"role": "user", "content": QUESTION}], "temperature": 0, "max_tokens": 12},
+    )
+    endless = (chat[0], chat[1] | {"stream": True, "n": 128, "max_tokens": None, "logit_bias": {"2": -100}})
+    with Model(library, bundle, device=device) as model:
+        model.add("user", QUESTION)
+        statuses = []
+        assert len(model.request(*endless, lambda: statuses.append(refusal(model.generate).status) or True)) == 1
+        assert statuses == [c_api.BUSY]
+        assert model.generate().text == model.request(*chat)[0]["choices"][0]["message"]["content"]
+        assert_refused(c_api.CANCELLED, "cancelled", model.request, *endless, lambda: model.call("cancel"))
+        assert model.generate(prompt=b"~" * 100, max_tokens=-1).prompt_tokens >= 100
+
+
 def test_closing_cancels_and_waits(library, bundle):
     model = Model(library, bundle)
     closer = threading.Thread(target=model.call, args=["close"])

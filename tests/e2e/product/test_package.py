@@ -12,7 +12,7 @@ from pathlib import Path
 from zipfile import ZipFile
 
 import pytest
-from conftest import REPOSITORY, Hexcast
+from conftest import REPOSITORY, SMOLLM2, Hexcast
 
 # Nothing of the checkout's may help an installed copy.
 BARE = dict.fromkeys(["QNN_SDK_ROOT", "LD_LIBRARY_PATH", "PYTHONPATH"])
@@ -95,6 +95,17 @@ def test_an_installed_copy_compiles_and_runs_on_the_emulator(way, request, hexca
     assert result["tokens"] == hexcast.json("run", reference, *run)["tokens"]
     ours, its = (hexcast.json("inspect", bundle)["targets"][0] for bundle in (reference, tmp_path / "tiny.hexcast"))
     assert its["qnn"] == ours["qnn"], "pyproject.toml and fetch-qnn.sh name different releases"
+
+
+@pytest.mark.parametrize("way", ["from_wheel", "from_git"])
+def test_the_readmes_python_program_chats_on_the_emulator(way, request, tiny_model, tmp_path):
+    """With a tiny model in the real one's place, which would take minutes."""
+    (program,) = re.findall(r"^```python\n(.*?)^```", (REPOSITORY / "README.md").read_text(), re.MULTILINE | re.DOTALL)
+    assert len(program.splitlines()) <= 10
+    (tmp_path / "HuggingFaceTB").mkdir()
+    (tmp_path / SMOLLM2).symlink_to(tiny_model("llama"))
+    done = Hexcast(request.getfixturevalue(way) / "bin/python")("-c", program, env=BARE, cwd=tmp_path)
+    assert done.stdout.strip() and "LIBNATIVE" not in done.stdout and "on Qualcomm's emulator" in done.stderr
 
 
 def test_qnn_is_found_in_another_site_folder(wheel, hexcast, tiny_model, tmp_path):

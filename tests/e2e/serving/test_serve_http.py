@@ -197,8 +197,35 @@ def test_the_page_leaves_room_for_the_answer(hexcast, bundle, browser):
             page.wait_for_function(
                 "n => [...log.children].filter(e => /^5 tokens/.test(e.textContent)).length == n", arg=turn
             )
-        longest = max(server.chat(body["messages"]).usage.prompt_tokens for body in sent)
-        assert 512 < longest < 850 and "were dropped" in page.text_content("#log")
+        assert len(sent[-1]["messages"]) == 23 and "were dropped" in page.text_content("#log")
+
+
+def test_the_page_renders_markdown_and_loads_nothing(server, browser):
+    text = (
+        "# A *title*\n1. **one** `<b>`\n   - in_side_it\n2. [two](https://example.com/a)\n\n```html\n<img src=x>\n```\n"
+        "| a | b |\n|---|---|\n| 1 | <i>2 |\n\n> [bad](javascript:hit=1) ![picture](http://example.com/b.png)\n\n"
+    )
+    chunk = json.dumps({"choices": [{"delta": {"content": text + ">" * 5000 + "*a " * 5000}}]})
+    with browser.new_page() as page:
+        page.route(f"**{CHAT}", lambda route: route.fulfill(body=f"data: {chunk}\n\ndata: [DONE]\n\n"))
+        page.goto(server.url)
+        page.fill("#prompt", "Hello")
+        page.click("#send")
+        page.wait_for_selector(".assistant table")
+        shown = {
+            "h2 em": "title",
+            "ol strong": "one",
+            "ol code": "<b>",
+            "ol ul li": "in_side_it",
+            "pre": "<img src=x>",
+            "td + td": "<i>2",
+        }
+        assert {place: page.text_content(f".assistant {place}") for place in shown} == shown
+        assert page.eval_on_selector_all(".assistant a", "all => all.map(a => a.href)") == [
+            "https://example.com/a",
+            "http://example.com/b.png",
+        ]
+        assert page.locator(".assistant :is(img, b, i)").count() == 0
 
 
 def test_the_page_chats_and_shows_markup_as_text(hexcast, bundle, browser):
@@ -213,7 +240,10 @@ def test_the_page_chats_and_shows_markup_as_text(hexcast, bundle, browser):
         page.press("#prompt", "Enter")
         page.wait_for_selector(".note:has-text(' tokens')")
         assert page.text_content(".user") == markup and server.model in page.text_content("#model")
-        assert page.text_content(".assistant") == server.chat(markup, max_tokens=None).choices[0].message.content
+        assert page.text_content(".assistant") == page.evaluate(
+            "text => markdown(text).map(node => node.textContent).join('')",
+            server.chat(markup, max_tokens=None).choices[0].message.content,
+        )
 
         # The random model writes no markup, so this answer is made up.
         chunk = json.dumps({"choices": [{"delta": {"content": markup, "reasoning_content": markup}}]})

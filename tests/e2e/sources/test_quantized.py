@@ -1,13 +1,14 @@
 """Checkpoints that are already quantized, against transformers on the same weights in float."""
 
 import json
+import shutil
 
 import numpy as np
 import pytest
 import quantized_models as formats
 import torch
 from safetensors.torch import load_file, save_file
-from tiny_models import KL_BOUND, assert_logits_of, load, mean_kl, their_logits
+from tiny_models import KL_BOUND, assert_logits_of, load, mean_kl, reference_logits, their_logits, token_ids
 
 # The tiny Qwen2's widths, 96 and 224, are no multiples of 64.
 FORMATS = {
@@ -123,3 +124,12 @@ def test_any_damaged_part_is_one_error(name, hexcast, tiny_model, tmp_path):
                 damaged = tensors[part] + 9
             save_file(tensors | {part: damaged.contiguous()}, quantized / "model.safetensors")
             assert "down_proj" in hexcast.error("compile", quantized, "-o", tmp_path / "b"), part
+
+
+@pytest.mark.parametrize("name", ["gptq-act-order", "awq", "packed", "fp8-blocks"])
+def test_the_real_model_in_each_format(name, smollm2, our_logits, tmp_path):
+    quantized, twin = formats.save(smollm2, tmp_path, *FORMATS[name])
+    np.testing.assert_allclose(
+        our_logits(quantized, tokens=32), reference_logits(twin, token_ids(twin)[:32]), atol=2e-3
+    )
+    shutil.rmtree(tmp_path)

@@ -219,6 +219,12 @@ TEST(DecoderBuilder, NamesItsNodesAndSharesATiedTable) {
 }
 
 TEST(HubId, IsAnOwnerAndAName) {
+  for (const char* name : {"a/b@v1.0:Q8_0", "HF.co/a/b:Q8_0@v1.0",
+                           "https://huggingface.co/a/b/resolve/v1.0/Q8_0-00001-of-00002.gguf?download=true"})
+    EXPECT_EQ(HubName::parse(name).value_or(HubName()).text(), "a/b@v1.0:Q8_0") << name;
+  for (const char* name :
+       {"https://example.com/a/b", "hf.co/a", "hf.co/datasets/a/b", "hf.co/a/b/tree/main/other", "a/b@", "a/b/"})
+    EXPECT_FALSE(HubName::parse(name)) << name;
   for (const char* id : {"Qwen/Qwen3-0.6B", "a_b/c.d"}) EXPECT_TRUE(is_hub_id(id)) << id;
   for (const char* path : {"", "model", "./model", "../model", "/model", "a/b/c", "a/", "~/model", "a/b c", "a--b/c"}) {
     EXPECT_FALSE(is_hub_id(path)) << path;

@@ -1,4 +1,4 @@
-#include "server/request/form.h"
+#include "server/http/form.h"
 
 #include <gmock/gmock.h>
 

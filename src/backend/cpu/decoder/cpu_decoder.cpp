@@ -127,6 +127,13 @@ class GraphDecoder final : public CpuDecoder {
     delta_nets_.states().read_cell(cell, states);
   }
 
+  std::optional<Caches> caches_for(const CellPool& /*pool*/) override {
+    Caches caches;
+    for (const auto& placed : kv_caches_) caches.keys_and_values.push_back(placed.cache);
+    for (const auto& placed : histories_) caches.histories.push_back(placed.cache);
+    return caches;
+  }
+
   [[nodiscard]] bool is_recurrent() const override { return !delta_nets_.states().empty(); }
   std::vector<State> take_saved_states() override { return delta_nets_.states().take_saved(); }
   void restore_state(int32_t sequence, const State& state) override { delta_nets_.states().restore(sequence, state); }

@@ -10,15 +10,9 @@
 #include "base/thread_pool.h"
 #include "graph/graph.h"
 
-namespace hexcast {
-class RecurrentStates;
-}  // namespace hexcast
-
 namespace hexcast::cpu {
 
 struct Kernels;
-class HistoryCache;
-class KvCache;
 
 enum class Arithmetic : uint8_t {
   Float,    // float activations and cache, over weights of any type read where they lie
@@ -36,13 +30,6 @@ class Observer {
 
 // What a compile holds of a model while it runs one.
 inline constexpr int64_t kModestResidentBytes = 640'000'000;
-
-// One for each node with that kind of state, in order.
-struct Caches {
-  std::vector<std::shared_ptr<KvCache>> keys_and_values;
-  std::vector<std::shared_ptr<HistoryCache>> histories;
-  std::shared_ptr<RecurrentStates> recurrent;  // one for all
-};
 
 struct Options {
   Arithmetic arithmetic = Arithmetic::Integer;

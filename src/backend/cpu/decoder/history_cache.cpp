@@ -4,6 +4,7 @@
 #include <bit>
 #include <cfloat>
 #include <cmath>
+#include <cstring>
 
 namespace hexcast::cpu {
 
@@ -39,6 +40,16 @@ void HistoryCache::each_value(int32_t cell, Visit visit) const {
 
 void HistoryCache::read(int32_t cell, float* values) const {
   each_value(cell, [values](int64_t i, float value) { values[i] = value; });
+}
+
+void HistoryCache::save(int32_t cell, std::byte* bytes) const {
+  std::memcpy(bytes, values_.data() + cell * row_bytes(), row_bytes());
+  std::memcpy(bytes + row_bytes(), &step(cell), sizeof(float));
+}
+
+void HistoryCache::load(int32_t cell, const std::byte* bytes) {
+  std::memcpy(values_.data() + cell * row_bytes(), bytes, row_bytes());
+  std::memcpy(&step(cell), bytes + row_bytes(), sizeof(float));
 }
 
 void HistoryCache::accumulate(int32_t cell, const float* factors, float* sums) const {

@@ -19,12 +19,17 @@ class HistoryCache {
   // Threads may write different cells at once.
   void write(int32_t cell, const float* values, float least_step = 0);
   void read(int32_t cell, float* values) const;
+  // A cell exactly as it is stored.
+  [[nodiscard]] size_t cell_bytes() const { return row_bytes() + sizeof(float); }
+  void save(int32_t cell, std::byte* bytes) const;
+  void load(int32_t cell, const std::byte* bytes);
   // sums[i] += factors[i] * values[i]
   void accumulate(int32_t cell, const float* factors, float* sums) const;
 
   [[nodiscard]] int64_t width() const { return width_; }
 
  private:
+  [[nodiscard]] size_t row_bytes() const { return width_ * bits_of(dtype_) / 8; }
   template <class Visit>
   void each_value(int32_t cell, Visit visit) const;
   template <class Element>

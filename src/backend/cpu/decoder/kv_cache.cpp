@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <cstring>
+#include <utility>
 
 #include "backend/cpu/decoder/history_cache.h"
 #include "backend/cpu/memory.h"
@@ -37,6 +39,16 @@ class FloatCache final : public KvCache {
     }
   }
 
+  [[nodiscard]] size_t cell_bytes() const override { return 2 * width() * bits_of(dtype_) / 8; }
+
+  void save(int32_t cell, std::byte* bytes) const override {
+    each_run(cell, [&](const void* run, size_t size) { std::memcpy(std::exchange(bytes, bytes + size), run, size); });
+  }
+
+  void load(int32_t cell, const std::byte* bytes) override {
+    each_run(cell, [&](void* run, size_t size) { std::memcpy(run, std::exchange(bytes, bytes + size), size); });
+  }
+
   [[nodiscard]] CachedHead head(int64_t index) const override {
     return {dtype_, key<std::byte>(index, 0), value<std::byte>(index, 0)};
   }
@@ -51,6 +63,18 @@ class FloatCache final : public KvCache {
   template <class Element>
   [[nodiscard]] Element* value(int64_t index, int64_t cell) const {
     return reinterpret_cast<Element*>(memory_.data() + index * head_bytes_ + key_bytes_) + cell * padded_size();
+  }
+
+  void each_run(int32_t cell, const auto& visit) const {
+    const auto walk = [&]<class Element>(Element /*type*/) {
+      const int64_t size = layout().head_size;
+      for (int64_t index = 0; index < layout().kv_heads; ++index) {
+        auto* own = key<Element>(index, cell);
+        for (int64_t i = 0; i < size; ++i) visit(own + i * kPageCells, sizeof(Element));
+        visit(value<Element>(index, cell), size * sizeof(Element));
+      }
+    };
+    dtype_ == DType::F32 ? walk(float()) : walk(uint16_t());
   }
 
   void write_floats(int64_t index, int32_t cell, const float* keys, const float* values) {

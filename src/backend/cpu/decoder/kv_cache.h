@@ -16,6 +16,10 @@ class KvCache {
   // Keys and values are each [kv_heads, head_size]. Threads may write different cells at once.
   virtual void write(int32_t cell, const float* keys, const float* values) = 0;
   virtual void read(int32_t cell, float* keys, float* values) const = 0;
+  // A cell exactly as it is stored.
+  [[nodiscard]] virtual size_t cell_bytes() const = 0;
+  virtual void save(int32_t cell, std::byte* bytes) const = 0;
+  virtual void load(int32_t cell, const std::byte* bytes) = 0;
   [[nodiscard]] virtual CachedHead head(int64_t index) const = 0;
 
   [[nodiscard]] const HeadLayout& layout() const { return layout_; }

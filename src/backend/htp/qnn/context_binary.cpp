@@ -103,7 +103,7 @@ BinaryRecords::Chip BinaryRecords::chip() const {
 }
 
 BinaryDescription describe(const Qnn& qnn, const ContextBinary& binary) {
-  const OutputCapture capture = qnn.quiet();
+  const auto capture = qnn.quiet();
   const BinaryRecords records(qnn, binary);
   const abi::BinaryInfo& info = records.info();
   if (info.backend_id != abi::kHtpBackendId) {

@@ -71,10 +71,16 @@ __attribute__((format(printf, 1, 0))) void on_log(const char* format, uint32_t l
   }
 }
 
+bool is_in_library() {
+  static const bool kIsInLibrary = module_path() != executable_path();
+  return kIsInLibrary;
+}
+
 template <class Provider>
 std::span<const Provider* const> load_providers(const fs::path& file, const char* symbol) {
   const std::string remedy = "install any library that it lacks, or give --qnn the folder of a QNN for this machine";
-  const SharedLibrary library(fs::absolute(file));
+  // The emulator prints this as it loads, and nothing else.
+  const SharedLibrary library(fs::absolute(file), is_in_library() ? " # LIBNATIVE" : nullptr);
   if (!library.is_loaded()) throw NpuError(fmt::format("cannot load QNN: {}", library.failure()), remedy);
   const auto get = library.find<abi::Status(const Provider* const**, uint32_t*)>(symbol);
   const Provider* const* list = nullptr;
@@ -94,7 +100,7 @@ Options::Options(std::vector<abi::Option> options) : options_(std::move(options)
 }
 
 Qnn::Qnn(fs::path folder, Reporter& reporter) : folder_(std::move(folder)), reporter_(&reporter) {
-  const OutputCapture capture = quiet();
+  const auto capture = quiet();
   const fs::path file = folder_ / library_file_name("QnnHtp");
   for (const abi::Provider* provider : load_providers<abi::Provider>(file, "QnnInterface_getProviders")) {
     if (provider->backend_id == abi::kHtpBackendId && provider->core_version[0] == 2) provider_ = provider;
@@ -122,8 +128,9 @@ Qnn Qnn::open(const fs::path& flag, Reporter& reporter) {
 
 bool Qnn::is_older_than(std::string_view build) const { return QnnRelease(build_) < QnnRelease(build); }
 
-OutputCapture Qnn::quiet() const {
-  return OutputCapture([reporter = reporter_](std::string_view line) { reporter->detail(line); });
+std::unique_ptr<OutputCapture> Qnn::quiet() const {
+  if (is_in_library()) return nullptr;
+  return std::make_unique<OutputCapture>([reporter = reporter_](std::string_view line) { reporter->detail(line); });
 }
 
 const abi::SystemProvider& Qnn::system() const {

@@ -46,7 +46,8 @@ class Qnn {
   [[nodiscard]] Reporter& reporter() const { return *reporter_; }
   [[nodiscard]] const abi::SystemProvider& system() const;
   // QNN prints past its own log. While the result lives, that goes to the reporter's details instead.
-  [[nodiscard]] OutputCapture quiet() const;
+  // Null in a library, whose process's output is not ours to take.
+  [[nodiscard]] std::unique_ptr<OutputCapture> quiet() const;
 
   template <class... Arguments>
   abi::Status call(abi::Call<Arguments...> function, std::type_identity_t<Arguments>... arguments) const {

@@ -77,7 +77,7 @@ class QnnExecutor : public Executor {
   ~QnnExecutor() override {
     const std::scoped_lock lock(connections().mutex);
     connections().all.erase(&connection_);
-    const OutputCapture capture = qnn_.quiet();
+    const auto capture = qnn_.quiet();
     connection_.reset();
     binaries_.clear();
   }
@@ -102,10 +102,14 @@ class QnnExecutor : public Executor {
   void execute(const CompiledGraph& graph, std::span<std::byte* const> inputs,
                std::span<std::byte* const> outputs) override {
     const KnownBinary& binary = binary_of(graph);
+    NpuHealth* health = settings_.health;
+    if (health != nullptr && std::exchange(health->wants_reload, false)) disconnect_all();
     with_recovery([&] {
       LoadedContext& context = context_of(binary);
       const std::unique_lock raised = connection_->vote.raise();
       run(context, graph, inputs, outputs);
+      if (health != nullptr)
+        health->shares_memory &= context.takes_shared_memory() && memory_.slice_at(outputs[0]).has_value();
       if (context.takes_shared_memory() || !on_chip_ || std::exchange(told_of_copies_, true)) return;
       qnn_.reporter().notice("QNN refused to share a buffer with the NPU, so it copies them, which is slower");
     });
@@ -116,14 +120,14 @@ class QnnExecutor : public Executor {
     const KnownBinary*& known = binary_by_graph_[{graph.binary, graph.name}];
     if (known != nullptr) return *known;
     const ContextBinary found = find_binary_(graph);
-    const OutputCapture capture = qnn_.quiet();
+    const auto capture = qnn_.quiet();
     known = &binaries_.try_emplace(found.name, qnn_, found).first->second;
     return *known;
   }
 
   void connect() {
     if (connection_) return;
-    const OutputCapture capture = qnn_.quiet();
+    const auto capture = qnn_.quiet();
     connection_.emplace(qnn_, soc_, packages_, settings_.power);
   }
 
@@ -150,7 +154,7 @@ class QnnExecutor : public Executor {
 
   Owned load(const KnownBinary& binary) {
     try {
-      const OutputCapture capture = qnn_.quiet();
+      const auto capture = qnn_.quiet();
       return connection_->device.load_context(binary.stored.data.bytes(), binary.stored.name,
                                               {spill_fill_bytes_, connection_->first_in_group}, reserves_io_);
     } catch (const NpuError& error) {
@@ -179,9 +183,9 @@ class QnnExecutor : public Executor {
 
   void run(LoadedContext& context, const CompiledGraph& graph, std::span<std::byte* const> inputs,
            std::span<std::byte* const> outputs) const {
-    // A capture takes every thread's output, which in an app is not ours. Only the emulator prints as it runs.
+    // A capture costs system calls, and only the emulator prints as it runs.
     if (on_chip_) return run_and_profile(context, graph, inputs, outputs);
-    const OutputCapture capture = qnn_.quiet();
+    const auto capture = qnn_.quiet();
     run_and_profile(context, graph, inputs, outputs);
   }
 
@@ -205,7 +209,7 @@ class QnnExecutor : public Executor {
 
   void disconnect_all() const {
     const std::scoped_lock lock(connections().mutex);
-    const OutputCapture capture = qnn_.quiet();
+    const auto capture = qnn_.quiet();
     for (std::optional<Connection>* connection : connections().all) connection->reset();
   }
 
@@ -223,6 +227,7 @@ class QnnExecutor : public Executor {
         // While the DSP is coming back, starting QNN fails with other codes.
         if (retries == 0 && error.code() != NpuError::kRestarted) throw;
         if (retries == 0) restart = error.cause();
+        if (retries == 0 && settings_.health != nullptr) ++settings_.health->restarts;
         disconnect_all();
         if (retries == kRetryPauses.size()) {
           throw NpuError(fmt::format("{}; {} new starts failed too{}", restart, retries,

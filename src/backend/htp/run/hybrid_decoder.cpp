@@ -36,6 +36,8 @@ class HybridDecoder final : public Decoder {
 
   void write_cell(int32_t cell, std::span<const float> states) override { npu_->write_cell(cell, states); }
 
+  std::optional<cpu::Caches> caches_for(const CellPool& pool) override { return npu_->caches_for(pool); }
+
   [[nodiscard]] bool is_recurrent() const override { return npu_->is_recurrent(); }
   std::vector<State> take_saved_states() override { return npu_->take_saved_states(); }
   void restore_state(int32_t sequence, const State& state) override { npu_->restore_state(sequence, state); }

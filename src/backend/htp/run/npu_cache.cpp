@@ -107,6 +107,20 @@ class NpuCache::Layer final : public cpu::KvCache {
     }
   }
 
+  [[nodiscard]] size_t cell_bytes() const override { return 2 * width(); }
+
+  void save(int32_t cell, std::byte* bytes) const override {
+    for (int64_t line = 0; line < width(); ++line) *bytes++ = *key(line, cell);
+    for (int64_t index = 0; index < layout().kv_heads; ++index)
+      bytes = std::copy_n(value(index, cell), layout().head_size, bytes);
+  }
+
+  void load(int32_t cell, const std::byte* bytes) override {
+    for (int64_t line = 0; line < width(); ++line) *key(line, cell) = *bytes++;
+    for (int64_t index = 0; index < layout().kv_heads; ++index)
+      std::copy_n(bytes + index * layout().head_size, layout().head_size, value(index, cell));
+  }
+
   [[nodiscard]] cpu::CachedHead head(int64_t index) const override {
     return {DType::U8,
             key(index * layout().head_size, 0),
@@ -136,9 +150,13 @@ std::vector<std::shared_ptr<cpu::KvCache>> NpuCache::share() {
     if (side.encoding.bits == 8 && side.encoding.offset == -kZero) continue;
     throw Error("the CPU cannot read this bundle's NPU cache", "use --device htp, or compile the model again");
   }
-  std::vector<std::shared_ptr<cpu::KvCache>> layers;
-  while (layers.size() < sides_.size() / 2) layers.push_back(std::make_shared<Layer>(*this, layers.size()));
-  return layers;
+  return layers();
+}
+
+std::vector<std::shared_ptr<cpu::KvCache>> NpuCache::layers() {
+  std::vector<std::shared_ptr<cpu::KvCache>> all;
+  while (all.size() < sides_.size() / 2) all.push_back(std::make_shared<Layer>(*this, all.size()));
+  return all;
 }
 
 }  // namespace hexcast::htp

@@ -36,6 +36,8 @@ class NpuCache {
   void move_cells(std::span<const CellMove> moves);
 
   // Each layer that has one, as the CPU uses it, for cells below length(). They must not outlive this.
+  std::vector<std::shared_ptr<cpu::KvCache>> layers();
+  // The same, for the CPU to attend to. An Error if their encoding does not allow that.
   std::vector<std::shared_ptr<cpu::KvCache>> share();
 
  private:

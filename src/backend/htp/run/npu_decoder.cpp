@@ -102,6 +102,11 @@ class ChainDecoder final : public NpuDecoder {
     return logits_.rescore(sequence, position, candidates);
   }
 
+  std::optional<cpu::Caches> caches_for(const CellPool& pool) override {
+    expect_writes(pool);
+    return cpu::Caches{cache_.layers(), histories_.share()};
+  }
+
   cpu::Caches share_cache() override { return {cache_.share(), histories_.share(), recurrence_.states()}; }
 
   void expect_writes(const CellPool& pool) override {

@@ -3,7 +3,10 @@
 #include <dlfcn.h>
 #include <sys/auxv.h>
 
+#include <atomic>
+#include <cstdio>
 #include <cstdlib>
+#include <mutex>
 
 #include "base/process.h"
 
@@ -28,7 +31,42 @@ const fs::path own_library = find_own_library();
 
 }  // namespace
 
-SharedLibrary::SharedLibrary(const fs::path& file) : handle_(::dlopen(file.c_str(), RTLD_NOW | RTLD_LOCAL)) {
+namespace {
+
+// C's stdout is a filter meanwhile, which passes all else on. The descriptor stays as it is.
+void* load_without(const fs::path& file, [[maybe_unused]] const char* banner) {
+#ifdef __GLIBC__
+  if (banner != nullptr) {
+    static std::mutex turn;
+    static std::atomic<const char*> dropped;
+    static std::atomic<FILE*> real;
+    // It is never closed, since another thread may still hold it.
+    static FILE* const kFilter = [] {
+      const auto pass_on = [](void* /*cookie*/, const char* bytes, size_t size) {
+        return static_cast<ssize_t>(
+            std::string_view(bytes, size).starts_with(dropped.load()) ? size : std::fwrite(bytes, 1, size, real));
+      };
+      FILE* filter = ::fopencookie(nullptr, "w", {.write = pass_on});
+      if (filter == nullptr) throw std::bad_alloc();
+      std::setvbuf(filter, nullptr, _IOLBF, BUFSIZ);
+      return filter;
+    }();
+    const std::scoped_lock lock(turn);
+    dropped = banner;
+    real = stdout;
+    stdout = kFilter;
+    void* handle = load_without(file, nullptr);
+    stdout = real;
+    std::fflush(kFilter);
+    return handle;
+  }
+#endif
+  return ::dlopen(file.c_str(), RTLD_NOW | RTLD_LOCAL);
+}
+
+}  // namespace
+
+SharedLibrary::SharedLibrary(const fs::path& file, const char* banner) : handle_(load_without(file, banner)) {
   if (handle_ == nullptr) failure_ = ::dlerror();
 }
 

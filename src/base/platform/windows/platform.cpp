@@ -18,7 +18,7 @@ void change_variable(const char* name, const wchar_t* value) {
 
 }  // namespace
 
-SharedLibrary::SharedLibrary(const fs::path& file) {
+SharedLibrary::SharedLibrary(const fs::path& file, const char* /*banner*/) {
   const bool has_folder = file.has_parent_path();
   const fs::path name = has_folder ? fs::absolute(file).lexically_normal() : file;
   DWORD earlier_mode = 0;

@@ -1,4 +1,4 @@
-#include "server/request/form.h"
+#include "server/http/form.h"
 
 #include <boost/beast/core/string.hpp>
 #include <boost/beast/http/rfc7230.hpp>

@@ -3,16 +3,17 @@
 #include <atomic>
 #include <exception>
 #include <functional>
+#include <memory>
 #include <mutex>
 #include <optional>
 #include <string>
 #include <utility>
 
-#include "server/http/memory_budget.h"
+#include "server/memory_budget.h"
 
 namespace hexcast::server {
 
-// A response's body, on its way from the engine's thread to the connection's.
+// A response's body, on its way from the engine's thread to its reader's.
 class Outbox {
  public:
   // Appends a little more of a long text, and returns whether any is left. As JSON, a response may take ten times
@@ -30,6 +31,12 @@ class Outbox {
   Outbox(bool streams, MemoryBudget& budget, size_t bytes) : streams_(streams), claim_(budget) {
     constexpr size_t kExempt = size_t{512} << 10;
     claim_.resize(bytes, kExempt);
+  }
+
+  static std::shared_ptr<Outbox> holding(std::string text, MemoryBudget& budget) {
+    auto outbox = std::make_shared<Outbox>(false, budget, text.size());
+    outbox->post({std::move(text), true});
+    return outbox;
   }
 
   [[nodiscard]] bool streams() const { return streams_; }
@@ -65,7 +72,7 @@ class Outbox {
   // Its reader lags, so no more should be written for now.
   [[nodiscard]] bool is_full() const { return backlog_ > kMostBacklog; }
 
-  std::string_view type;  // of a whole response that is not JSON
+  std::string_view type;  // unless it is JSON, or a stream of server-sent events
 
  private:
   static constexpr size_t kMostBacklog = size_t{64} << 10;

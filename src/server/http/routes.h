@@ -18,7 +18,9 @@ struct RequestHead {
   std::string authorization;
   std::string content_type;
 
-  [[nodiscard]] bool takes_form() const { return path.starts_with("/v1/audio/"); }
+  [[nodiscard]] bool takes_form() const {
+    return path.starts_with("/v1/audio/") && !content_type.starts_with("application/json");
+  }
 };
 
 using Headers = std::vector<std::pair<std::string, std::string>>;
@@ -31,7 +33,7 @@ struct Response {
   std::string_view type = kJson;
   Headers headers;
 };
-Response error_response(const ApiError& error);
+Response error_response(const ApiError& error, Dialect dialect);
 
 // What /health says of the connections.
 struct Load {
@@ -42,14 +44,12 @@ struct Load {
 // Which caller gets what from which path, apart from sockets. A refusal is an ApiError.
 class Routes {
  public:
-  using Start = std::shared_ptr<Outbox> (Service::*)(const RequestField&);
-
   Routes(const Access& access, const Service& service) : access_(access), service_(service) {}
 
   // Refuses another site. The headers go with any response.
   [[nodiscard]] Headers admit_site(const RequestHead& head) const;
-  // What answers a POST's body.
-  [[nodiscard]] Start start_of(const RequestHead& head) const;
+  // Before its body is read.
+  void admit_post(const RequestHead& head) const;
   // For any other method.
   [[nodiscard]] Response answer(const RequestHead& head, const Load& load) const;
 

@@ -1,4 +1,4 @@
-#include "server/http/memory_budget.h"
+#include "server/memory_budget.h"
 
 #include <fmt/format.h>
 

@@ -33,29 +33,50 @@ std::string api_key_of(const ServeOptions& options) {
 
 void serve_models(const ServeOptions& options, const Environment& environment) {
   server::HttpOptions listening = options.http;
-  listening.access.api_key = api_key_of(options);
+  const ApiKey key(options, kHostSystem == HostSystem::Android);
+  listening.access.api_key = key.text;
   server::HttpServer http(listening, options.service.parallel, environment.reporter);
   std::vector<Bundle> bundles;
   bundles.reserve(options.models.size());
   for (const fs::path& model : options.models)
     bundles.push_back(open_or_compile(model, options.service.model, environment, std::nullopt));
-  server::Service service(bundles, options.models, options.service, environment.threads, environment.reporter);
+  const auto writes = [](const Bundle& bundle) { return bundle.component().is_decoder(); };
+  if (!options.service.model.prompt_cache.empty() && std::ranges::count_if(bundles, writes) != 1)
+    throw UsageError("--prompt-cache is for one language model", "serve just one, or leave it out");
+  std::vector<server::OpenBundle> open;
+  for (size_t i = 0; i < bundles.size(); ++i) {
+    open.emplace_back(bundles[i], options.service, environment.threads, environment.reporter).argument =
+        (options.models[i] / "").parent_path().generic_string();
+  }
+  server::Service service(open, options.service, environment.threads, environment.reporter);
   outlive_cut_files();
   catch_interrupts();
-  const OrderedJson models = service.models();
-  if (environment.json) {
-    print_json({{"url", http.url()}, {"port", http.port()}, {"models", models}});
-  } else {
-    for (const OrderedJson& model : models) {
-      print(fmt::format("{}: on {}, up to {} tokens\n", model["id"].get<std::string>(),
-                        model["device"].get<std::string>(), model["context"].get<size_t>()));
-    }
-    print(fmt::format("Listening on {0}; the OpenAI API is at {0}/v1\n", http.url()));
-  }
+  announce_server(http.url(), http.port(), service.models(), key, environment);
   http.serve(service, [] { return interrupt() != 0; });
 }
 
 }  // namespace
+
+ApiKey::ApiKey(const ServeOptions& options, bool is_on_phone)
+    : text(api_key_of(options)), is_made_up(is_on_phone && text.empty() && !options.http.is_open_to_all) {
+  if (is_made_up) text = server::random_id(32);
+}
+
+void announce_server(const std::string& url, int port, const OrderedJson& models, const ApiKey& key,
+                     const Environment& environment) {
+  if (environment.json) {
+    OrderedJson facts{{"url", url}, {"port", port}, {"models", models}};
+    if (key.is_made_up) facts["api_key"] = key.text;
+    return print_json(facts);
+  }
+  for (const OrderedJson& model : models) {
+    print(fmt::format("{}: on {}, up to {} tokens\n", model["id"].get<std::string>(),
+                      model["device"].get<std::string>(), model["context"].get<size_t>()));
+  }
+  if (key.is_made_up)
+    print(fmt::format("Other apps on a phone can reach the server, so it needs this API key: {}\n", key.text));
+  print(fmt::format("Listening on {0}; the OpenAI API is at {0}/v1\n", url));
+}
 
 void serve_command(const ServeOptions& options, const Environment& environment) {
   try {
