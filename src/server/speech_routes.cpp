@@ -1,7 +1,5 @@
 #include "server/speech_routes.h"
 
-#include <charconv>
-
 #include "audio/audio_file.h"
 #include "base/json.h"
 #include "runtime/speech/subtitles.h"
@@ -13,10 +11,8 @@ namespace {
 // A form has only texts.
 float read_temperature(const RequestField& field) {
   if (!field.is_text()) return field.number_or(0, 1, 0);
-  const std::string& text = field.text();
-  float value = 0;
-  const auto [end, fault] = std::from_chars(text.data(), text.data() + text.size(), value);
-  if (fault == std::errc() && end == text.data() + text.size() && value >= 0 && value <= 1) return value;
+  const Json value = Json::parse(field.text().starts_with('.') ? "0" + field.text() : field.text(), nullptr, false);
+  if (value.is_number() && value >= 0 && value <= 1) return value.get<float>();
   throw field.refusal("is no number from 0 to 1", "give one, or leave it out");
 }
 

@@ -152,8 +152,8 @@ Value missing(const Value& container, const Value& key) {
 }  // namespace
 
 Operator find_operator(std::string_view symbol) {
-  using In = const Value&;
-  static const std::map<std::string_view, Operator> kOperators{
+  using Operand = const Value&;
+  static const std::map<std::string_view, Operator> kBySymbol{
       {"+", add},
       {"-", subtract},
       {"*", multiply},
@@ -162,17 +162,17 @@ Operator find_operator(std::string_view symbol) {
       {"%", modulo},
       {"**", power},
       {"~", concatenate},
-      {"==", [](In left, In right) -> Value { return equal(left, right); }},
-      {"!=", [](In left, In right) -> Value { return !equal(left, right); }},
-      {"<", [](In left, In right) -> Value { return less(left, right); }},
-      {">", [](In left, In right) -> Value { return less(right, left); }},
-      {"<=", [](In left, In right) -> Value { return less(left, right) || equal(left, right); }},
-      {">=", [](In left, In right) -> Value { return less(right, left) || equal(left, right); }},
-      {"in", [](In left, In right) -> Value { return is_in(left, right); }},
-      {"not in", [](In left, In right) -> Value { return !is_in(left, right); }},
+      {"==", [](Operand left, Operand right) -> Value { return equal(left, right); }},
+      {"!=", [](Operand left, Operand right) -> Value { return !equal(left, right); }},
+      {"<", [](Operand left, Operand right) -> Value { return less(left, right); }},
+      {">", [](Operand left, Operand right) -> Value { return less(right, left); }},
+      {"<=", [](Operand left, Operand right) -> Value { return less(left, right) || equal(left, right); }},
+      {">=", [](Operand left, Operand right) -> Value { return less(right, left) || equal(left, right); }},
+      {"in", [](Operand left, Operand right) -> Value { return is_in(left, right); }},
+      {"not in", [](Operand left, Operand right) -> Value { return !is_in(left, right); }},
   };
-  const auto found = kOperators.find(symbol);
-  return found == kOperators.end() ? nullptr : found->second;
+  const auto found = kBySymbol.find(symbol);
+  return found == kBySymbol.end() ? nullptr : found->second;
 }
 
 Value get_attribute(const Value& container, const Value& name) {

@@ -188,7 +188,7 @@ def test_the_arm_runner_serves_through_the_device(hexcast, device, arm_runner, s
         assert through_http(server, suite[bundle]) == expected[bundle]
         assert server.send("GET", "/v1/models")[0] == (401 if is_phone else 200)
         assert not (is_phone and processes_with(server.key))
-        (there,) = processes_with("hexcast-run\0serve\0--device\0cpu\0./scripted.hexcast")
+        (there,) = processes_with("\0./scripted.hexcast\0")
     deadline = time.monotonic() + 30
     while there.exists() and "zombie" not in (there / "status").read_text():
         assert time.monotonic() < deadline, "the server outlives its connection"
