@@ -127,7 +127,8 @@ class Model:
         """Any route of the server. It gives the response, or a Stream if the route would send one."""
         text = None if body is None else json.dumps(body, default=plain_value).encode()
         stream = lib.Stream(self, self._handle, route, text)
-        if body is not None and body.get("stream", route in ("/api/chat", "/api/generate")):
+        asked = body.get("stream") if body else None
+        if route in ("/api/chat", "/api/generate") if asked is None else asked in (True, "true"):
             return stream
         with stream:
             return next(stream)

@@ -56,6 +56,7 @@ OpenModel::Engine::Engine(const OpenSettings& settings, Reporter& reporter)
                                  open.bundle.manifest().name, open.speech ? "recordings" : "tensors"),
                      "leave them out");
   }
+  if (open.model) open.tokenizer = conversation.emplace(*open.model, reporter).tokenizer();
 }
 
 OpenModel::OpenModel(const OpenSettings& settings) : mailbox_(settings.options) {
@@ -102,6 +103,7 @@ void OpenModel::end_response(const void* key) {
 }
 
 void OpenModel::cancel_all() {
+  ++cancels_;
   if (turn_ == Turn::Kind::Cancellable) mailbox_.cancelled = true;
   for (const auto& [key, response] : responses_) response->cancel();
 }
@@ -138,6 +140,7 @@ OpenModel::Turn::Turn(std::shared_ptr<OpenModel> model, Kind kind) : model_(std:
                "wait until that returns, or cancel it; only requests can run at once");
   }
   model_->mailbox_.cancelled = false;
+  cancels_before_ = model_->cancels_;
   ++turns_of_this_thread;
   if (kind == Kind::Request) {
     ++model_->request_turns_;
@@ -159,16 +162,16 @@ OpenModel::Turn::~Turn() {
 
 void OpenModel::Turn::start(const void* key, std::string_view route, std::optional<std::string_view> body) const {
   Engine& engine = *model_->engine_;
-  std::unique_lock lock(model_->mutex_);
-  if (!engine.service)
-    engine.service =
+  if (const std::scoped_lock making(engine.making_service); !engine.service) {
+    auto service =
         std::make_unique<server::Service>(std::vector{engine.open}, engine.options, engine.threads, model_->mailbox_);
-  model_->cache_is_the_services_ = true;
-  lock.unlock();
+    const std::scoped_lock lock(model_->mutex_);
+    engine.service = std::move(service);
+  }
   const auto response = std::make_shared<Response>(*engine.service, route, body);
-  lock.lock();
+  const std::scoped_lock lock(model_->mutex_);
   model_->responses_.emplace(key, response);
-  if (model_->closed_) response->cancel();
+  if (model_->cancels_ != cancels_before_) response->cancel();
 }
 
 std::shared_ptr<Response> OpenModel::Turn::response(const void* key) const {
@@ -184,9 +187,7 @@ Conversation& OpenModel::Turn::conversation() const {
   if (!engine.open.model)
     throw UsageError(fmt::format("{} takes tensors, not text", model_->description_.name), "run it on tensors");
   // An answer may need the whole cache.
-  if (kind_ == Kind::Cancellable && std::exchange(model_->cache_is_the_services_, false))
-    engine.open.model->session().clear();
-  if (!engine.conversation) engine.conversation.emplace(*engine.open.model, model_->mailbox_);
+  if (kind_ == Kind::Cancellable && engine.service) engine.open.model->session().leave_one_sequence();
   return *engine.conversation;
 }
 

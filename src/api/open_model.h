@@ -76,6 +76,7 @@ class OpenModel {
    private:
     std::shared_ptr<OpenModel> model_;
     Kind kind_;
+    uint64_t cancels_before_ = 0;
   };
 
   [[nodiscard]] Description describe();
@@ -90,9 +91,9 @@ class OpenModel {
     server::ServiceOptions options;
     ThreadPool threads;
     server::OpenBundle open;
-    // Each is made on first use.
     std::optional<Conversation> conversation;
-    std::unique_ptr<server::Service> service;
+    std::mutex making_service;
+    std::unique_ptr<server::Service> service;  // from the first request on
   };
 
   void report(Turn::Kind kind) noexcept;
@@ -106,7 +107,7 @@ class OpenModel {
   std::optional<Turn::Kind> turn_;
   int request_turns_ = 0;
   std::map<const void*, std::shared_ptr<Response>> responses_;
-  bool cache_is_the_services_ = false;
+  uint64_t cancels_ = 0;
   bool closed_ = false;
   Description description_;
 };

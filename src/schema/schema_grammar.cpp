@@ -11,6 +11,7 @@
 
 #include "schema/combine.h"
 #include "schema/numbers.h"
+#include "schema/sets.h"
 #include "schema/speller.h"
 #include "schema/string_pattern.h"
 
@@ -150,6 +151,8 @@ class Translator {
     if (count > kMostAlternatives) {
       throw part.refusal(keyword, fmt::format("has over {} schemas", kMostAlternatives), "use fewer, or an enum");
     }
+    if (mixes_sets(part[keyword], root_))
+      throw part.refusal(keyword, "has arrays both with and without 'uniqueItems'", "keep one kind");
     std::vector<RuleId> ways;
     for (size_t i = 0; i < count; ++i) {
       for (size_t j = 0; j < i && std::string_view(keyword) == "oneOf"; ++j) {

@@ -27,6 +27,18 @@ bool may_describe(const OrderedJson& schema, const OrderedJson& value) {
   return true;
 }
 
+const OrderedJson* referent_of(const OrderedJson* reference, const OrderedJson& root) {
+  if (reference == nullptr || !reference->is_string() || !reference->get<std::string>().starts_with('#'))
+    return nullptr;
+  try {
+    return &root.at(OrderedJson::json_pointer(reference->get<std::string>().substr(1)));
+  } catch (const OrderedJson::exception&) {
+    return nullptr;  // a tool's schema need not be sound
+  }
+}
+
+bool is_set(const OrderedJson* schema) { return schema->contains("uniqueItems") && (*schema)["uniqueItems"] == true; }
+
 class RepeatDropper {
  public:
   explicit RepeatDropper(const OrderedJson& root) : root_(root) {}
@@ -36,9 +48,6 @@ class RepeatDropper {
     schemas = applying_to(value, schemas);
     size_t index = 0;
     for (const auto& [key, member] : value.items()) visit(member, of_member(schemas, value.is_array(), key, index++));
-    const auto is_set = [](const OrderedJson* schema) {
-      return schema->contains("uniqueItems") && (*schema)["uniqueItems"] == true;
-    };
     if (!value.is_array() || std::ranges::none_of(schemas, is_set)) return;
     std::set<Json> seen;
     OrderedJson kept = OrderedJson::array();
@@ -52,25 +61,16 @@ class RepeatDropper {
   bool has_dropped = false;
 
  private:
-  [[nodiscard]] const OrderedJson* referent(const OrderedJson* reference) const {
-    if (reference == nullptr || !reference->is_string() || !reference->get<std::string>().starts_with('#'))
-      return nullptr;
-    try {
-      return &root_.at(OrderedJson::json_pointer(reference->get<std::string>().substr(1)));
-    } catch (const OrderedJson::exception&) {
-      return nullptr;  // a tool's schema need not be sound
-    }
-  }
-
   [[nodiscard]] SchemaSet applying_to(const OrderedJson& value, const SchemaSet& given) const {
     SchemaSet found;
     for (std::vector pending(given.begin(), given.end()); !pending.empty();) {
       const OrderedJson* schema = pending.back();
       pending.pop_back();
       if (schema == nullptr || !may_describe(*schema, value) || !found.insert(schema).second) continue;
-      pending.push_back(referent(member_of(*schema, "$ref")));
+      pending.push_back(referent_of(member_of(*schema, "$ref"), root_));
       for (const char* keyword : {"allOf", "anyOf", "oneOf"}) {
         if (!schema->contains(keyword)) continue;
+        if (value.is_array() && keyword != std::string_view("allOf") && mixes_sets((*schema)[keyword], root_)) continue;
         for (const OrderedJson& each : (*schema)[keyword]) pending.push_back(&each);
       }
     }
@@ -97,7 +97,20 @@ class RepeatDropper {
 
 bool has_sets(const OrderedJson& schema) {
   if (!schema.is_structured()) return false;
-  return (schema.contains("uniqueItems") && schema["uniqueItems"] == true) || std::ranges::any_of(schema, has_sets);
+  return is_set(&schema) || std::ranges::any_of(schema, has_sets);
+}
+
+bool mixes_sets(const OrderedJson& alternatives, const OrderedJson& root) {
+  std::set<bool> kinds;
+  for (const OrderedJson& each : alternatives) {
+    const OrderedJson* named = referent_of(member_of(each, "$ref"), root);
+    const OrderedJson& schema = named != nullptr ? *named : each;
+    const bool is_array = schema.contains("type")
+                              ? std::count(schema["type"].begin(), schema["type"].end(), "array") != 0
+                              : is_set(&schema) || schema.contains("items") || schema.contains("prefixItems");
+    if (is_array) kinds.insert(has_sets(schema));
+  }
+  return kinds.size() > 1;
 }
 
 std::string without_repeats(const std::string& text, const OrderedJson& schema) {

@@ -8,12 +8,14 @@
 
 namespace hexcast::server {
 
-Language::Language(std::string model_name, TextAssets text, size_t model_vocabulary, size_t most_tokens)
+Language::Language(std::string model_name, TextAssets text, const std::optional<Tokenizer>& known,
+                   size_t model_vocabulary, size_t most_tokens)
     : name(std::move(model_name)),
-      tokenizer(std::exchange(text.tokenizer_json, {}), "the bundle's tokenizer"),
+      tokenizer(known ? *known : Tokenizer(text.tokenizer_json, "the bundle's tokenizer")),
       assets(std::move(text)),
       vocabulary(model_vocabulary),
       context(most_tokens) {
+  std::string().swap(assets.tokenizer_json);
   for (int32_t token = 0; token < tokenizer.size(); ++token) {
     longest_token_ = std::max(longest_token_, tokenizer.bytes_of(token).size());
   }

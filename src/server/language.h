@@ -16,7 +16,9 @@ namespace hexcast::server {
 // What requests need to know of the language model. Any thread may use it.
 class Language {
  public:
-  Language(std::string model_name, TextAssets text, size_t model_vocabulary, size_t most_tokens);
+  // `known` is the text's tokenizer, if that has been read already.
+  Language(std::string model_name, TextAssets text, const std::optional<Tokenizer>& known, size_t model_vocabulary,
+           size_t most_tokens);
 
   // A template that is missing or broken is an Error only here, so that /v1/completions works without one.
   [[nodiscard]] ChatTemplate chat_template() const;

@@ -53,7 +53,7 @@ Service::Service(const std::vector<OpenBundle>& bundles, const ServiceOptions& o
     served.model = open.model;
     served.speech = open.speech;
     if (open.model) {
-      schedulers.push_back(open_language(served, options));
+      schedulers.push_back(open_language(served, open, options));
       served.language->number = schedulers.size() - 1;
     } else if (open.speech) {
       served.kind = Kind::Speech;
@@ -109,7 +109,8 @@ void Service::offer_adapters() {
   }
 }
 
-std::unique_ptr<Scheduler> Service::open_language(Served& served, const ServiceOptions& options) {
+std::unique_ptr<Scheduler> Service::open_language(Served& served, const OpenBundle& open,
+                                                  const ServiceOptions& options) {
   const Bundle& bundle = *served.bundle;
   Model& model = *served.model;
   model.open_all_files();
@@ -124,8 +125,8 @@ std::unique_ptr<Scheduler> Service::open_language(Served& served, const ServiceO
   limits.rows = model.prompt_step();
   if (options.speculate) limits.drafting = model.draft_cost();
   served.context = limits.context;
-  served.language =
-      std::make_shared<Language>(bundle.manifest().name, bundle.text(), session.vocabulary(), limits.context);
+  served.language = std::make_shared<Language>(bundle.manifest().name, bundle.text(), open.tokenizer,
+                                               session.vocabulary(), limits.context);
   if (bundle.manifest().sees()) {
     served.language->processor = open_image_processor(bundle);
     served.language->pictures = &model.pictures();

@@ -31,6 +31,7 @@ struct OpenBundle {
   std::shared_ptr<Model> model;
   std::shared_ptr<SpeechModel> speech;
   std::shared_ptr<Network> network;
+  std::optional<Tokenizer> tokenizer;  // the model's, if someone has read it already
 };
 
 // The routes, for the HTTP server and the library alike. Any thread may call them, and a bad request is an ApiError.
@@ -76,7 +77,8 @@ class Service {
 
   using Route = std::function<std::shared_ptr<Outbox>(Service&, const RequestField&)>;
 
-  static std::unique_ptr<Scheduler> open_language(Served& served, const ServiceOptions& options);
+  static std::unique_ptr<Scheduler> open_language(Served& served, const OpenBundle& open,
+                                                  const ServiceOptions& options);
   void give_names();
   void offer_adapters();
   [[nodiscard]] OrderedJson entry_of(const Served& served) const;

@@ -155,8 +155,9 @@ std::shared_ptr<Outbox> Service::detokenize(const RequestField& body) {
   body.allow_only({"model", "tokens"});
   const Language& language = *chosen(body, Kind::Language).language;
   Tokens tokens;
-  for (size_t i = 0; i < body["tokens"].list().size(); ++i)
-    tokens.push_back(body["tokens"].item(i).int32(0, static_cast<int32_t>(language.vocabulary) - 1));
+  constexpr size_t kMostTokens = size_t{1} << 16;
+  for (const RequestField& token : body["tokens"].some_items(0, kMostTokens))
+    tokens.push_back(token.int32(0, static_cast<int32_t>(language.vocabulary) - 1));
   const std::string text = language.text_of(tokens);
   return respond_with({{"prompt", text}, {"content", text}});
 }

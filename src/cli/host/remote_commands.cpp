@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <random>
+#include <set>
 
 #include "audio/audio_file.h"
 #include "base/file_system.h"
@@ -277,6 +278,14 @@ void bench_on_device(const BenchOptions& options, const Environment& environment
 }
 
 void serve_on_device(const ServeOptions& options, const Environment& environment) {
+  std::set<std::string> names;
+  for (const fs::path& model : options.models) {
+    const std::string name =
+        deploy::deployed_name(compiles_on_first_use(model) ? fs::path(model_name(model.string())) : model);
+    if (!names.insert(name).second)
+      throw Error(fmt::format("two of the models would both be {} on the device", name),
+                  "give each a bundle with a name of its own");
+  }
   // This names a port that is in use before anything is sent, and finds a free one for 0.
   const int port = server::HttpServer({.port = options.http.port}, 1, environment.reporter).port();
   catch_interrupts();

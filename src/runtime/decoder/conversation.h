@@ -50,6 +50,7 @@ class Conversation {
   Conversation(Model& model, Reporter& reporter);
 
   [[nodiscard]] const std::vector<Message>& messages() const { return messages_; }
+  [[nodiscard]] const Tokenizer& tokenizer() const { return tokenizer_; }
   // An unknown role, or text that is too long or not UTF-8, is a UsageError.
   void add(std::string_view role, std::string_view text, const std::vector<Image>& images = {});
   void remove(size_t first, size_t count);

@@ -367,6 +367,13 @@ cpu::Caches Session::adopt(const Tokens& tokens, Snapshots snapshots) {
   return decoder_->caches_for(pool_).value();
 }
 
+void Session::leave_one_sequence() {
+  for (const auto& [id, tokens] : sequences_)
+    truncate(id != 0 ? 0 : shifts_.contains(0) ? shifts_.at(0).first : tokens.size(), id);
+  const std::vector<int32_t> cells = pool_.cells_of(0);
+  truncate(std::ranges::find_if(cells, [&](int32_t cell) { return pool_.position_in(cell) != cell; }) - cells.begin());
+}
+
 void Session::clear() {
   for (const auto& [id, tokens] : sequences_) truncate(0, id);
 }

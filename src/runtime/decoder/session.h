@@ -118,6 +118,8 @@ class Session {
   // Empties the cache, and gives sequence 0 these tokens in cells 0 and on. The caller must fill those.
   cpu::Caches adopt(const Tokens& tokens, Snapshots snapshots);
   void clear();
+  // Keeps only sequence 0, and of that what lies where it would in a cache of its own, and has never moved.
+  void leave_one_sequence();
 
   // Keeps a sequence's first `length` tokens, or with a recurrent state as many as have a snapshot. Returns how many.
   size_t truncate(size_t length, int32_t sequence = 0);

@@ -163,10 +163,13 @@ Generation read_chat_request(const RequestField& body, const Language& language,
 
   const Turns turns(body, std::move(messages), std::move(variables), language);
   const bool truncates = body["truncation"] && body["truncation"].one_of({"auto", "disabled"}) == "auto";
-  const size_t longest = language.context - std::min(language.context / 4, generation.max_tokens);
+  const Tokens begun_tokens = language.tokenizer.encode_bare(begun);
+  const size_t longest =
+      language.context -
+      std::min(language.context, std::min(language.context / 4, generation.max_tokens) + begun_tokens.size());
   auto [prompt, images, bytes] = truncates ? turns.fit(longest, generation) : turns.without(0);
   language.check_bytes(given, bytes);
-  std::ranges::copy(language.tokenizer.encode_bare(begun), std::back_inserter(prompt.tokens));
+  prompt.tokens.insert(prompt.tokens.end(), begun_tokens.begin(), begun_tokens.end());
   prompt.text += begun;
   if (use == PromptUse::Answered) language.check_tokens(given, prompt.tokens.size());
   generation.images = std::move(images);

@@ -75,6 +75,7 @@ def test_bench_doctor_drafts_and_context_binaries_act_on_the_device(
 
 def test_what_cannot_run_there_is_named(hexcast, deploy, phone, network, tmp_path):
     assert "make android" in phone(hexcast.error, *deploy[:2])
+    assert "would both be" in phone(hexcast.error, "serve", deploy[1], tmp_path / deploy[1].name)
     assert "there is no QNN for Android" in phone(hexcast.error, *deploy[:4])
     assert "is not compiled" in phone(hexcast.error, "run", network[0].with_name("net.onnx"), "-i", deploy[3])
     assert "neither on this machine nor deployed" in phone(hexcast.error, "run", "llama", *ASK)

@@ -278,6 +278,16 @@ def test_requests_and_the_conversation_take_turns(library, bundle, device):
         assert model.generate(prompt=b"~" * 100, max_tokens=-1).prompt_tokens >= 100
 
 
+def test_a_conversation_outlasts_its_bundles_folder_and_a_count_of_tokens(library, bundle, tmp_path):
+    with Model(library, shutil.copytree(bundle, tmp_path / "copy")) as model, Model(library, bundle) as counting:
+        shutil.rmtree(tmp_path / "copy")
+        for each in (model, counting):
+            each.add("user", QUESTION)
+        assert model.generate().text == counting.generate().text
+        counting.request("/tokenize", {"prompt": QUESTION})
+        assert counting.generate().cached_tokens > 10
+
+
 def test_closing_cancels_and_waits(library, bundle):
     model = Model(library, bundle)
     closer = threading.Thread(target=model.call, args=["close"])

@@ -12,6 +12,7 @@ from pathlib import Path
 from zipfile import ZipFile
 
 import pytest
+from caches import DOWNLOADS
 from conftest import REPOSITORY, SMOLLM2, Hexcast
 
 # Nothing of the checkout's may help an installed copy.
@@ -163,6 +164,22 @@ def test_the_wheel_has_each_librarys_notice_and_no_file_of_qualcomms(wheel):
             assert "copyright" in notice.lower(), package
         assert {"Apache-2.0", "LGPL-3", "MPL-2.0"} <= set(files)
     assert not [name for name in files if re.search("qnn|htp|qualcomm", name, re.IGNORECASE)]
+
+
+def test_the_android_runner_goes_into_the_wheel_where_deploy_finds_it(phone, sharded_bundle, tmp_path):
+    """The runner for ARM Linux stands in for it."""
+    (tmp_path / "vcpkg_installed/any/share/fmt").mkdir(parents=True)
+    (tmp_path / "vcpkg_installed/any/share/fmt/copyright").write_text("a notice")
+    (tmp_path / "hexcast-run").symlink_to(REPOSITORY / "build-aarch64/hexcast-run")
+    output_of(REPOSITORY / "scripts/make-wheel.sh", DOWNLOADS / "wheel-tools", tmp_path, ANDROID_BUILD=tmp_path)
+    pip_install(tmp_path / "venv", "--no-deps", *tmp_path.glob("*.whl"))
+    assert list(tmp_path.glob("venv/lib/*/site-packages/hexcast-*.dist-info/licenses/android/fmt.txt"))
+    phone.program("uname", "echo aarch64")
+    phone.program(
+        "env", f'case $1 in *=) shift ;; esac; exec /usr/bin/qemu-aarch64 -L {REPOSITORY}/build-aarch64/sysroot "$@"'
+    )
+    installed = Hexcast(tmp_path / "venv/bin/hexcast")
+    assert len(phone(installed.json, "run", sharded_bundle, "Hi", "-n", 2, "--device", "cpu")["tokens"]) == 2
 
 
 def test_a_source_install_names_all_missing_packages_before_it_compiles(git_url, tmp_path):

@@ -66,7 +66,8 @@ def under(schema):
         ({"audio": {}}, "audio"),
         ({"tool_choice": "required"}, "tool_choice"),
         ({"tools": [{"type": "function"}]}, "tools[0].function.name"),
-        (under({"type": "array", "uniqueItems": True}), "response_format.json_schema.schema"),
+        (under({"type": "array", "uniqueItems": True, "minItems": 2}), "response_format.json_schema.schema"),
+        (under({"anyOf": [{"uniqueItems": True}, {"type": "array"}]}), "response_format.json_schema.schema"),
         (under(None), "response_format.json_schema.schema"),
     ],
 )
@@ -88,7 +89,7 @@ def test_a_broken_or_oversized_body_is_refused_and_the_server_carries_on(server)
     error_of(server.send("POST", CHAT, HELLO, Content_Encoding="gzip"), 400)
     error_of(server.send("POST", CHAT, HELLO, Content_Encoding="zstd"), 415)
     error_of(server.send("POST", CHAT, Content_Length=str(1 << 40)), 413)
-    error_of(server.send("POST", "/v1/responses", HELLO), 404)
+    error_of(server.send("POST", "/v1/assistants", HELLO), 404)
     error_of(server.send("GET", "/" + "a" * 9000), 414)
     error_of(server.send("GET", CHAT), 405)
     error_of(server.send("PUT", "/health"), 405)

@@ -35,6 +35,13 @@ TEST(Sets, LoseTheirRepeatsInOrderAndListsKeepThem) {
   }
 }
 
+TEST(Sets, AreNotToldFromOtherArraysInOneUnion) {
+  const auto schema =
+      OrderedJson::parse(R"({"anyOf": [{"type": "array", "uniqueItems": true}, {"prefixItems": [{}, {}]}]})");
+  EXPECT_TRUE(mixes_sets(schema["anyOf"], schema));
+  EXPECT_EQ(without_repeats("[3,3]", schema), "[3,3]");
+}
+
 TEST(Sets, CompareValuesAndLeaveOtherTextsAsTheyAre) {
   const OrderedJson schema{{"uniqueItems", true}};
   EXPECT_EQ(without_repeats(R"([1, 1.0, "A", "\u0041", {"a":1,"b":2}, {"b":2,"a":1}])", schema),
