@@ -37,6 +37,10 @@ struct Panels {
       const std::byte* from = static_cast<const std::byte*>(w.data) + V::fewer(first, w.rows - 1) * stride;
       std::byte* panel = packed.data + first / kOutputs * kOutputs * padded_bytes / kPlanes + first % kOutputs * 4;
       for (int64_t byte = 0; byte < padded_bytes; byte += 16) {
+        // Rows that are read side by side defeat the hardware's prefetcher, so the next ones are fetched in order.
+        for (int64_t line = 0; line < 16 * kLanes; line += 64) {
+          __builtin_prefetch(from + (stride + byte) * kLanes + line, 0, 2);
+        }
         Words words[4];
         V::transpose_some(from + V::fewer(byte, bytes), stride, w.rows - first, bytes - byte, words);
         for (int i = 0; i < 4; ++i) {
