@@ -91,7 +91,7 @@ class Npu : public testing::TestWithParam<Reach> {
     const htp::Qnn qnn = htp::Qnn::open({}, silence);
     return htp::make_qnn_executor(qnn, soc, [this, qnn, &soc](const CompiledGraph& wanted) {
       const TemporaryFolder folder;
-      const OutputCapture capture = qnn.quiet();
+      const auto capture = qnn.quiet();
       htp::QnnCompiler compiler(htp::Device(qnn, soc), false, [](std::string_view /*step*/) {});
       compiler.add(htp::lower(graph, soc, wanted));
       compiler.save(folder.path() / "graph.bin");

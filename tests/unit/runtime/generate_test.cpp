@@ -99,7 +99,9 @@ TEST(Generate, RightOrWrongDraftsLeaveTheAnswerAsItWas) {
   ThreadPool threads(1);
   Session session(graph, cpu::make_decoder(graph, threads, {.cells = 48}), 48, {});
   for (uint64_t seed = 0; seed < 12; ++seed) {
-    Request request{cpu::random_tokens(5, seed), seed % 2 == 0 ? 20 : SIZE_MAX, {1, 0, 1, seed}};
+    Request request{.prompt = cpu::random_tokens(5, seed),
+                    .max_tokens = seed % 2 == 0 ? 20 : SIZE_MAX,
+                    .sampling = {1, 0, 1, seed}};
     if (seed % 3 == 0) request.stop_tokens = {7};
     const Answer plain = generate(session, request, [](int32_t /*token*/) {});
 

@@ -101,8 +101,12 @@ class RecurrentState : public testing::Test {
 
 TEST_F(RecurrentState, RejectedDraftsLeaveNoTraceAndCostBoundedWork) {
   const Tokens prompt = random_text(40);
-  const Answer answer = generate(
-      session_, {prompt, 200, {.temperature = 0}, {}, recycling_drafter(DraftCost::linear(7, 0))}, [](int32_t) {});
+  const Answer answer = generate(session_,
+                                 {.prompt = prompt,
+                                  .max_tokens = 200,
+                                  .sampling = {.temperature = 0},
+                                  .drafter = recycling_drafter(DraftCost::linear(7, 0))},
+                                 [](int32_t) {});
   EXPECT_EQ(answer.tokens, continued(prompt, 200));
   EXPECT_GT(answer.accepted, 20U);
   EXPECT_GT(answer.drafted, answer.accepted + 20);
@@ -115,7 +119,9 @@ TEST_F(RecurrentState, AFailedCallIsUndone) {
   calls_.fails_at = calls_.count;
   EXPECT_THROW(session_.feed({std::span(text).subspan(21)}), htp::NpuError);
   EXPECT_EQ(session_.tokens().size(), 21U);
-  EXPECT_EQ(generate(session_, {text, 20, {.temperature = 0}}, [](int32_t) {}).tokens, continued(text, 20));
+  EXPECT_EQ(
+      generate(session_, {.prompt = text, .max_tokens = 20, .sampling = {.temperature = 0}}, [](int32_t) {}).tokens,
+      continued(text, 20));
 }
 
 TEST_F(RecurrentState, RequestsShareAStartAndSurviveALostDevice) {
