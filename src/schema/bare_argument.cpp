@@ -38,13 +38,34 @@ Schemas unfolded(Schemas all, const OrderedJson& root) {
   return all;
 }
 
-Schemas schemas_of_argument(const OrderedJson& parameters, const std::string& key) {
-  Schemas named, others;
+// Whether a property's schema lists its values, and they are all strings other than this one.
+bool excludes(const OrderedJson& property, const OrderedJson& text) {
+  const auto is_other = [&](const OrderedJson& listed) { return listed.is_string() && listed != text; };
+  return (property.contains("const") && is_other(property["const"])) ||
+         (property.contains("enum") && std::ranges::all_of(property["enum"], is_other));
+}
+
+// Whether the call cannot be of this branch of a union: it has another tag, or lacks a required argument.
+bool is_ruled_out(const OrderedJson& branch, const OrderedJson& texts) {
+  for (const auto& [key, text] : texts.items()) {
+    if (branch["properties"].contains(key) && excludes(branch["properties"][key], text)) return true;
+  }
+  const auto is_missing = [&](const OrderedJson& key) {
+    return key.is_string() && !texts.contains(key.get<std::string>());
+  };
+  return branch.contains("required") && std::ranges::any_of(branch["required"], is_missing);
+}
+
+Schemas schemas_of_argument(const OrderedJson& parameters, const OrderedJson& texts, const std::string& key) {
+  Schemas possible, named, others;
   for (const OrderedJson* schema : unfolded({&parameters}, parameters)) {
-    if (schema->contains("properties") && (*schema)["properties"].contains(key))
+    if (schema->contains("properties") && (*schema)["properties"].contains(key)) {
       named.push_back(&(*schema)["properties"][key]);
+      if (!is_ruled_out(*schema, texts)) possible.push_back(named.back());
+    }
     if (schema->contains("additionalProperties")) others.push_back(&(*schema)["additionalProperties"]);
   }
+  if (!possible.empty()) return possible;
   return named.empty() ? others : named;
 }
 
@@ -92,10 +113,11 @@ bool suits(const OrderedJson& value, const OrderedJson& schema, const OrderedJso
 
 }  // namespace
 
-bool wants_string(const OrderedJson& parameters, const std::string& key, const std::string& text,
+bool wants_string(const OrderedJson& parameters, const OrderedJson& texts, const std::string& key,
                   const OrderedJson& value) {
+  const OrderedJson& text = texts.at(key);
   if (lists_argument(parameters, key, text)) return true;
-  const Schemas schemas = schemas_of_argument(parameters, key);
+  const Schemas schemas = schemas_of_argument(parameters, texts, key);
   const Types types = types_named(unfolded(schemas, parameters));
   if (types != 0 && (types & kString) == 0) return false;
   if (types != 0 && (types & type_of(value)) == 0) return true;

@@ -47,23 +47,30 @@ class CallReader : public ValueReader {
       each_until(syntax_.after_arguments, [&] { add_member(read, syntax_.after_key); });
       return read;
     }
+    // One argument's type may depend on another, so all are read before any is typed.
+    OrderedJson other_readings = OrderedJson::object();
     while (!take(syntax_.after_arguments)) {
       expect(syntax_.before_key);
       const std::string key(until(tag_of(syntax_.after_key)));
-      read[key] = bare_value(until(syntax_.fence), *tool.parameters, key);
+      const auto [text, value] = bare_value(until(syntax_.fence));
+      read[key] = text;
+      other_readings.erase(key);
+      if (value && !value->is_string()) other_readings[key] = *value;
     }
-    return read;
+    OrderedJson typed = read;
+    for (const auto& [key, value] : other_readings.items()) {
+      if (!schema::wants_string(*tool.parameters, read, key, value)) typed[key] = value;
+    }
+    return typed;
   }
 
-  [[nodiscard]] OrderedJson bare_value(std::string_view text, const OrderedJson& parameters,
-                                       const std::string& key) const {
+  // The text, and what else it reads as.
+  [[nodiscard]] std::pair<std::string_view, std::optional<OrderedJson>> bare_value(std::string_view text) const {
     if (syntax_.values == Notation::Cdata && text.starts_with(kCdataStart) && text.ends_with(kCdataEnd))
-      return text.substr(kCdataStart.size(), text.size() - kCdataStart.size() - kCdataEnd.size());
+      return {text.substr(kCdataStart.size(), text.size() - kCdataStart.size() - kCdataEnd.size()), std::nullopt};
     if (syntax_.after_key.ends_with('\n') && text.starts_with('\n')) text.remove_prefix(1);
     if (syntax_.after_value.starts_with('\n') && text.ends_with('\n')) text.remove_suffix(1);
-    const std::optional<OrderedJson> value = whole_value(text, Notation::Python);
-    if (!value || value->is_string() || schema::wants_string(parameters, key, std::string(text), *value)) return text;
-    return *value;
+    return {text, whole_value(text, Notation::Python)};
   }
 
   const CallSyntax& syntax_;

@@ -8,17 +8,21 @@
 namespace hexcast::server {
 namespace {
 
-std::vector<schema::Tool> two_tools() {
+std::vector<schema::Tool> some_tools() {
   const auto parameters = std::make_shared<OrderedJson>(OrderedJson::parse(R"({
     "$defs": {"text": {"type": "string"}, "loop": {"$ref": "#/$defs/loop"}},
     "properties": {"s": {"$ref": "#/$defs/text"}, "n": {"type": "integer", "not": {}}, "loop": {"$ref": "#/$defs/loop"},
                    "small": {"anyOf": [{"type": "string"}, {"type": "integer", "maximum": 5}, {"type": "null"}]}}})"));
-  return {{"f", parameters}, {"g", parameters}};
+  const auto either = std::make_shared<OrderedJson>(OrderedJson::parse(R"({"anyOf": [
+    {"properties": {"by": {"const": "zip"}, "id": {"type": "string"}}, "required": ["by"]},
+    {"properties": {"by": {"enum": ["row"]}, "id": {"type": "integer"}}, "required": ["by"]},
+    {"properties": {"code": {"type": "string"}, "id": {"type": "string"}}, "required": ["code"]}]})"));
+  return {{"f", parameters}, {"g", parameters}, {"union", either}};
 }
 
 // As "thoughts|content|name arguments|...".
 std::string split(const std::vector<std::string_view>& pieces, const ChatFormat& format) {
-  AnswerSplitter splitter(AnswerSplitter::State::Start, two_tools(), format);
+  AnswerSplitter splitter(AnswerSplitter::State::Start, some_tools(), format);
   AnswerParts parts;
   for (const std::string_view piece : pieces) splitter.push(piece, parts);
   splitter.finish(parts);
@@ -85,6 +89,16 @@ TEST(AnswerSplitter, TakesTheTypesOfBareArgumentsFromTheSchema) {
        {"<functional>", "|<functional>"}});
 }
 
+TEST(AnswerSplitter, TakesTheTypeOfABareArgumentFromTheBranchThatTheOthersChoose) {
+  const auto id_with = [](const std::string& other) {
+    return split({"<function=union><parameter=id>12</parameter><parameter=" + other + "</parameter></function>"},
+                 kQwen);
+  };
+  EXPECT_EQ(id_with("by>zip"), R"(||union{"id":"12","by":"zip"})");
+  EXPECT_EQ(id_with("by>row"), R"(||union{"id":12,"by":"row"})");
+  EXPECT_EQ(id_with("code>7"), R"(||union{"id":"12","code":"7"})");
+}
+
 TEST(AnswerSplitter, ReadsGemmasThoughtsAndCalls) {
   expect_splits(
       kGemma, {{"<|channel>thought\nHm<channel|>Yes", "Hm|Yes"},
@@ -129,7 +143,7 @@ TEST(AnswerSplitter, KeepsACutOffCallAsContent) {
 
 TEST(AnswerSplitter, GivesEachCallOnceItHasAnOpenerOrAName) {
   const auto begun = [](const std::vector<std::string_view>& pieces) {
-    AnswerSplitter splitter(AnswerSplitter::State::Start, two_tools(), {});
+    AnswerSplitter splitter(AnswerSplitter::State::Start, some_tools(), {});
     AnswerParts parts;
     std::string seen;
     for (const std::string_view piece : pieces) {
